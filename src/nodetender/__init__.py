@@ -1,0 +1,1 @@
+"""nodetender keeps an HPC cluster whole when its nodes vanish or go bad."""
