@@ -1,0 +1,1 @@
+"""The values that everything else speaks in: frozen, and free of I/O. Times are seconds since the epoch."""

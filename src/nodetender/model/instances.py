@@ -1,0 +1,63 @@
+"""Machines as a provider sees them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+# The reasons for an instance's end that change what happens next. Any other text is only recorded.
+PREEMPTED = "preempted"
+NO_CAPACITY = "capacity"  # the launch was accepted, and then the cloud had no room after all
+
+
+class InstanceState(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    STOPPED = "stopped"  # runs nothing, but still exists and must be terminated
+    TERMINATED = "terminated"
+    UNKNOWN = "unknown"
+
+    @property
+    def ended(self) -> bool:
+        return self in (InstanceState.STOPPED, InstanceState.TERMINATED)
+
+
+@dataclass(frozen=True, slots=True)
+class Offering:
+    """One way to get a machine. A provider with no choices has one offering, with nothing filled in."""
+
+    type: str = ""
+    zone: str = ""  # or subnet
+    market: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.market, self.type, self.zone)))
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str
+    state: InstanceState
+    node: str | None = None
+    pool: str | None = None
+    token: str | None = None
+    address: str | None = None
+    reason: str | None = None  # why it ended
+    launched_at: float | None = None
+    ended_at: float | None = None
+    trouble: str | None = None  # it runs, but the provider finds it impaired or has scheduled its end
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """Instances that carry this cluster's tag, or that we asked about by id."""
+
+    instances: tuple[Instance, ...]
+    complete: bool  # the provider claims that there are no others; only then does absence mean anything
+
+
+class Refusal(StrEnum):
+    """Why a provider did nothing. Any other failure leaves the outcome unknown."""
+
+    CAPACITY = "capacity"
+    QUOTA = "quota"
+    THROTTLED = "throttled"
+    CONFIG = "config"

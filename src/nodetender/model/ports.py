@@ -1,0 +1,68 @@
+"""What the controller needs from the world. Every method has a time limit and may run in any thread."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from nodetender.errors import NodetenderError
+from nodetender.model.calls import SchedulerCall
+from nodetender.model.instances import Instance, Listing, Offering, Refusal
+from nodetender.model.members import Member, MembershipView
+from nodetender.model.records import Data, Launch
+from nodetender.model.snapshot import SchedulerView
+
+
+class SchedulerError(NodetenderError):
+    """The scheduler could not be read in full."""
+
+
+class Scheduler(Protocol):
+    def read(self) -> SchedulerView: ...
+
+    def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
+        """Make the calls, node calls first, in as few commands as will do. Gives each one's error, or None.
+
+        A node that changed hands since the rule saw it is left alone, with the error OVERTAKEN.
+        """
+
+
+OVERTAKEN = "it changed while we were deciding"
+
+
+class ProviderError(NodetenderError):
+    """A call to a provider failed. Without a refusal, nobody knows whether it took effect."""
+
+    def __init__(self, message: str, refusal: Refusal | None = None) -> None:
+        super().__init__(message)
+        self.refusal = refusal
+
+
+class Provider(Protocol):
+    census_period: float  # seconds between censuses; 0 if a census is as cheap as a status read
+
+    def offerings(self, options: Data) -> tuple[Offering, ...]:
+        """The ways to launch with a pool's options, best first. Makes no outside call."""
+
+    def status(self, cluster: str, known: Collection[str]) -> Listing:
+        """A quick read: at least those known instances that have ended, gained an address or are in trouble.
+
+        Not called when `census_period` is 0.
+        """
+
+    def census(self, cluster: str, known: Collection[str]) -> Listing:
+        """Every instance with the cluster's tag, and the known ones that have ended."""
+
+    def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
+        """The instances made, each with its node. Fewer than asked means no capacity for the rest.
+
+        The same token gives the same instances, and never makes more.
+        """
+
+    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
+        """Gives an error for each id that was refused. Only a listing confirms the others."""
+
+
+class Membership(Protocol):
+    def read(self) -> MembershipView: ...
+
+    def publish(self, members: frozenset[Member]) -> None:
+        """Raises NodetenderError unless all of it is in force afterwards."""

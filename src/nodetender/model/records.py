@@ -1,0 +1,182 @@
+"""What the ledger remembers. Each class is one table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from nodetender.model.instances import InstanceState, Offering
+
+Data = Mapping[str, Any]  # anything that JSON can hold
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One attempt to get machines: one offering, one token. Written before the call."""
+
+    token: str
+    provider: str
+    pool: str
+    nodes: tuple[str, ...]
+    offering: Offering
+    options: Data  # kept, because a repeated token must come with the same parameters
+    created_at: float
+    sent_at: float  # the latest call with this token
+    answered_at: float | None = None
+    outcome: str | None = None  # of the latest call
+    open: bool = True  # unresolved: counts against the pool's cap
+
+
+@dataclass(frozen=True, slots=True)
+class InstanceRecord:
+    provider: str
+    id: str
+    state: InstanceState
+    launched_at: float
+    recorded_at: float  # a listing begun before this says nothing about the instance
+    node: str | None = None
+    pool: str | None = None
+    token: str | None = None
+    offering: Offering = field(default_factory=Offering)
+    address: str | None = None
+    backs_node: bool = False  # this, and no other instance of that name, is the node
+    up_at: float | None = None  # when the scheduler was first seen to hear from it
+    trouble: str | None = None
+    missing_since: float | None = None
+    orphan_since: float | None = None
+    terminate_at: float | None = None  # when we first asked
+    ended_at: float | None = None
+    end_reason: str | None = None
+    open: bool = True  # until it is terminated and its node and jobs are dealt with
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.provider, self.id
+
+    @property
+    def exists(self) -> bool:
+        return self.state is not InstanceState.TERMINATED
+
+    @property
+    def alive(self) -> bool:
+        return not self.state.ended
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One run of a job on an instance."""
+
+    provider: str
+    instance: str
+    job: str
+    restarts: int
+    user: str
+    state: str
+    started_at: float
+    ended_at: float | None = None
+    exit_code: int | None = None
+    open: bool = True  # while its instance's record is
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """A repair of several steps, written before the first. Its rule derives the next step from this."""
+
+    kind: str
+    subject: str
+    step: str
+    started_at: float
+    stepped_at: float
+    data: Data = field(default_factory=dict)
+
+
+class Topic(StrEnum):
+    """The memos that more than one part of the program reads. A rule may keep others of its own."""
+
+    PAUSED = "paused"
+    IGNORED = "ignored"  # a node
+    BREAKER = "breaker"
+    BREAKER_RESET = "breaker reset"
+    POOL_STOPPED = "pool stopped"
+
+
+@dataclass(frozen=True, slots=True)
+class Memo:
+    """Something to remember about a subject, for good or until a time."""
+
+    topic: str
+    subject: str
+    at: float
+    until: float | None = None
+    text: str = ""
+    data: Data = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """The uses of one budget that still count against it."""
+
+    budget: str
+    times: tuple[float, ...]
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """How often in a row an action was taken while the need for it stayed."""
+
+    action: str
+    target: str
+    count: int
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    """A condition that has been announced and still holds, so that it is not announced again."""
+
+    name: str
+    kind: str
+    target: str
+    why: str
+    since: float
+    needs_person: bool
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    NOTED = "noted"  # seen, not done
+    REPORTED = "reported"
+    REFUSED = "refused"  # by the guard
+    CLEARED = "cleared"  # a reported condition is over
+    DRY_RUN = "dry run"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    at: float
+    action: str
+    kind: str
+    target: str
+    why: str
+    outcome: str
+    detail: str = ""  # the error, or the guard's ground
+    node: str | None = None
+    job: str | None = None
+    instance: str | None = None
+    pool: str | None = None
+    needs_person: bool = False
+    facts: Data = field(default_factory=dict)  # figures for reports
+
+
+Record = Launch | InstanceRecord | Run | Repair | Memo | Spending | Attempt | Concern
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    record: Record
+
+
+Write = Record | Forget | Event  # a record replaces the one with its key

@@ -1,0 +1,149 @@
+"""Everything that a rule may know. It is not one moment: each reading says when it began."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodetender.model.decisions import Probe, Target
+from nodetender.model.instances import Instance, Offering
+from nodetender.model.jobs import Job
+from nodetender.model.members import MembershipView
+from nodetender.model.nodes import Node
+from nodetender.model.records import Attempt, Concern, InstanceRecord, Launch, Memo, Repair, Run, Spending
+
+
+@dataclass(frozen=True)
+class SchedulerView:
+    """The nodes were read before the jobs, so no job is missed on a node that shows as closed."""
+
+    cluster: str
+    nodes: Mapping[str, Node]
+    jobs: Mapping[str, Job]
+    started_at: float | None = None  # the scheduler's daemon
+    hearing_time: float = 0  # how long it needs to hear from every node
+    boot_timeout: float = 0  # how long it waits for a wanted node
+
+    @cached_property
+    def _jobs_by_node(self) -> Mapping[str, Sequence[Job]]:
+        index = defaultdict(list)
+        for job in self.jobs.values():
+            for name in job.nodes:
+                index[name].append(job)
+        return index
+
+    @cached_property
+    def _components(self) -> Mapping[str, Sequence[Job]]:
+        index = defaultdict(list)
+        for job in self.jobs.values():
+            if job.leader:
+                index[job.leader].append(job)
+        return index
+
+    def jobs_seen_on(self, node: str) -> Sequence[Job]:
+        """Those that hold the node, and those that ended there and are still listed."""
+        return self._jobs_by_node.get(node, ())
+
+    def jobs_on(self, node: str) -> list[Job]:
+        return [job for job in self.jobs_seen_on(node) if job.holds_nodes]
+
+    def components_of(self, job: Job) -> Sequence[Job]:
+        return self._components[job.leader] if job.leader else (job,)
+
+    def is_idle(self, node: Node) -> bool:
+        return node.understood and not node.busy and not self.jobs_on(node.name)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One listing from a provider."""
+
+    began_at: float
+    instances: Mapping[str, Instance]
+    complete: bool
+
+
+@dataclass(frozen=True)
+class ProviderView:
+    """A reading is None once the next one has failed or is overdue."""
+
+    status: Reading | None = None
+    census: Reading | None = None
+    counted: bool = False  # a complete census has succeeded since the controller started
+
+    def sighting(self, instance: str) -> tuple[Instance, float] | None:
+        """The latest word on an instance, and when that read began."""
+        found = [(r.instances[instance], r.began_at) for r in self.readings if instance in r.instances]
+        return max(found, key=lambda pair: pair[1], default=None)
+
+    @cached_property
+    def readings(self) -> tuple[Reading, ...]:
+        if self.status is self.census:
+            return (self.status,) if self.status else ()
+        return tuple(reading for reading in (self.census, self.status) if reading)
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeResult:
+    began_at: float
+    answered: bool
+
+
+@dataclass(frozen=True)
+class LedgerView:
+    """The ledger's open business."""
+
+    instances: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)
+    closed: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)  # yet listed as existing
+    launches: Mapping[str, Launch] = field(default_factory=dict)
+    runs: Mapping[tuple[str, str], Sequence[Run]] = field(default_factory=dict)  # by instance
+    repairs: Mapping[str, Mapping[str, Repair]] = field(default_factory=dict)  # by kind and subject
+    memos: Mapping[str, Mapping[str, Memo]] = field(default_factory=dict)  # by topic and subject
+    spendings: Mapping[str, Spending] = field(default_factory=dict)
+    attempts: Mapping[tuple[str, str], Attempt] = field(default_factory=dict)
+    concerns: Mapping[tuple[str, str, str], Concern] = field(default_factory=dict)
+
+    @cached_property
+    def backing(self) -> Mapping[str, InstanceRecord]:
+        """For each node, the instance behind it, until that has been terminated and cleared away."""
+        return {r.node: r for r in self.instances.values() if r.backs_node and r.node}
+
+    @cached_property
+    def launching(self) -> Mapping[str, Launch]:
+        """For each node, the unresolved launch that may have made its instance."""
+        return {node: launch for launch in self.launches.values() for node in launch.nodes}
+
+    def repairs_of(self, kind: str) -> Mapping[str, Repair]:
+        return self.repairs.get(kind, {})
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    ledger: LedgerView = field(default_factory=LedgerView)
+    scheduler: SchedulerView | None = None  # read for this very pass, after our last call to it; else None
+    scheduler_back_at: float = 0  # when it last came back from being away
+    providers: Mapping[str, ProviderView] = field(default_factory=dict)
+    offerings: Mapping[str, tuple[Offering, ...]] = field(default_factory=dict)  # by pool, best first
+    membership: MembershipView | None = None
+    probes: Mapping[Probe, ProbeResult] = field(default_factory=dict)
+    in_flight: frozenset[Target] = frozenset()
+
+    def node(self, name: str | None) -> Node | None:
+        """None for unknown: the scheduler is away, does not list it, or shows a state we do not know."""
+        node = self.scheduler.nodes.get(name) if self.scheduler and name else None
+        return node if node and node.understood else None
+
+    def provider(self, name: str) -> ProviderView:
+        return self.providers.get(name) or ProviderView()
+
+    def memo(self, topic: str, subject: str = "") -> Memo | None:
+        memo = self.ledger.memos.get(topic, {}).get(subject)
+        return memo if memo and (memo.until is None or memo.until > self.now) else None
+
+    def unreachable(self, node: Node) -> bool:
+        """The scheduler cannot reach the node, and has been up for long enough to know."""
+        if self.scheduler is None or node.reachable:
+            return False
+        since = max(self.scheduler_back_at, self.scheduler.started_at or 0)
+        return self.now - since >= self.scheduler.hearing_time

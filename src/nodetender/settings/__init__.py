@@ -1,0 +1,1 @@
+"""The settings file: one module for each of its tables, and `loading` to read it."""

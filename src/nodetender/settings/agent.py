@@ -1,0 +1,7 @@
+"""[agent]: the node agent."""
+
+from nodetender.settings.values import Table
+
+
+class AgentSettings(Table):
+    pass

@@ -1,0 +1,49 @@
+"""Text for people: spans of time, moments, counts, and other people's words made harmless."""
+
+import re
+from datetime import UTC, datetime
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*"
+_LONGEST = 3650 * _UNITS["d"]
+
+
+def parse_duration(text: str) -> float:
+    """Seconds from "90s", "5m", "2h" or "1h30m". Raises ValueError."""
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text.strip()):
+        raise ValueError(f'{text!r} is not a duration such as "90s", "5m" or "2h"')
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
+    if seconds > _LONGEST:
+        raise ValueError(f"{text!r} is longer than ten years")
+    return seconds
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"
+
+
+def rfc3339(moment: float | None) -> str | None:
+    if moment is None:
+        return None
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def local_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """One line with no control characters: a newline or an escape is spelled out."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
