@@ -1,0 +1,32 @@
+# Each target does its own set-up, on Debian or Ubuntu.
+#
+#   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11]
+#   make test [PYTEST="-k orphan"] [SLURM=24.11]
+
+BIN := .venv/bin
+WHY_ROOT := to run real Slurm daemons in namespaces of their own
+# Labs mostly sleep, so more of them run at once than there are cores.
+WORKERS ?= $(shell workers=$$((4 * $$(nproc))); echo $$((workers < 16 ? workers : 16)))
+ifdef SLURM
+export NODETENDER_LAB_SLURM := $(SLURM)
+endif
+
+.PHONY: demo test lint lock
+
+demo:
+	@scripts/set-up demo
+	@scripts/as-root "$(WHY_ROOT)" $(BIN)/nodetender demo $(SCENARIOS)
+
+test: lint
+	@scripts/as-root "$(WHY_ROOT)" $(BIN)/pytest -q -p no:cacheprovider -n $(WORKERS) --dist loadgroup $(PYTEST)
+
+lint:
+	@scripts/set-up test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@if grep -q '^\[\[tool.importlinter.contracts' pyproject.toml; then $(BIN)/lint-imports; fi
+
+lock:
+	uv pip compile --universal --python-version 3.11 --all-extras --group dev pyproject.toml \
+		--no-header --no-annotate -o requirements.lock

@@ -1,0 +1,1 @@
+"""A real cluster on one machine, and the scenarios that the demo and the tests share."""

@@ -1,0 +1,181 @@
+"""A host of the lab: namespaces of its own, an address on the lab's switch, and a power switch."""
+
+import itertools
+import os
+import subprocess
+import sysconfig
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from ipaddress import IPv4Address
+from pathlib import Path, PurePosixPath
+from time import monotonic
+
+import psutil
+
+from nodetender.lab.errors import LabError
+from nodetender.lab.rack import LAB, UNSHARE, Rack, only_child
+from nodetender.lab.slurm_releases import SYSTEM_PATH
+from nodetender.lab.users import USERS
+
+_ports = itertools.count(1)
+
+
+def environment(user: str = "root") -> dict[str, str]:
+    """All that a lab's process inherits: nothing of the caller's, such as cloud credentials, gets in."""
+    return {
+        "PATH": f"{sysconfig.get_path('scripts')}:{SYSTEM_PATH}",
+        "HOME": USERS[user].home,
+        "USER": user,
+        "LOGNAME": user,
+        "LANG": "C.UTF-8",
+        "SLURM_CONF": "/etc/slurm/slurm.conf",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_GCE_CHECK": "true",
+        "PYTHONDONTWRITEBYTECODE": os.environ.get("PYTHONDONTWRITEBYTECODE", ""),
+    }
+
+
+def enter_command(pid: int, argv: Sequence[str], user: str = "root") -> list[str]:
+    """What runs `argv` on the host whose first process is `pid`."""
+    if user not in USERS:
+        raise LabError(f"the lab has no user {user}; it has {', '.join(USERS)}")
+    account = USERS[user]
+    namespaces = ["--mount", "--pid", "--net", "--uts", "--ipc", "--time"]
+    identity = [f"--setuid={account.uid}", f"--setgid={account.uid}"]
+    return ["nsenter", f"--target={pid}", *namespaces, *identity, "env", "-C", account.home, "--", *argv]
+
+
+class Host:
+    def __init__(
+        self,
+        rack: Rack,
+        name: str,
+        address: str,
+        init: Sequence[str],
+        on_halt: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`init` is its first process; `on_halt` is called if that ends by itself, and not to reboot."""
+        self.name = name
+        self.address = address
+        self._rack = rack
+        self._init = init
+        self._on_halt = on_halt
+        self._inside = LAB / "hosts" / name
+        self.folder = rack.path(self._inside)  # /run/host inside; it outlives reboots and the host itself
+        self.folder.mkdir(exist_ok=True)
+        self.folder.chmod(0o755)
+        self._port = ""
+        self._first: psutil.Process | None = None
+        self._powered = False
+        self._settled = threading.Event()  # clear while the namespaces are being made
+        self._settled.set()
+        self._life: threading.Thread | None = None
+
+    @property
+    def pid(self) -> int:
+        """That of its first process, as seen from outside."""
+        self._settled.wait()
+        first = self._first
+        if first is None:
+            raise LabError(f"host {self.name} is off. Its console:\n{self.console()}")
+        return first.pid
+
+    def path(self, inside: str | PurePosixPath) -> Path:
+        """One of its files, as seen from outside. Follow no absolute link through it: that leads out."""
+        return Path(f"/proc/{self.pid}/root{inside}")
+
+    def console(self) -> str:
+        return (self.folder / "console.log").read_text(errors="replace")
+
+    def power_on(self) -> None:
+        """Returns at once; whatever needs the host waits for it."""
+        if not self._powered:
+            self._powered = True
+            self._settled.clear()
+            self._life = threading.Thread(target=self._live, daemon=True)
+            self._life.start()
+
+    def power_off(self) -> None:
+        """A power cut: no process is warned, and no peer hears its connections close."""
+        self._powered = False
+        self._settled.wait()
+        if first := self._first:
+            with suppress(subprocess.CalledProcessError):
+                self.set_link(up=False)
+            with suppress(psutil.NoSuchProcess):
+                first.kill()
+            if self._life:
+                self._life.join(2)  # an unkillable process would keep the namespace for ever
+
+    def set_link(self, *, up: bool) -> None:
+        self._rack.run("ip", "link", "set", self._port, "up" if up else "down")
+
+    def run(
+        self, *argv: str, user: str = "root", check: bool = True, input: str = "", timeout: float = 120
+    ) -> subprocess.CompletedProcess[str]:
+        command = enter_command(self.pid, argv, user)
+        try:
+            done = subprocess.run(
+                command,
+                input=input,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env=environment(user),
+                timeout=timeout,
+                umask=0o022,
+            )
+        except subprocess.TimeoutExpired:
+            raise LabError(f"`{' '.join(argv)}` on {self.name} took more than {timeout:g} s") from None
+        if check and done.returncode != 0:
+            said = (done.stderr or done.stdout).strip()
+            raise LabError(f"`{' '.join(argv)}` on {self.name} exited {done.returncode}: {said}")
+        return done
+
+    def _live(self) -> None:
+        reboot = self.folder / "reboot"
+        while True:
+            self._boot_and_wait()
+            if not (self._powered and reboot.exists()):
+                break
+            self._settled.clear()
+            reboot.unlink()
+        if self._powered:
+            self._powered = False
+            self._on_halt()
+
+    def _boot_and_wait(self) -> None:
+        self._port = f"port{next(_ports)}"
+        wiring = {
+            "HOST": str(self._inside),
+            "NAME": self.name,
+            "ADDRESS": self.address,
+            # A reused address keeps its MAC, so that no neighbour's ARP cache goes stale.
+            "MAC": f"02:00:{IPv4Address(self.address).packed.hex(':')}",
+            "PORT": self._port,
+        }
+        since_boot = int(monotonic())
+        fresh_uptime = ["--time", f"--boottime=-{since_boot}", f"--monotonic=-{since_boot}"]
+        try:
+            with (self.folder / "console.log").open("a") as console:
+                process = subprocess.Popen(
+                    [*self._rack.enter, *UNSHARE, *fresh_uptime, "sh", f"{LAB}/shell/host.sh", *self._init],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=console,
+                    text=True,
+                    env={**environment(), **wiring},
+                    umask=0o022,
+                    start_new_session=True,
+                )
+            assert process.stdout
+            with process.stdout:
+                if process.stdout.readline() == "ready\n" and (unshare := only_child(process)):
+                    self._first = only_child(unshare)
+        finally:
+            self._settled.set()
+        if self._first and not self._powered:  # the power went in the middle of a reboot
+            self._first.kill()
+        process.wait()
+        self._first = None

@@ -1,0 +1,88 @@
+"""The files that every host of a lab starts with."""
+
+import os
+import shutil
+from pathlib import Path
+
+from nodetender.lab.rack import LAB, SHELL, Rack
+from nodetender.lab.reveal_python import reveal_python
+from nodetender.lab.settings_file import settings_file
+from nodetender.lab.slurm_conf import CGROUP_CONF, HEAD_ADDRESS, slurm_conf, static_addresses
+from nodetender.lab.slurm_releases import Release
+from nodetender.lab.spec import Spec
+from nodetender.lab.users import USERS
+
+
+def build_image(rack: Rack, spec: Spec, release: Release) -> None:
+    lab = rack.path(LAB)
+    _folder(lab / "hosts")
+    for script in SHELL.glob("*.sh"):
+        write_file(lab / "shell" / script.name, script.read_text())
+    write_file(lab / "reveal-python.sh", reveal_python(rack))
+    write_file(lab / "node.conf", f"BOOT_DELAY={spec.boot_delay}\nAGENT={'yes' if spec.agents else 'no'}\n")
+    write_file(lab / "boot-commands.sh", "".join(f"{line}\n" for line in spec.boot_commands))
+
+    write_file(lab / "shared/slurm/slurm.conf", slurm_conf(spec, release))
+    if release.series >= "23.11":
+        write_file(lab / "shared/slurm/cgroup.conf", CGROUP_CONF)
+    write_file(lab / "shared/nodetender/nodetender.toml", settings_file(spec))
+    for name, user in USERS.items():
+        _folder(lab / "shared" / user.home.lstrip("/"), name)
+    _folder(lab / "shared/home/shared").chmod(0o777)
+
+    _build_etc(lab / "image/etc", spec, release)
+    _empty_folder(lab / "image/var/lib/nodetender", spec.controller_user)
+    _empty_folder(lab / "image/var/spool/slurmctld", spec.slurm_user)
+    _empty_folder(lab / "image/var/spool/slurmd")
+    for path, text in spec.files.items():
+        shared = path.startswith(("/etc/slurm/", "/etc/nodetender/"))
+        write_file(lab / (path.replace("/etc", "shared", 1) if shared else f"image{path}"), text)
+
+
+def write_file(path: Path, text: str) -> None:
+    """Write a file that all may read whatever our umask, and run if it is a script."""
+    _folder(path.parent)
+    path.write_text(text)
+    path.chmod(0o755 if text.startswith("#!") else 0o644)
+
+
+def _build_etc(etc: Path, spec: Spec, release: Release) -> None:
+    for mount_point in ("slurm", "nodetender"):
+        _folder(etc / mount_point)
+    hosts = {"localhost": "127.0.0.1", "head": HEAD_ADDRESS, **static_addresses(spec)}
+    write_file(etc / "hosts", "".join(f"{address} {name}\n" for name, address in hosts.items()))
+    write_file(etc / "resolv.conf", "")
+    write_file(etc / "nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+    write_file(etc / "exports", "")
+    _empty_folder(etc / "exports.d")
+
+    passwd = [f"{name}:x:{user.uid}:{user.uid}::{user.home}:/bin/bash" for name, user in USERS.items()]
+    write_file(etc / "passwd", _with_system_accounts("/etc/passwd", passwd))
+    groups = [f"{name}:x:{user.uid}:" for name, user in USERS.items()]
+    write_file(etc / "group", _with_system_accounts("/etc/group", groups))
+
+    key = _empty_folder(etc / "munge") / "munge.key"
+    key.write_bytes(os.urandom(128))
+    key.chmod(0o600)
+    if release.root:
+        shutil.copytree(release.root / "etc/alternatives", etc / "alternatives", symlinks=True)
+
+
+def _with_system_accounts(path: str, ours: list[str]) -> str:
+    theirs = [line for line in Path(path).read_text().splitlines() if line.split(":")[0] not in USERS]
+    return "".join(f"{line}\n" for line in ours + theirs)
+
+
+def _folder(path: Path, owner: str = "root") -> Path:
+    if not path.is_dir():
+        _folder(path.parent)
+        path.mkdir()
+        path.chmod(0o755)
+        os.chown(path, USERS[owner].uid, USERS[owner].uid)
+    return path
+
+
+def _empty_folder(path: Path, owner: str = "root") -> Path:
+    """A folder through which the machine's own of that name does not show."""
+    os.setxattr(_folder(path, owner), "trusted.overlay.opaque", b"y")
+    return path

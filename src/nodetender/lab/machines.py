@@ -1,0 +1,47 @@
+"""Lab hosts behind the fake cloud's instances."""
+
+from collections.abc import Callable
+
+from nodetender.lab.cloud_model import Instance
+from nodetender.lab.errors import LabError
+from nodetender.lab.host import Host
+from nodetender.lab.image import write_file
+from nodetender.lab.rack import LAB, Rack
+
+
+class LabMachines:
+    def __init__(self, rack: Rack, on_halt: Callable[[str], None]) -> None:
+        """`on_halt` is given the id of an instance that switched itself off."""
+        self._rack = rack
+        self._on_halt = on_halt
+        self._hosts: dict[str, Host] = {}
+        self._closed = False
+
+    def host(self, instance: Instance) -> Host:
+        if instance.id not in self._hosts:
+            raise LabError(f"instance {instance.id} of node {instance.node} has not booted")
+        return self._hosts[instance.id]
+
+    def power_on(self, instance: Instance) -> None:
+        assert instance.address
+        if self._closed:
+            return
+        if instance.id not in self._hosts:
+            init = ("sh", f"{LAB}/shell/node.sh")
+            self._hosts[instance.id] = Host(
+                self._rack, instance.id, instance.address, init, lambda: self._on_halt(instance.id)
+            )
+        self.name(instance)
+        self._hosts[instance.id].power_on()
+
+    def power_off(self, instance: Instance) -> None:
+        if not self._closed:
+            self._hosts[instance.id].power_off()
+
+    def name(self, instance: Instance) -> None:
+        if instance.node and not self._closed:
+            write_file(self._hosts[instance.id].folder / "node", instance.node)
+
+    def close(self) -> None:
+        """Touch no host from now on: the rack is about to take them all with it."""
+        self._closed = True

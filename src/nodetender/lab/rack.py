@@ -1,0 +1,65 @@
+"""The namespaces that hold a whole lab. Its files are in a tmpfs there, so nothing can be left behind."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+from nodetender.lab.errors import LabUnavailable
+from nodetender.lab.slurm_releases import SYSTEM_PATH
+
+LAB = PurePosixPath("/run/lab")  # the lab's own files, as every host sees them
+SHELL = Path(__file__).with_name("shell")
+UNSHARE = ("unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--kill-child")
+
+
+def check_machine() -> None:
+    """Raise LabUnavailable unless a lab could start here."""
+    if os.geteuid() != 0:
+        raise LabUnavailable("the lab needs root, to make namespaces and to run Slurm's daemons in them")
+    for program in ("unshare", "nsenter", "ip", "munged", "slurmctld", "slurmd", "sbatch"):
+        if not shutil.which(program, path=SYSTEM_PATH):
+            raise LabUnavailable(f"the lab needs {program}; `make demo` installs it")
+
+
+def only_child(parent: subprocess.Popen[str] | psutil.Process) -> psutil.Process | None:
+    """unshare and nsenter fork to enter a pid namespace, and pass no signal on."""
+    with suppress(psutil.NoSuchProcess):
+        return next(iter(psutil.Process(parent.pid).children()), None)
+    return None
+
+
+class Rack:
+    def __init__(self, slurm_root: Path | None) -> None:
+        self._process = subprocess.Popen(
+            [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), str(slurm_root or "")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env={"PATH": SYSTEM_PATH},
+            cwd="/",
+            umask=0o022,
+            start_new_session=True,  # Ctrl-C is for the owner, who then closes the lab in order
+        )
+        assert self._process.stdout
+        said = self._process.stdout.readline()
+        first = only_child(self._process)
+        if said != "ready\n" or first is None:
+            said += self._process.communicate()[0]
+            raise LabUnavailable(f"the lab could not make its namespaces: {said.strip()}")
+        self.pid = first.pid
+        self.enter = ("nsenter", f"--target={self.pid}", "--mount", "--pid", "--net")
+
+    def path(self, inside: str | PurePosixPath) -> Path:
+        """A path under /run/lab, as seen from outside."""
+        return Path(f"/proc/{self.pid}/root{inside}")
+
+    def run(self, *argv: str) -> None:
+        subprocess.run([*self.enter, *argv], env={"PATH": SYSTEM_PATH}, capture_output=True, check=True)
+
+    def close(self) -> None:
+        self._process.communicate()

@@ -1,0 +1,43 @@
+"""What a lab consists of."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ClusterShell.NodeSet import NodeSet
+
+CLUSTER = "lab"  # Slurm's name for the cluster, and the tag on its instances
+STATIC_PARTITION = "static"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Cloud nodes: a Slurm partition and a nodetender pool of the same name."""
+
+    name: str
+    nodes: str
+    settings: Mapping[str, Any] = field(default_factory=dict)  # more keys for [pools.NAME]
+
+
+@dataclass(frozen=True)
+class Spec:
+    pools: tuple[Pool, ...] = ()  # the first is the default partition
+    static_nodes: str = ""  # a host list: always on, in no pool, in the partition "static"
+    cpus: int = 1  # of each node
+    boot_delay: float = 0.0  # seconds from power to slurmd
+    boot_commands: tuple[str, ...] = ()  # shell lines that a node runs before slurmd; $NODE is its name
+
+    slurm_conf: tuple[str, ...] = ()  # more lines; one such as "KillWait=2" replaces the lab's own
+    slurm_user: str = "slurm"
+    prolog: bool = True  # whether nodetender-prolog is the PrologSlurmctld
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # merged into nodetender.toml
+    controller: bool = True  # whether it starts with the lab
+    controller_user: str = "root"
+    agents: bool = False  # whether each node runs `nodetender agent`
+
+    files: Mapping[str, str] = field(default_factory=dict)  # on every host, under /etc or /var; "#!" runs
+
+    @property
+    def static_names(self) -> list[str]:
+        return list(NodeSet(self.static_nodes))

@@ -1,0 +1,108 @@
+"""What every test shares: no way out to a real cloud or cluster, seeded properties, and the lab."""
+
+import ipaddress
+import os
+import socket
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from hypothesis import settings
+
+from nodetender.lab.cluster import Lab
+from nodetender.lab.errors import LabUnavailable
+from nodetender.lab.rack import check_machine
+
+# Set at import: some SDKs read these when they are first imported, which is during collection.
+_INHERITED = ("AWS_", "AZURE_", "GOOGLE_", "MSAL_", "SLURM_", "SQUEUE_", "SINFO_", "NODETENDER_CONFIG")
+for _name in list(os.environ):
+    if _name.startswith(_INHERITED) or _name.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+        del os.environ[_name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+    AZURE_POD_IDENTITY_AUTHORITY_HOST="http://127.0.0.1:9",
+    SLURM_CONF=os.devnull,  # without one, Slurm's tools ask DNS for a cluster
+)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def _is_loopback(host):
+    if isinstance(host, bytes):
+        host = host.decode()
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host in (None, "localhost")
+
+
+def _refuse_the_outside(event, arguments):
+    if event in ("socket.connect", "socket.sendto", "socket.sendmsg"):
+        sock, address = arguments
+        if sock.family not in (socket.AF_INET, socket.AF_INET6) or address is None:
+            return
+        host = address[0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    else:
+        return
+    if not _is_loopback(host):
+        raise PermissionError(f"tests may reach only loopback, not {host}")
+
+
+sys.addaudithook(_refuse_the_outside)
+
+
+@contextmanager
+def _skip_if_unavailable():
+    try:
+        yield
+    except LabUnavailable as error:
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"with CI=true a cluster test may not be skipped: {error}", pytrace=False)
+        pytest.skip(str(error))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"start_lab", "start_module_lab"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.cluster)
+        if "start_module_lab" in item.fixturenames:
+            # One worker runs them all, in order; otherwise each would start the lab again.
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster"):
+        with _skip_if_unavailable():
+            check_machine()
+
+
+def _labs():
+    with ExitStack() as labs:
+
+        def start(spec):
+            with _skip_if_unavailable():
+                return labs.enter_context(Lab(spec))
+
+        yield start
+
+
+@pytest.fixture
+def start_lab():
+    """start_lab(spec) gives a running Lab, which ends with the test."""
+    yield from _labs()
+
+
+@pytest.fixture(scope="module")
+def start_module_lab():
+    """The same for a module's own fixture, so that its tests share one lab."""
+    yield from _labs()
