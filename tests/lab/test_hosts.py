@@ -1,5 +1,6 @@
 """The lab's hosts, under real Slurm and with no controller."""
 
+import queue
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,23 @@ def test_slurmctld_keeps_its_jobs_over_a_restart(lab):
 def test_a_wait_in_vain_shows_the_state_of_the_cluster(lab):
     with pytest.raises(NotRepaired, match=r"(?s)until pigs fly.*controller's log.*squeue.*sinfo.*sp-"):
         lab.wait_until("pigs fly", lambda: False, timeout=0)
+
+
+def test_a_job_that_a_signal_ended_has_the_exit_code_of_a_shell(lab):
+    job = lab.submit("kill -KILL $$", "--partition=static", "--nodelist=n1", "--array=5")
+    assert finished(lab, f"{job}_5").exit_code == 137
+
+
+def test_our_own_process_can_serve_on_the_loopback_of_a_host_from_its_boot(lab):
+    servers = queue.Queue()
+    lab.machines.on_boot.append(lambda _, host: servers.put(host.open_socket()))
+    lab.cloud.start(lab.cloud.add("served", boots=True).id)
+    with servers.get(timeout=30) as server:
+        lab.machines.on_boot.clear()
+        server.bind(("127.0.0.1", 8111))
+        server.listen()
+        call = ("bash", "-c", "echo hello >/dev/tcp/127.0.0.1/8111")
+        assert lab.run(*call, host="head", check=False).returncode == 1
+        lab.run(*call, host="served")
+        with server.accept()[0] as connection:
+            assert connection.recv(100) == b"hello\n"

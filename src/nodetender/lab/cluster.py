@@ -172,7 +172,9 @@ class Lab:
     def _start_cloud(self) -> None:
         self.machines = LabMachines(self.rack, on_halt=lambda instance_id: self.cloud.stop(instance_id))
         self.cloud = Cloud(RealClock(), self.machines)
-        server = RequestServer(self.rack.path(CLOUD_SOCKET), partial(cloud_command.answer, self.cloud), 0o666)
+        socket_path = self.rack.path(CLOUD_SOCKET)
+        server = RequestServer(str(socket_path), partial(cloud_command.answer, self.cloud), root_only=False)
+        socket_path.chmod(0o666)
         closing = threading.Event()
 
         def keep_time() -> None:

@@ -1,11 +1,14 @@
 """A host of the lab: namespaces of its own, an address on the lab's switch, and a power switch."""
 
+import ctypes
 import itertools
 import os
+import socket
 import subprocess
 import sysconfig
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path, PurePosixPath
@@ -18,6 +21,7 @@ from nodetender.lab.rack import LAB, UNSHARE, Rack, only_child
 from nodetender.lab.slurm_releases import SYSTEM_PATH
 from nodetender.lab.users import USERS
 
+_CLONE_NEWNET = 0x40000000
 _ports = itertools.count(1)
 
 
@@ -53,6 +57,7 @@ class Host:
         name: str,
         address: str,
         init: Sequence[str],
+        on_boot: Callable[[], None] = lambda: None,
         on_halt: Callable[[], None] = lambda: None,
     ) -> None:
         """`init` is its first process; `on_halt` is called if that ends by itself, and not to reboot."""
@@ -60,6 +65,7 @@ class Host:
         self.address = address
         self._rack = rack
         self._init = init
+        self._on_boot = on_boot
         self._on_halt = on_halt
         self._inside = LAB / "hosts" / name
         self.folder = rack.path(self._inside)  # /run/host inside; it outlives reboots and the host itself
@@ -101,10 +107,10 @@ class Host:
         self._powered = False
         self._settled.wait()
         if first := self._first:
-            with suppress(subprocess.CalledProcessError):
-                self.set_link(up=False)
+            self._unplug()
             with suppress(psutil.NoSuchProcess):
                 first.kill()
+            self._first = None
             if self._life:
                 self._life.join(2)  # an unkillable process would keep the namespace for ever
 
@@ -133,17 +139,38 @@ class Host:
             raise LabError(f"`{' '.join(argv)}` on {self.name} exited {done.returncode}: {said}")
         return done
 
+    def open_socket(self) -> socket.socket:
+        """A TCP socket on this host's network, with which our own process can serve or call its loopback."""
+
+        def inside() -> socket.socket:
+            with Path(f"/proc/{self.pid}/ns/net").open() as network:
+                if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET) != 0:
+                    raise LabError(f"cannot enter {self.name}'s network: {os.strerror(ctypes.get_errno())}")
+            return socket.socket()
+
+        # Only the calling thread changes its namespace, and a socket stays where it was made.
+        with ThreadPoolExecutor(1) as throwaway:
+            return throwaway.submit(inside).result()
+
+    def _unplug(self) -> None:
+        # A socket that lingers keeps a dead host's network alive, and it would go on answering.
+        with suppress(subprocess.CalledProcessError):
+            self.set_link(up=False)
+
     def _live(self) -> None:
         reboot = self.folder / "reboot"
         while True:
             self._boot_and_wait()
-            if not (self._powered and reboot.exists()):
+            if not self._powered or self._rack.closed or self._life is not threading.current_thread():
+                return
+            if not reboot.exists():
                 break
             self._settled.clear()
+            self._unplug()
             reboot.unlink()
-        if self._powered:
-            self._powered = False
-            self._on_halt()
+        self._unplug()
+        self._powered = False
+        self._on_halt()
 
     def _boot_and_wait(self) -> None:
         self._port = f"port{next(_ports)}"
@@ -157,6 +184,7 @@ class Host:
         }
         since_boot = int(monotonic())
         fresh_uptime = ["--time", f"--boottime=-{since_boot}", f"--monotonic=-{since_boot}"]
+        first = None
         try:
             with (self.folder / "console.log").open("a") as console:
                 process = subprocess.Popen(
@@ -172,10 +200,15 @@ class Host:
             assert process.stdout
             with process.stdout:
                 if process.stdout.readline() == "ready\n" and (unshare := only_child(process)):
-                    self._first = only_child(unshare)
+                    self._first = first = only_child(unshare)
         finally:
             self._settled.set()
-        if self._first and not self._powered:  # the power went in the middle of a reboot
-            self._first.kill()
+        if first and not self._powered:  # the power went while it was coming up
+            with suppress(psutil.NoSuchProcess):
+                first.kill()
+        elif first:
+            with suppress(LabError, FileNotFoundError):  # it may be off again already
+                self._on_boot()
         process.wait()
-        self._first = None
+        if self._first is first:
+            self._first = None

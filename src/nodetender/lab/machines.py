@@ -12,6 +12,7 @@ from nodetender.lab.rack import LAB, Rack
 class LabMachines:
     def __init__(self, rack: Rack, on_halt: Callable[[str], None]) -> None:
         """`on_halt` is given the id of an instance that switched itself off."""
+        self.on_boot: list[Callable[[str, Host], None]] = []  # given the instance's id, at each boot
         self._rack = rack
         self._on_halt = on_halt
         self._hosts: dict[str, Host] = {}
@@ -27,9 +28,13 @@ class LabMachines:
         if self._closed:
             return
         if instance.id not in self._hosts:
-            init = ("sh", f"{LAB}/shell/node.sh")
             self._hosts[instance.id] = Host(
-                self._rack, instance.id, instance.address, init, lambda: self._on_halt(instance.id)
+                self._rack,
+                instance.id,
+                instance.address,
+                ("sh", f"{LAB}/shell/node.sh"),
+                on_boot=lambda: self._booted(instance.id),
+                on_halt=lambda: self._on_halt(instance.id),
             )
         self.name(instance)
         self._hosts[instance.id].power_on()
@@ -45,3 +50,7 @@ class LabMachines:
     def close(self) -> None:
         """Touch no host from now on: the rack is about to take them all with it."""
         self._closed = True
+
+    def _booted(self, instance_id: str) -> None:
+        for callback in self.on_boot:
+            callback(instance_id, self._hosts[instance_id])

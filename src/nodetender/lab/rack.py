@@ -34,6 +34,8 @@ def only_child(parent: subprocess.Popen[str] | psutil.Process) -> psutil.Process
 
 class Rack:
     def __init__(self, slurm_root: Path | None) -> None:
+        self.closed = False
+        self._janitors: list[subprocess.Popen[bytes]] = []
         self._process = subprocess.Popen(
             [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), str(slurm_root or "")],
             stdin=subprocess.PIPE,
@@ -61,5 +63,22 @@ class Rack:
     def run(self, *argv: str) -> None:
         subprocess.run([*self.enter, *argv], env={"PATH": SYSTEM_PATH}, capture_output=True, check=True)
 
+    def afterwards(self, script: str) -> None:
+        """Run a shell script on the machine as the lab begins to end, even if its owner was killed.
+
+        For what namespaces do not take with them, such as a cgroup. The lab's processes may still be dying.
+        """
+        waiting = ["sh", "-c", f"cat >/dev/null\n{script}"]
+        janitor = subprocess.Popen(
+            waiting, stdin=subprocess.PIPE, env={"PATH": SYSTEM_PATH}, cwd="/", start_new_session=True
+        )
+        self._janitors.append(janitor)
+
     def close(self) -> None:
+        self.closed = True
+        for janitor in self._janitors:
+            assert janitor.stdin
+            janitor.stdin.close()
         self._process.communicate()
+        for janitor in self._janitors:
+            janitor.wait()

@@ -1,6 +1,5 @@
 """Slurm on the lab's head node. It is read here independently of nodetender's adapter, which it checks."""
 
-import os
 import re
 from pathlib import Path
 
@@ -41,10 +40,14 @@ def read_nodes(head: Host) -> list[NodeView]:
 
 
 def _job(line: str) -> JobView:
-    job_id, state, reason, restarts, nodes, partition, raw_status, _ = line.split("|")
-    status = int(raw_status)
-    exit_code = 128 + os.WTERMSIG(status) if 0 < status < 128 else (status >> 8) & 0xFF
-    return JobView(job_id, state, reason, int(restarts), tuple(NodeSet(nodes)), partition, exit_code)
+    job_id, state, reason, restarts, nodes, partition, status, _ = line.split("|")
+    return JobView(job_id, state, reason, int(restarts), tuple(NodeSet(nodes)), partition, _exit_code(status))
+
+
+def _exit_code(status: str) -> int:
+    """22.05 prints the raw wait status, and later releases CODE:SIGNAL."""
+    code, signal = map(int, status.split(":")) if ":" in status else divmod(int(status) & 0xFF7F, 256)
+    return 128 + signal if signal else code
 
 
 def _node(record: str) -> NodeView:
