@@ -1,0 +1,34 @@
+"""What is on this node: processes that jobs left behind, memory, mounts and the site's own check.
+
+Nothing here waits without a limit, however stuck a process or a file system is.
+"""
+
+from nodetender.agent.inspection.evidence import Evidence, Verdict, inspect_node
+from nodetender.agent.inspection.jobs import JobProcesses, local_jobs
+from nodetender.agent.inspection.leftovers import Leftover, Standing, find_leftovers, kill_leftovers
+from nodetender.agent.inspection.memory import Memory, protect_from_oom_killer, read_memory
+from nodetender.agent.inspection.mounts import MountFault, check_mounts
+from nodetender.agent.inspection.processes import Process
+from nodetender.agent.inspection.signals import send_signal
+from nodetender.agent.inspection.site_check import CheckResult, run_site_check
+
+__all__ = [
+    "CheckResult",
+    "Evidence",
+    "JobProcesses",
+    "Leftover",
+    "Memory",
+    "MountFault",
+    "Process",
+    "Standing",
+    "Verdict",
+    "check_mounts",
+    "find_leftovers",
+    "inspect_node",
+    "kill_leftovers",
+    "local_jobs",
+    "protect_from_oom_killer",
+    "read_memory",
+    "run_site_check",
+    "send_signal",
+]

@@ -1,0 +1,114 @@
+"""Commands that may never end, not even when killed.
+
+Whatever touches a file system runs in a child: a thread stuck there could keep the agent from ever exiting.
+`subprocess.run` will not do, as it waits without a limit for a child that it has killed.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+Command = tuple[str, ...]
+
+# The shell gives up our protection from the OOM killer. It also takes the wait if the program itself is on a
+# dead mount, where Popen would hang. The command is only its arguments, and is not interpreted.
+_LAUNCHER = ("/bin/sh", "-c", 'echo 0 2>/dev/null >/proc/self/oom_score_adj; exec "$@"', "nodetender")
+_KEPT_BYTES = 8192
+_POLL_SECONDS = 0.02
+
+_unfinished: dict[Command, "_Child"] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # None if it did not finish; negative for a signal
+    output: bytes  # the end of its output and errors
+
+
+def run_all(commands: Iterable[Command], within: float) -> dict[Command, Outcome]:
+    """Run side by side. A command whose last run outlived its killing is not started again."""
+    until = time.monotonic() + within
+    outcomes = dict.fromkeys(commands, Outcome(None, b""))
+    children = {}
+    for command in outcomes:
+        if _earlier_run_remains(command):
+            continue
+        try:
+            children[command] = _Child(command)
+        except OSError as error:
+            outcomes[command] = Outcome(126, f"cannot start: {error.strerror}".encode())
+    while time.monotonic() < until and (running := [c for c in children.values() if c.status() is None]):
+        poller = select.poll()
+        for child in running:
+            if not child.output_ended:
+                poller.register(child.pipe, select.POLLIN)
+        poller.poll(_POLL_SECONDS * 1000)
+        for child in running:
+            child.collect()
+    for command, child in children.items():
+        outcomes[command] = child.finish()
+        if outcomes[command].status is None:
+            with _lock:
+                _unfinished[command] = child
+    return outcomes
+
+
+def _earlier_run_remains(command: Command) -> bool:
+    with _lock:
+        for earlier in [earlier for earlier, child in _unfinished.items() if child.is_gone()]:
+            del _unfinished[earlier]
+        return command in _unfinished
+
+
+class _Child:
+    def __init__(self, command: Command) -> None:
+        self._process = subprocess.Popen(
+            [*_LAUNCHER, *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        self.pipe = self._process.stdout
+        os.set_blocking(self.pipe.fileno(), False)
+        self.output_ended = False
+        self._output = b""
+
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    def collect(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            more = os.read(self.pipe.fileno(), 65536)
+            self.output_ended = not more
+            self._output = (self._output + more)[-_KEPT_BYTES:]
+
+    def finish(self) -> Outcome:
+        status = self.status()
+        if status is None:  # not yet reaped, so the group's id cannot have been reused
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_POLL_SECONDS)
+        self.collect()
+        self.pipe.close()
+        return Outcome(status, self._output)
+
+    def is_gone(self) -> bool:
+        """With all that it started: a killed script usually dies, and leaves the command that was stuck."""
+        if self.status() is None:
+            return False
+        try:
+            os.killpg(self._process.pid, 0)
+        except (ProcessLookupError, PermissionError):
+            return True
+        return False

@@ -1,0 +1,97 @@
+"""One inspection of this node, and what it comes to."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from nodetender.agent.inspection.leftovers import Leftover, RunningJobs, Standing, find_leftovers
+from nodetender.agent.inspection.memory import Memory, read_memory
+from nodetender.agent.inspection.mounts import MountFault, check_mounts
+from nodetender.agent.inspection.site_check import CheckResult, run_site_check
+from nodetender.agent.inspection.text import one_line
+
+
+class Verdict(StrEnum):
+    CLEAN = "clean"
+    DIRTY = "dirty"  # stuck processes, or those of an ended job, are still here
+    UNFIT = "unfit"  # none were found, but a mount, memory or the site's check is at fault
+    UNKNOWN = "unknown"  # nothing wrong was found, but some processes could not be read
+
+
+@dataclass(frozen=True)
+class Evidence:
+    taken_at: float  # when the inspection began
+    leftovers: tuple[Leftover, ...]  # worst first; strays are listed, but do not count against the node
+    unread: tuple[int, ...]
+    memory: Memory
+    shortages: tuple[str, ...]
+    mount_faults: tuple[MountFault, ...]
+    site_check: CheckResult | None  # None if the site has none
+
+    @property
+    def dirt(self) -> tuple[Leftover, ...]:
+        return tuple(leftover for leftover in self.leftovers if leftover.is_dirt)
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.dirt:
+            return Verdict.DIRTY
+        if self._faults():
+            return Verdict.UNFIT
+        return Verdict.UNKNOWN if self.unread else Verdict.CLEAN
+
+    @property
+    def gist(self) -> str:
+        """One line, worst first. It names no durations, which would make it differ at every inspection."""
+        parts = [_about_dirt(self.dirt)] if self.dirt else []
+        parts += self._faults()
+        if self.unread:
+            parts.append(f"pid {self.unread[0]}{_and_more(len(self.unread))} cannot be read")
+        return one_line("; ".join(parts), 240) or "clean"
+
+    def _faults(self) -> list[str]:
+        faults = [*map(str, self.mount_faults), *self.shortages]
+        if self.site_check and not self.site_check.passed:
+            faults.append(f"the site's check {self.site_check.summary}")
+        return faults
+
+
+def inspect_node(
+    running_jobs: RunningJobs,
+    *,
+    mounts: Iterable[str | Path] = (),
+    mount_seconds: float = 5.0,
+    min_available: float = 0.05,
+    min_swap_free: float = 0.05,
+    check: Sequence[str] = (),
+    check_seconds: float = 60.0,
+    previous: Evidence | None = None,
+) -> Evidence:
+    """Look at everything, and change nothing. Whatever `running_jobs` raises is passed on."""
+    began = time.time()
+    findings = find_leftovers(running_jobs, previous.leftovers if previous else ())
+    memory = read_memory()
+    return Evidence(
+        taken_at=began,
+        leftovers=findings.leftovers,
+        unread=findings.unread,
+        memory=memory,
+        shortages=memory.shortages(min_available, min_swap_free),
+        mount_faults=check_mounts(mounts, mount_seconds),
+        site_check=run_site_check(check, check_seconds) if check else None,
+    )
+
+
+def _about_dirt(dirt: Sequence[Leftover]) -> str:
+    worst = dirt[0]
+    job = f", job {worst.job}" if worst.job else ""
+    who = f"pid {worst.process.pid} ({worst.owner}{job}: {one_line(worst.command, 60)})"
+    where = f" in {worst.waits_on}" if worst.waits_on else ""
+    what = f"is stuck{where}" if worst.standing is Standing.STUCK else "outlived its job"
+    return f"{who} {what}{_and_more(len(dirt))}"
+
+
+def _and_more(count: int) -> str:
+    return f" (and {count - 1} more)" if count > 1 else ""

@@ -1,0 +1,179 @@
+"""The processes that ended jobs left behind.
+
+A process is proved to be a job's by its cgroup, or by descent from that job's slurmstepd. SLURM_JOB_ID in its
+environment is only its owner's word: it labels a process, but never makes the node dirty and is never enough
+to get one killed.
+"""
+
+import os
+import pwd
+import re
+import signal
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from nodetender.agent.inspection.errands import Errands
+from nodetender.agent.inspection.jobs import find_steps
+from nodetender.agent.inspection.processes import Process, ProcessTable, describe, read_table, waits_on
+from nodetender.agent.inspection.signals import send_signal
+from nodetender.agent.inspection.text import one_line
+from nodetender.errors import NodetenderError
+
+# Gives the raw ids of the jobs that are running, suspended or starting on this node, and raises if it cannot
+# tell. It is called after the processes have been read, so a job that starts meanwhile is in its answer.
+RunningJobs = Callable[[], Collection[str]]
+
+_FIRST_USER_UID = 1000
+_SECONDS_TO_DIE = 0.5
+_user_names: Errands[int, str] = Errands(lambda uid: _look_up_user(uid), limit=4)
+
+
+class Standing(StrEnum):
+    STUCK = "stuck"  # killed or exiting, and still there; its job may be unknown, or running other steps
+    LINGERING = "lingering"  # proved to be of a job that has ended
+    STRAY = "stray"  # not proved to be of a job that has ended, and not stuck
+
+
+@dataclass(frozen=True)
+class Leftover:
+    process: Process
+    standing: Standing
+    job: str | None
+    job_proved: bool  # if not, `job` is the process's own word
+    owner: str
+    command: str
+    waits_on: str
+    started_at: float
+    first_seen_at: float  # the kernel does not record since when a process has been stuck
+    killable: bool  # whether `kill_leftovers` would send it SIGKILL
+
+    @property
+    def is_dirt(self) -> bool:
+        return self.standing is not Standing.STRAY
+
+
+@dataclass(frozen=True)
+class Findings:
+    leftovers: tuple[Leftover, ...]  # worst and oldest first
+    unread: tuple[int, ...]  # pids of which nothing can be said
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    process: Process
+    command: str
+    job: str | None
+    proved: bool
+    tended: bool  # its job still has a slurmstepd here
+
+
+def find_leftovers(running_jobs: RunningJobs, earlier: Iterable[Leftover] = ()) -> Findings:
+    """`earlier` findings only carry over the time at which each process was first seen."""
+    table = read_table()
+    suspects, unread = _find_suspects(table)
+    running = _checked(running_jobs()) if suspects else frozenset()
+    standings = {s: standing for s in suspects if (standing := _standing(s, running))}
+    # Every killed process is dying for a moment, and every job ends just before its slurmstepd does.
+    if any(standing is not Standing.STRAY for standing in standings.values()):
+        time.sleep(_SECONDS_TO_DIE)
+    again = read_table(suspect.process.pid for suspect in standings)
+    remaining = {process.identity for process in again.processes.values()}
+    owners = _user_names.run({suspect.process.uid for suspect in standings})
+    first_seen = {leftover.process.identity: leftover.first_seen_at for leftover in earlier}
+    now = time.time()
+    booted_at = now - time.clock_gettime(time.CLOCK_BOOTTIME)
+    leftovers = [
+        Leftover(
+            process=suspect.process,
+            standing=standing,
+            job=suspect.job,
+            job_proved=suspect.proved,
+            owner=owners.get(suspect.process.uid, str(suspect.process.uid)),
+            command=suspect.command,
+            waits_on=waits_on(suspect.process),
+            started_at=booted_at + suspect.process.start_ticks / os.sysconf("SC_CLK_TCK"),
+            first_seen_at=first_seen.get(suspect.process.identity, now),
+            killable=_may_kill(suspect, standing),
+        )
+        for suspect, standing in standings.items()
+        if suspect.process.identity in remaining
+    ]
+    leftovers.sort(key=lambda one: (list(Standing).index(one.standing), one.process.is_stepd, one.started_at))
+    return Findings(tuple(leftovers), tuple(sorted({*unread, *again.unread})))
+
+
+def kill_leftovers(running_jobs: RunningJobs) -> tuple[Leftover, ...]:
+    """Look afresh, send SIGKILL to what is killable, and return those it was sent to."""
+    return tuple(
+        leftover
+        for leftover in find_leftovers(running_jobs).leftovers
+        if leftover.killable and send_signal(leftover.process, signal.SIGKILL)
+    )
+
+
+def _find_suspects(table: ProcessTable) -> tuple[list[_Suspect], set[int]]:
+    """The processes that are dying, or are or claim to be of a job; and the pids that could not be read."""
+    steps = find_steps(table)
+    by_descent = {process: step.job for step in steps for process in (step.stepd, *step.processes)}
+    # While a step lives, its slurmstepd's title translates the SLUID of its cgroup.
+    job_ids = {step.stepd.cgroup_job: step.job for step in steps if step.stepd.cgroup_job}
+    stepds = [process for process in table.processes.values() if process.is_stepd]
+    tended = {step.job for step in steps} | {stepd.cgroup_job for stepd in stepds if stepd.cgroup_job}
+    # Root's other processes are the system's, and epilogs, which also have a SLURM_JOB_ID.
+    candidates = [
+        process
+        for process in table.processes.values()
+        if process.uid != 0 or process.cgroup_job or process.dying or process in by_descent
+    ]
+    descriptions = describe(candidates)
+    suspects = []
+    for process in candidates:
+        said = descriptions.get(process)
+        claim = said.job if said else None
+        proof = by_descent.get(process) or job_ids.get(process.cgroup_job or "", process.cgroup_job)
+        # Stuck processes of root's that are no job's, such as a `df` on a dead mount, are not our concern.
+        if proof or claim or (process.dying and (process.uid != 0 or not said)):
+            job = proof if proof and proof.isdigit() else claim or proof
+            command = (said and said.command) or f"[{process.name}]"
+            suspects.append(_Suspect(process, command, job, bool(proof), bool({proof, job} & tended)))
+    # A slurmstepd whose title could not be read may be an ended job's, unless it has simply gone.
+    untitled = read_table(stepd.pid for stepd in set(stepds) - describe(stepds).keys())
+    return suspects, {*table.unread, *untitled.unread, *untitled.processes}
+
+
+def _standing(suspect: _Suspect, running: frozenset[str]) -> Standing | None:
+    if suspect.process.dying:
+        return Standing.STUCK
+    if suspect.job in running:
+        return None
+    if suspect.job and not suspect.job.isdigit() and running:
+        # Only its SLUID is known, which might be that of any running job.
+        return None if suspect.tended else Standing.STRAY
+    return Standing.LINGERING if suspect.proved else Standing.STRAY
+
+
+def _may_kill(suspect: _Suspect, standing: Standing) -> bool:
+    # While a job has a slurmstepd, the killing is Slurm's: the job may be using its KillWait to checkpoint.
+    # And a system account's process in a job is sshd, or a daemon that someone restarted from there.
+    if standing is Standing.STUCK or suspect.tended or suspect.process.uid < _FIRST_USER_UID:
+        return False
+    # A stray that came from slurmd is some job's, and a false id would cost its owner only that process.
+    return standing is Standing.LINGERING or (suspect.process.from_slurmd and not suspect.proved)
+
+
+def _checked(running: Collection[str]) -> frozenset[str]:
+    """An id in another form, such as an array task's 12_3, would make a running job look ended."""
+    for job in running:
+        if not re.fullmatch(r"[0-9]+", job):
+            raise NodetenderError(f"{job!r} is not a raw job id, as in SLURM_JOB_ID")
+    return frozenset(running)
+
+
+def _look_up_user(uid: int) -> str:
+    """May wait on a directory server."""
+    try:
+        return one_line(pwd.getpwuid(uid).pw_name)
+    except KeyError:
+        return str(uid)

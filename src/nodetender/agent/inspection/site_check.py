@@ -1,0 +1,31 @@
+"""The site's own health check, such as NHC."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodetender.agent.inspection.children import run_all
+from nodetender.agent.inspection.text import one_line
+from nodetender.errors import UsageError
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    passed: bool
+    summary: str  # completes "the site's check ...", with the last line of its output if it failed
+
+
+def run_site_check(command: Sequence[str], within: float = 60.0) -> CheckResult:
+    """Only exit status 0 in time is a pass. Past the limit, the command's process group is killed."""
+    if not command or isinstance(command, str):
+        raise UsageError("the site's check must be a list: a program and its arguments")
+    (outcome,) = run_all([tuple(command)], within).values()
+    if outcome.status == 0:
+        return CheckResult(passed=True, summary="passed")
+    if outcome.status is None:
+        summary = f"did not finish in {within:g} s"
+    elif outcome.status < 0:
+        summary = f"died of signal {-outcome.status}"
+    else:
+        summary = f"failed with status {outcome.status}"
+    last_line = one_line(outcome.output.strip().rpartition(b"\n")[2])
+    return CheckResult(passed=False, summary=f"{summary}: {last_line}" if last_line else summary)

@@ -1,0 +1,121 @@
+"""Inspection beside a real slurmd. This cluster is not the lab's, because it needs cgroups of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nodetender.agent.inspection import (
+    Standing,
+    Verdict,
+    inspect_node,
+    kill_leftovers,
+    local_jobs,
+    send_signal,
+)
+from tests.agent.dead_mount import mount_swallowing
+from tests.agent.private_node import V1, call, libc, on_private_node, wait_for
+
+CLONE_NEWCGROUP = 0x2000000
+MNT_FORCE, MNT_DETACH = 1, 2
+NOBODY = 65534
+
+SLURM_CONF = """
+ClusterName=test
+SlurmctldHost=n1(127.0.0.1)
+SlurmUser=root
+StateSaveLocation=/run/state
+SlurmdSpoolDir=/run/spool
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/{proctrack}
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0
+KillWait=1
+MessageTimeout=2
+UnkillableStepTimeout=10
+NodeName=n1 NodeAddr=127.0.0.1 CPUs=2
+PartitionName=all Nodes=n1 Default=YES
+"""
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout.strip()
+
+
+def running_jobs():
+    return run("squeue", "--noheader", "--states=running,suspended,configuring", "--Format=JobID").split()
+
+
+def submit(script):
+    return run(
+        "sbatch", "--parsable", "--chdir=/run/work", "--wrap", script, user=NOBODY, group=NOBODY, cwd="/"
+    )
+
+
+def confine_cgroups(node):
+    """Slurm sees only branches that are removed with the node."""
+    branches = [node.cgroup(V1.with_name(controller)) for controller in ("freezer", "memory")]
+    views = node.folder / "cgroup"
+    for branch in branches:
+        (branch / "cgroup.procs").write_text("0")
+        (views / branch.parent.name).mkdir(parents=True)
+        run("mount", "--bind", branch, views / branch.parent.name)
+    call(libc.unshare, CLONE_NEWCGROUP)
+    return f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={views}\n"
+
+
+def start_slurm(node, proctrack):
+    socket.sethostname("n1")
+    run("ip", "link", "set", "lo", "up")
+    run("ip", "address", "add", "10.77.0.1/32", "dev", "lo")  # or getaddrinfo finds no IPv4 configured
+    run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
+    run("install", "-d", "-m", "1777", "/run/work", "/run/munge")
+    run("mkdir", "/run/state", "/run/spool")
+    Path("/run/hosts").write_text("127.0.0.1 localhost n1\n")
+    run("mount", "--bind", "/run/hosts", "/etc/hosts")
+    Path("/run/slurm.conf").write_text(SLURM_CONF.format(proctrack=proctrack))
+    Path("/run/cgroup.conf").write_text(confine_cgroups(node))
+    os.environ["SLURM_CONF"] = "/run/slurm.conf"
+    run("mungekey", "--keyfile=/run/key")
+    run("munged", "--force", "--key-file=/run/key", "--log-file=/run/munged.log", "--seed-file=/run/seed")
+    subprocess.Popen(["slurmctld", "-D"])
+    subprocess.Popen(["slurmd", "-D"])
+
+
+def a_kill_failure_is_explained(node, proctrack):
+    # The freezer would take the process out of the cgroup by which Slurm tracks it; a dead mount does not.
+    mount_swallowing(Path("/run/nfs"))
+    bystander = submit("trap 'touch warned' USR1; srun sleep 601 & while :; do sleep 600 & wait; done")
+    job = submit("exec stat -f /run/nfs")
+    wait_for(lambda: len(jobs := local_jobs()) == 2 and jobs[bystander].step_tasks, 60)
+    victim = wait_for(lambda: (shell := local_jobs()[job].batch_shell) and shell.name == "stat" and shell)
+    assert inspect_node(running_jobs).leftovers == ()
+    assert send_signal(local_jobs()[bystander].batch_shell, signal.SIGUSR1)
+    wait_for(Path("/run/work/warned").exists)
+
+    run("scancel", job)
+    wait_for(lambda: "Kill task failed" in run("sinfo", "--noheader", "--format=%E"), 90)
+    stuck, *others = inspect_node(running_jobs).leftovers
+    assert (stuck.process.pid, stuck.standing, stuck.job) == (victim.pid, Standing.STUCK, job)
+    assert (stuck.owner, stuck.command, stuck.process.state) == ("nobody", "stat -f /run/nfs", "D")
+    assert stuck.process.cgroup_job == (job if proctrack == "cgroup" else None)
+    assert all(other.process.is_stepd and other.job == job for other in others)
+    assert kill_leftovers(running_jobs) == ()
+
+    call(libc.umount2, b"/run/nfs", MNT_FORCE | MNT_DETACH)
+    wait_for(lambda: inspect_node(running_jobs).verdict is Verdict.CLEAN, 60)
+    assert [task.name for task in local_jobs()[bystander].step_tasks] == ["sleep"]
+
+
+@pytest.mark.parametrize("case", ["linuxproc", "cgroup"])
+@on_private_node
+def test_the_process_behind_a_real_kill_task_failed_is_found(node, case):
+    start_slurm(node, case)
+    a_kill_failure_is_explained(node, case)
