@@ -132,3 +132,15 @@ def test_our_own_process_can_serve_on_the_loopback_of_a_host_from_its_boot(lab):
         lab.run(*call, host="served")
         with server.accept()[0] as connection:
             assert connection.recv(100) == b"hello\n"
+
+
+def test_an_unplugged_host_cannot_reach_the_head_until_it_is_plugged_in(lab):
+    def reaches_slurmctld():
+        call = ("timeout", "1", "bash", "-c", ": >/dev/tcp/head/6817")
+        return lab.run(*call, host="loose", check=False).returncode == 0
+
+    lab.cloud.start(lab.cloud.add("loose", boots=True).id)
+    lab.inject("unplug", "loose")
+    assert not reaches_slurmctld()
+    lab.inject("plug-in", "loose")
+    assert lab.wait_until("it reaches the head", reaches_slurmctld)

@@ -60,7 +60,7 @@ class Host:
         on_boot: Callable[[], None] = lambda: None,
         on_halt: Callable[[], None] = lambda: None,
     ) -> None:
-        """`init` is its first process; `on_halt` is called if that ends by itself, and not to reboot."""
+        """`init` is its first process; `on_halt` is called if that ends by itself, other than to reboot."""
         self.name = name
         self.address = address
         self._rack = rack
@@ -115,6 +115,9 @@ class Host:
                 self._life.join(2)  # an unkillable process would keep the namespace for ever
 
     def set_link(self, *, up: bool) -> None:
+        self._settled.wait()
+        if self._first is None:
+            raise LabError(f"host {self.name} is off")
         self._rack.run("ip", "link", "set", self._port, "up" if up else "down")
 
     def run(
@@ -154,8 +157,8 @@ class Host:
 
     def _unplug(self) -> None:
         # A socket that lingers keeps a dead host's network alive, and it would go on answering.
-        with suppress(subprocess.CalledProcessError):
-            self.set_link(up=False)
+        with suppress(LabError):
+            self._rack.run("ip", "link", "set", self._port, "down")
 
     def _live(self) -> None:
         reboot = self.folder / "reboot"

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from nodetender.lab.errors import LabUnavailable
+from nodetender.lab.errors import LabError, LabUnavailable
 from nodetender.lab.slurm_releases import SYSTEM_PATH
 
 LAB = PurePosixPath("/run/lab")  # the lab's own files, as every host sees them
@@ -61,7 +61,9 @@ class Rack:
         return Path(f"/proc/{self.pid}/root{inside}")
 
     def run(self, *argv: str) -> None:
-        subprocess.run([*self.enter, *argv], env={"PATH": SYSTEM_PATH}, capture_output=True, check=True)
+        done = subprocess.run([*self.enter, *argv], env={"PATH": SYSTEM_PATH}, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise LabError(f"`{' '.join(argv)}` failed in the lab: {done.stderr.strip()}")
 
     def afterwards(self, script: str) -> None:
         """Run a shell script on the machine as the lab begins to end, even if its owner was killed.
