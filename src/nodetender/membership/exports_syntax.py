@@ -1,6 +1,5 @@
 """The syntax of exports(5), which exportfs's own table shares."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -84,8 +83,9 @@ def _unescape(word: str) -> str:
     word = word.replace('"', "")
     if "\\" not in word:
         return word
-    raw = re.sub(rb"\\([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), os.fsencode(word))
-    return os.fsdecode(raw)
+    raw = word.encode(errors="surrogateescape")
+    raw = re.sub(rb"\\([0-3][0-7]{2})", lambda found: bytes([int(found[1], 8)]), raw)
+    return raw.decode(errors="surrogateescape")
 
 
 def _edits(export: Export, clients: Collection[Word]) -> Iterator[tuple[int, int, str]]:
