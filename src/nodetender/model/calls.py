@@ -3,83 +3,10 @@
 from dataclasses import dataclass
 
 from nodetender.model.instances import Offering
-from nodetender.model.jobs import Job
+from nodetender.model.job_calls import JobCall
 from nodetender.model.members import Member
-from nodetender.model.nodes import Node
+from nodetender.model.node_calls import NodeCall
 from nodetender.model.records import InstanceRecord, Launch
-
-
-@dataclass(frozen=True, slots=True)
-class NodeCall:
-    node: Node
-
-
-@dataclass(frozen=True, slots=True)
-class Close(NodeCall):
-    """No new jobs; those that run go on."""
-
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Park(NodeCall):
-    """Close a node that is powered down, and clear its being down."""
-
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Retire(NodeCall):
-    """Close it, and release it once its jobs have ended."""
-
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class MarkDown(NodeCall):
-    """Give up on it now: its jobs are requeued, or end if they cannot be."""
-
-    reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class PowerDown(NodeCall):
-    """Release a node that is down."""
-
-
-@dataclass(frozen=True, slots=True)
-class PowerUp(NodeCall):
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class Reopen(NodeCall):
-    pass
-
-
-@dataclass(frozen=True, slots=True)
-class GiveAddress(NodeCall):
-    address: str
-
-
-@dataclass(frozen=True, slots=True)
-class MarkSingleUse(NodeCall):
-    single_use: bool
-
-
-@dataclass(frozen=True, slots=True)
-class JobCall:
-    job: Job
-
-
-@dataclass(frozen=True, slots=True)
-class StartNow(JobCall):
-    """Make a pending job eligible at once, which also makes the scheduler look at its queue."""
-
-
-@dataclass(frozen=True, slots=True)
-class RequeueRest(JobCall):
-    """Requeue the components of a heterogeneous job that were left running."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from nodetender.model.calls import Call
-from nodetender.model.records import Data, Event, InstanceRecord, Outcome, Write
+from nodetender.model.records import Data, Event, InstanceRecord, Launch, Outcome, Write
 
 
 class Kind(StrEnum):
@@ -42,6 +42,10 @@ class Target:
     @classmethod
     def of_job(cls, job: str, node: str | None = None) -> "Target":
         return cls(Kind.JOB, job, node)
+
+    @classmethod
+    def of_launch(cls, launch: Launch) -> "Target":
+        return cls(Kind.LAUNCH, launch.token, pool=launch.pool)
 
     @classmethod
     def of_pool(cls, pool: str) -> "Target":

@@ -23,7 +23,8 @@ class Launch:
     created_at: float
     sent_at: float  # the latest call with this token
     answered_at: float | None = None
-    outcome: str | None = None  # of the latest call
+    outcome: str | None = None  # of the latest call that was answered
+    tries: int = 1  # calls in a row with that outcome
     open: bool = True  # unresolved: counts against the pool's cap
 
 
@@ -75,7 +76,7 @@ class Run:
     started_at: float
     ended_at: float | None = None
     exit_code: int | None = None
-    open: bool = True  # while its instance's record is
+    open: bool = True  # until it has ended and could no longer be mistaken for a new one
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,8 @@ from pydantic import Field, JsonValue, model_validator
 
 from nodetender.settings.values import Count, Duration, Hosts, PositiveCount, Switch, Table
 
+ORPHAN_GRACE = 60
+
 
 class PoolSettings(Table):
     nodes: Hosts = Field(min_length=1)
@@ -14,7 +16,7 @@ class PoolSettings(Table):
     min_instances: Count = 0
     launch_batch: PositiveCount = 100
     single_use: Switch = False
-    orphan_grace: Duration = 60
+    orphan_grace: Duration = ORPHAN_GRACE
     launch: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property

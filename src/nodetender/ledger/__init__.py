@@ -1,0 +1,1 @@
+"""The ledger: every launch, instance and event, and whatever a rule must remember."""

@@ -1,0 +1,24 @@
+"""Bringing a ledger written by any earlier release up to date."""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+HEAD = "0001"  # known here so that opening a current ledger need not load Alembic
+
+
+def revision_of(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision
+
+
+def upgrade(connection: sa.Connection) -> None:
+    """Runs inside the caller's transaction, so a crash half-way leaves the old format."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, "head")
