@@ -1,0 +1,52 @@
+"""Slurm as a `model.ports.Scheduler`."""
+
+import time
+from collections.abc import Sequence
+
+from nodetender.model.calls import SchedulerCall
+from nodetender.model.job_calls import JobCall
+from nodetender.model.node_calls import NodeCall
+from nodetender.model.ports import SchedulerError
+from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.slurm.config import SlurmConfig, read_config
+from nodetender.schedulers.slurm.job_calls import change_jobs
+from nodetender.schedulers.slurm.jobs import read_jobs
+from nodetender.schedulers.slurm.node_calls import change_nodes
+from nodetender.schedulers.slurm.nodes import read_nodes
+from nodetender.schedulers.slurm.tools import SlurmTools, moment
+
+_CONFIG_SECONDS = 60
+
+
+class Slurm:
+    def __init__(self, tools: SlurmTools) -> None:
+        self._tools = tools
+        self._config: SlurmConfig | None = None
+        self._config_read_at = 0.0
+
+    def read(self) -> SchedulerView:
+        try:
+            config = self.config()
+            nodes = read_nodes(self._tools, port=config.number("SlurmdPort", 6818))
+            jobs = read_jobs(self._tools, config.requeue_delay)
+        except SchedulerError:
+            self._config = None  # it may come back with another
+            raise
+        return SchedulerView(
+            cluster=config.text("ClusterName"),
+            nodes=nodes,
+            jobs=jobs,
+            started_at=moment(config.text("BOOT_TIME")),
+            hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
+            boot_timeout=config.number("ResumeTimeout", 60),
+        )
+
+    def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
+        nodes = change_nodes(self._tools, [call for call in calls if isinstance(call, NodeCall)])
+        jobs = change_jobs(self._tools, [call for call in calls if isinstance(call, JobCall)])
+        return [nodes.get(call) if isinstance(call, NodeCall) else jobs.get(call) for call in calls]
+
+    def config(self) -> SlurmConfig:
+        if self._config is None or time.monotonic() - self._config_read_at > _CONFIG_SECONDS:
+            self._config, self._config_read_at = read_config(self._tools), time.monotonic()
+        return self._config

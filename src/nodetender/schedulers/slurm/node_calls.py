@@ -1,0 +1,88 @@
+"""Changing nodes with `scontrol update`."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from nodetender.model import node_calls as calls
+from nodetender.model.node_calls import NodeCall
+from nodetender.model.nodes import Node, Power
+from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.schedulers.slurm import marks
+from nodetender.schedulers.slurm.nodes import read_nodes
+from nodetender.schedulers.slurm.reasons import as_reason
+from nodetender.schedulers.slurm.tools import SlurmTools
+
+_BATCH = 1000  # names in one command; the kernel limits an argument to 128 KiB
+
+Updates = tuple[tuple[str, ...], ...]  # the arguments of one `scontrol update` after another
+
+
+def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeCall, str]:
+    """The error of each call that failed."""
+    if not wanted:
+        return {}
+    # Slurm has no compare-and-set. A last look narrows the race with a person's drain to milliseconds.
+    try:
+        current = read_nodes(tools, [call.node.name for call in wanted])
+    except SchedulerError as error:
+        return dict.fromkeys(wanted, str(error))
+    errors = {}
+    alike: dict[Updates, list[NodeCall]] = defaultdict(list)
+    for call in wanted:
+        node = current.get(call.node.name)
+        if node is None or _changed_hands(call.node, node):
+            errors[call] = OVERTAKEN
+        else:
+            alike[_updates(call, node)].append(call)
+    for updates, group in alike.items():
+        for start in range(0, len(group), _BATCH):
+            batch = group[start : start + _BATCH]
+            try:
+                _update(tools, batch, updates)
+            except SchedulerError as error:
+                errors.update(dict.fromkeys(batch, str(error)))
+    return errors
+
+
+def _changed_hands(seen: Node, now: Node) -> bool:
+    if (seen.closure, seen.power, seen.rebooting) != (now.closure, now.power, now.rebooting):
+        return True
+    return now.power is not Power.ON and now.busy and not seen.busy  # draining it now would requeue that job
+
+
+def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> None:
+    names = "nodename=" + ",".join(call.node.name for call in batch)
+    addresses = [call.address for call in batch if isinstance(call, calls.GiveAddress)]
+    for arguments in updates:
+        tools.run("scontrol", "update", names, *(arguments or ["nodeaddr=" + ",".join(addresses)]))
+
+
+def _updates(call: NodeCall, node: Node) -> Updates:
+    match call:
+        case calls.Close(reason=reason):
+            return (_state("drain", reason),)
+        case calls.Park(reason=reason):
+            # Only a resume clears DOWN. It starts no scheduling pass, so the drain is in time.
+            return (*([("state=resume",)] if node.closure else []), _state("drain", reason))
+        case calls.Retire(reason=reason):
+            return (_state("power_down_asap", reason),)
+        case calls.MarkDown(reason=reason):
+            return (_state("down", reason),)
+        case calls.PowerDown():
+            # Plain power_down would wait for a node that is still powering up. Forcing one that is not DOWN
+            # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.
+            return (_state("power_down_force", node.closure.text if node.closure else ""),)
+        case calls.PowerUp():
+            return (("state=power_up",),)
+        case calls.Reopen():
+            return (("state=resume",),)
+        case calls.GiveAddress():
+            return ((),)  # the addresses differ, yet go into one command
+        case calls.MarkSingleUse(single_use=wanted):
+            return ((f"comment={marks.with_mark(node.comment, marks.SINGLE_USE, '' if wanted else None)}",),)
+    raise TypeError(f"Slurm has no {type(call).__name__}")
+
+
+def _state(state: str, reason: str) -> tuple[str, ...]:
+    # scontrol strips one pair of quotes, and would otherwise strip a reason's own.
+    return (f"state={state}", f'reason="{as_reason(reason)}"') if reason else (f"state={state}",)

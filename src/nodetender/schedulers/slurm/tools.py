@@ -1,0 +1,53 @@
+"""Running Slurm's commands so that their output is the same for everybody."""
+
+import os
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+from nodetender.model.ports import SchedulerError
+from nodetender.programs import Finished, ProgramError, run_program
+
+# Slurm starts its hooks with no PATH.
+_USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin"
+
+# A user's defaults change what these commands list, and how.
+_PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
+
+
+class SlurmTools:
+    def __init__(self, conf: Path | None = None, bin_dir: Path | None = None, timeout: float = 30) -> None:
+        self._path = str(bin_dir or os.pathsep.join(filter(None, (os.environ.get("PATH"), _USUAL_PLACES))))
+        self._timeout = timeout
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith(_PERSONAL)}
+        self._env["SLURM_TIME_FORMAT"] = "%s"
+        if conf:
+            self._env["SLURM_CONF"] = str(conf)
+
+    def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
+        """Raises SchedulerError only if the tool is missing or does not end in time."""
+        program = shutil.which(tool, path=self._path)
+        if program is None:
+            raise SchedulerError(
+                f"cannot find {tool}; put Slurm's commands on PATH or set [scheduler] bin_dir"
+            )
+        try:
+            return run_program([program, *arguments], timeout=timeout or self._timeout, env=self._env)
+        except ProgramError as error:
+            raise SchedulerError(str(error)) from None
+
+    def run(self, tool: str, *arguments: str, timeout: float | None = None) -> str:
+        finished = self.attempt(tool, *arguments, timeout=timeout)
+        if finished.status != 0:
+            raise SchedulerError(f"{tool} failed: {finished.complaint}")
+        return finished.stdout
+
+
+def moment(text: str | None) -> float | None:
+    """A time as Slurm prints it; None for "Unknown", "N/A" and the like."""
+    if not text or not text[0].isdigit():
+        return None
+    try:
+        return float(text) if text.isdigit() else datetime.fromisoformat(text).timestamp()
+    except ValueError:
+        return None
