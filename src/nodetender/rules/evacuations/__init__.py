@@ -1,0 +1,3 @@
+"""Rules for nodes that the cloud is about to take."""
+
+RULES = ()

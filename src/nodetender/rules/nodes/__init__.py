@@ -1,0 +1,3 @@
+"""Rules for any node, in a pool or not."""
+
+RULES = ()

@@ -1,0 +1,31 @@
+"""The scheduler knows each node by the address of the instance behind it."""
+
+from collections.abc import Iterator
+
+from nodetender.model.decisions import Action, Decision, LookAgain, Target
+from nodetender.model.members import Member
+from nodetender.model.node_calls import GiveAddress
+from nodetender.model.snapshot import Snapshot
+from nodetender.rules.pools.power_down import is_left_over
+from nodetender.settings.root import Settings
+
+_KEEN_SECONDS = 120
+
+
+def give_addresses(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    shares_files = settings.repairs.membership == "act" and (settings.hosts or settings.exports)
+    published = snapshot.membership.published if snapshot.membership else frozenset()
+    for name, record in snapshot.ledger.backing.items():
+        node = snapshot.node(name)
+        if node is None or not node.powered or not record.alive or is_left_over(node, record):
+            continue
+        if record.address is None:
+            if snapshot.now - record.launched_at < _KEEN_SECONDS:
+                yield LookAgain(1, record.provider)
+        elif record.address not in (node.address, name):
+            # A booting node takes its address in the scheduler as the sign that it may mount.
+            if shares_files and record.up_at is None and Member(name, record.address) not in published:
+                continue
+            why = f"{record.id} is at {record.address}"
+            call = GiveAddress(node, record.address)
+            yield Action("address", Target.of_node(name, record), why, "launches", call, asked_for=True)

@@ -1,0 +1,84 @@
+"""When an instance has ended, its node is given up at once, so that its jobs run elsewhere.
+
+The steps are: mark it down, which requeues its jobs; then power it down. `parking` returns the name.
+"""
+
+from collections.abc import Iterator
+
+from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
+from nodetender.model.node_calls import Close, MarkDown, PowerDown
+from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.records import Forget, Repair
+from nodetender.model.snapshot import Snapshot
+from nodetender.rules.jobs.restarts import interrupt_jobs
+from nodetender.settings.root import Settings
+
+TAKING_DOWN = "taking down"
+
+_REASON = Purpose.LOST.reason("its instance has ended")  # the same for all, so that one command serves many
+_KEEN_SECONDS = 20
+
+
+def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    under_way = snapshot.ledger.repairs_of(TAKING_DOWN)
+    for name, record in snapshot.ledger.backing.items():
+        node = (
+            None if record.alive or name in under_way or name not in settings.pool_of else snapshot.node(name)
+        )
+        # A node that is still wanted has run nothing yet. It simply gets another instance.
+        if node and node.power is Power.ON:
+            why = f"its instance {record.id} has ended ({record.end_reason})"
+            yield take_down(snapshot, node, Target.of_node(name, record), why, "lost_nodes")
+
+
+def take_down(
+    snapshot: Snapshot,
+    node: Node,
+    target: Target,
+    why: str,
+    repair: str,
+    *,
+    reason: str = _REASON,
+    inference: Inference | None = None,
+) -> Action:
+    """The first step, for a pool node that has no live instance."""
+    kept = _kept_reason(node)
+    data = {"repair": repair, "kept": kept, "pool": target.pool}
+    row = Repair(TAKING_DOWN, node.name, "down", snapshot.now, snapshot.now, data)
+    jobs = interrupt_jobs(snapshot, node.name, snapshot.ledger.backing.get(node.name), why)
+    call = MarkDown(node, reason if kept is None else kept)
+    return Action("down", target, why, repair, call, (row, *jobs), inference=inference)
+
+
+def finish_taking_down(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None:
+        return
+    for name, row in snapshot.ledger.repairs_of(TAKING_DOWN).items():
+        record = snapshot.ledger.backing.get(name)
+        if name not in snapshot.scheduler.nodes or name not in settings.pool_of or (record and record.alive):
+            yield note(Forget(row))
+        elif node := snapshot.node(name):
+            yield from _next_step(snapshot, node, Target.of_node(name, record, row.data["pool"]), row)
+
+
+def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> Iterator[Decision]:
+    repair, kept, erased = row.data["repair"], row.data["kept"], node.erased_closure
+    if node.leaving and (node.down or not node.powered):
+        if snapshot.now - row.started_at < _KEEN_SECONDS:
+            yield LookAgain(1)
+    elif node.powered and node.down:
+        yield Action(
+            "power-down", target, "no instance is behind it", repair, PowerDown(node), continues=True
+        )
+    elif not node.powered and kept and erased and erased.text == kept:
+        why = "powering it down erased a drain that is not ours to undo"
+        yield Action("restore-drain", target, why, repair, Close(node, kept), continues=True)
+    else:
+        # Either it is done, or it never went down; then the rule that began this decides afresh.
+        yield note(Forget(row))
+        yield LookAgain(0)
+
+
+def _kept_reason(node: Node) -> str | None:
+    theirs = node.closed_by_others or node.closed_for(Purpose.SET_ASIDE)
+    return node.closure.text if node.closure and theirs else None

@@ -1,0 +1,61 @@
+"""The hosts block and the exports file list the live instances, and nothing else."""
+
+from collections.abc import Iterator
+
+from nodetender.hostlists import fold
+from nodetender.model.calls import Publish
+from nodetender.model.decisions import Action, Decision, Kind, Report, Target
+from nodetender.model.members import Member, MembershipView
+from nodetender.model.nodes import Power
+from nodetender.model.records import Topic
+from nodetender.model.snapshot import Snapshot
+from nodetender.settings.root import Settings
+
+FILES = Target(Kind.FILE, "hosts and exports")
+
+
+def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    view = snapshot.membership
+    if view is None:
+        return
+    for problem in view.problems:
+        yield Report("damaged", Target(Kind.FILE, problem.partition(":")[0]), problem, needs_person=True)
+    members = live_members(snapshot, view)
+    if not view.consistent or not (members == view.members == view.published):
+        yield Action("publish", FILES, _changes(view, members), "membership", Publish(members))
+    if snapshot.scheduler is not None:
+        addresses = {member.node: member.address for member in members}
+        for entry in view.foreign:
+            if entry.address is None or entry.address != addresses.get(entry.node):
+                place = f"at {entry.address}, where it is not" if entry.address else "which does not resolve"
+                why = f"it names {entry.node}, {place}; `nodetender tidy` removes it"
+                target = Target(Kind.FILE, f"{entry.path}:{entry.line} {entry.node}")
+                yield Report("stale-entry", target, why)
+
+
+def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
+    """Removing an export cuts a live mount, so an entry stays until it is known to be dead."""
+    backing = snapshot.ledger.backing
+    live = {Member(name, r.address) for name, r in backing.items() if r.alive and r.address}
+    taken = {member.address for member in live}
+    kept = {m for m in view.members - live if m.address not in taken and _may_be_live(snapshot, m)}
+    ignored = {m.node for m in view.members | live if snapshot.memo(Topic.IGNORED, m.node)}
+    changed = {member for member in live | kept if member.node not in ignored}
+    return frozenset(changed | {member for member in view.members if member.node in ignored})
+
+
+def _may_be_live(snapshot: Snapshot, member: Member) -> bool:
+    if member.node in snapshot.ledger.backing:
+        return False  # the ledger knows that node's instance, and this is not it, or it has ended
+    if snapshot.scheduler is None:
+        return True
+    node = snapshot.scheduler.nodes.get(member.node)
+    if node is None:
+        return False
+    return not node.understood or (node.power is Power.ON and node.address in (None, member.address))
+
+
+def _changes(view: MembershipView, members: frozenset[Member]) -> str:
+    changes = (("joined", members - view.published), ("left", view.members - members))
+    said = [f"{fold(member.node for member in group)} {verb}" for verb, group in changes if group]
+    return " and ".join(said) or "the files no longer say what they should"

@@ -1,0 +1,84 @@
+"""An instance is terminated once its node is closed to jobs and runs none."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nodetender.model.calls import Terminate
+from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target
+from nodetender.model.instances import InstanceState
+from nodetender.model.jobs import Phase
+from nodetender.model.nodes import OUR_PREFIX, Cause, Node, Power, Purpose
+from nodetender.model.records import InstanceRecord
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.jobs.restarts import interrupt_jobs
+from nodetender.settings.root import Settings
+
+_PATIENCE = 15
+_KEEN_SECONDS = 20
+_DONE_WITH = (Purpose.RETIRING, Purpose.EVACUATING, Purpose.LOST)
+
+
+def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None:
+        return
+    for name, record in snapshot.ledger.backing.items():
+        node = snapshot.node(name)
+        if node and name in settings.pool_of and (why := _why(snapshot.scheduler, node, record)):
+            # A node that never booted has had its job requeued by the scheduler, with the usual delay.
+            first = record.up_at is None and record.terminate_at is None and node.closure is not None
+            jobs = interrupt_jobs(snapshot, name, record, why) if first else ()
+            for decision in terminate(snapshot, record, why, "power_downs"):
+                if isinstance(decision, Action):
+                    decision = replace(decision, before=(*decision.before, *jobs), asked_for=not node.powered)
+                yield decision
+
+
+def terminate(
+    snapshot: Snapshot, record: InstanceRecord, why: str, repair: str, inference: Inference | None = None
+) -> Iterator[Decision]:
+    """The one way to end an instance. The caller has seen that it runs no job."""
+    listed = snapshot.provider(record.provider).readings and record.missing_since is None
+    if not record.exists or not listed or record.state is InstanceState.UNKNOWN:
+        return
+    again = record.terminate_at is not None
+    asked = (
+        record if again else replace(record, terminate_at=snapshot.now, end_reason=record.end_reason or why)
+    )
+    yield Action(
+        "terminate",
+        Target.of_instance(record),
+        why,
+        repair,
+        Terminate(asked),
+        before=() if again else (asked,),
+        continues=again,
+        inference=None if again else inference,
+        patience=_PATIENCE,
+    )
+    if record.terminate_at is not None and snapshot.now - record.terminate_at < _KEEN_SECONDS:
+        yield LookAgain(1, record.provider)  # its name and its place under the cap are waited for
+
+
+def is_left_over(node: Node, record: InstanceRecord) -> bool:
+    """The node was released and is wanted anew, and only a fresh boot will satisfy the scheduler."""
+    used = record.up_at is not None or record.terminate_at is not None
+    return node.power is Power.WANTED and used
+
+
+def _why(scheduler: SchedulerView, node: Node, record: InstanceRecord) -> str | None:
+    if node.power is Power.ON:
+        done = node.closed_for(*_DONE_WITH) or (node.down and not record.alive)
+        if not done or not scheduler.is_idle(node):
+            return None
+    elif node.completing or any(job.phase is not Phase.CONFIGURING for job in scheduler.jobs_on(node.name)):
+        return None
+    if node.power is Power.WANTED and record.alive and not is_left_over(node, record):
+        return None
+    if not record.alive:
+        return "it has stopped, and would never be started again"
+    if node.closed_because(Cause.BOOT_TIMEOUT):
+        return "it never booted"
+    closure = node.closure or node.erased_closure
+    if closure and closure.purpose in _DONE_WITH and (closure.since or 0) >= record.launched_at - 1:
+        return closure.text.removeprefix(OUR_PREFIX)
+    return "the scheduler powered its node down"

@@ -1,0 +1,102 @@
+"""What a pool can launch now: its room, the offerings that still have capacity, and whether it is stopped."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nodetender.model.decisions import Target
+from nodetender.model.instances import Offering
+from nodetender.model.nodes import Node, Power
+from nodetender.model.records import Memo, Topic, Write
+from nodetender.model.snapshot import Snapshot
+from nodetender.settings.root import Settings
+from nodetender.text import duration
+
+RESTING = "resting"  # a node whose last instance never booted
+
+_AVOIDED = "avoided"
+_FIRST_BACKOFF = 30
+_LONGEST_BACKOFF = 600
+_REMEMBERED = 600  # how long after a back-off the next one is still twice as long
+
+
+@dataclass(frozen=True)
+class Supply:
+    pool: str
+    room: int  # instances that may still be launched
+    unserved: Sequence[Node]  # wanted, with neither an instance nor a launch
+    offering: Offering | None
+    obstacle: str | None  # why nothing can be launched, whatever the room
+
+
+def supply_of(snapshot: Snapshot, settings: Settings, pool: str) -> Supply:
+    ledger = snapshot.ledger
+    existing = sum(record.exists and record.pool == pool for record in ledger.instances.values())
+    launching = sum(
+        launch.pool == pool and node not in ledger.backing for node, launch in ledger.launching.items()
+    )
+    unserved = [
+        node
+        for node in nodes_of(snapshot, settings, pool)
+        if node.power is Power.WANTED
+        and not node.down
+        and node.name not in ledger.backing
+        and node.name not in ledger.launching
+    ]
+    return Supply(
+        pool=pool,
+        room=settings.pools[pool].cap - existing - launching,
+        unserved=unserved,
+        offering=_best_offering(snapshot, pool),
+        obstacle=obstacle(snapshot, pool),
+    )
+
+
+def obstacle(snapshot: Snapshot, pool: str) -> str | None:
+    if snapshot.memo(Topic.POOL_STOPPED, pool):
+        return f"pool {pool} is stopped"
+    return None if _best_offering(snapshot, pool) else f"pool {pool} has no capacity for now"
+
+
+def nodes_of(snapshot: Snapshot, settings: Settings, pool: str) -> Iterator[Node]:
+    """The pool's nodes whose state is known."""
+    listed = snapshot.scheduler.nodes if snapshot.scheduler else {}
+    return (node for name in settings.pools[pool].nodes if (node := listed.get(name)) and node.understood)
+
+
+def avoid(
+    snapshot: Snapshot, pool: str, offerings: Sequence[Offering], why: str, quota_seconds: float | None = None
+) -> Iterator[Write]:
+    """Leave these offerings alone for a while, and for twice as long if it happens again."""
+    fresh = [offering for offering in offerings if quota_seconds or not _is_avoided(snapshot, pool, offering)]
+    for offering in fresh:
+        last = snapshot.memo(_AVOIDED, _subject(pool, offering))
+        seconds = quota_seconds or (
+            min(2 * last.data["seconds"], _LONGEST_BACKOFF) if last else _FIRST_BACKOFF
+        )
+        data = {"seconds": seconds, "quota": bool(quota_seconds)}
+        now = snapshot.now
+        yield Memo(_AVOIDED, _subject(pool, offering), now, now + seconds + _REMEMBERED, why, data)
+        what = f"no capacity for {offering}" if str(offering) else "no capacity"
+        yield Target.of_pool(pool).event(now, "back-off", f"{what} ({why}); next try in {duration(seconds)}")
+
+
+def stop(snapshot: Snapshot, pool: str, why: str) -> Memo:
+    return Memo(Topic.POOL_STOPPED, pool, snapshot.now, text=why)
+
+
+def is_over_quota(snapshot: Snapshot, pool: str, offering: Offering) -> bool:
+    memo = snapshot.memo(_AVOIDED, _subject(pool, offering))
+    return memo is not None and bool(memo.data["quota"]) and _is_avoided(snapshot, pool, offering)
+
+
+def _best_offering(snapshot: Snapshot, pool: str) -> Offering | None:
+    return next((o for o in snapshot.offerings[pool] if not _is_avoided(snapshot, pool, o)), None)
+
+
+def _is_avoided(snapshot: Snapshot, pool: str, offering: Offering) -> bool:
+    memo = snapshot.memo(_AVOIDED, _subject(pool, offering))
+    return memo is not None and snapshot.now < memo.at + memo.data["seconds"]
+
+
+def _subject(pool: str, offering: Offering) -> str:
+    return f"{pool} {offering}".rstrip()
