@@ -1,0 +1,59 @@
+"""`run` and `plan`"""
+
+from typing import Annotated
+
+import typer
+
+from nodetender.cli.logs import LogFormat, LogFormatOption, start_logging
+from nodetender.cli.output import AsJson, print_json, print_line, print_table
+from nodetender.errors import NodetenderError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    context: typer.Context,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would be done, and do nothing.")
+    ] = False,
+    log_format: LogFormatOption = LogFormat.TEXT,
+) -> None:
+    """Run the controller in the foreground."""
+    from nodetender.controller.service import Service
+    from nodetender.settings.loading import find_settings, load_settings
+
+    log, path = start_logging(log_format), find_settings(context.obj)
+    if path is None and not dry_run:
+        log.warning("there is no settings file, so this is a dry run")
+    Service(lambda: load_settings(path), dry_run=dry_run or path is None).run()
+
+
+@commands.command()
+def plan(context: typer.Context, as_json: AsJson = False) -> None:
+    """Look once, and print what `run` would do."""
+    from nodetender.controller.concerns import UNREADABLE
+    from nodetender.controller.guard import Ground
+    from nodetender.controller.once import look_once
+    from nodetender.settings.loading import load_settings
+
+    decided = look_once(load_settings(context.obj))
+    verdict = decided.verdict
+    unreadable = [f"{report.target}: {report.why}" for report in verdict.reports if report.name == UNREADABLE]
+    if decided.snapshot.scheduler is None:
+        raise NodetenderError(unreadable[0].removeprefix("cluster cluster: "))
+    rows = [(action.name, action.target.name, action.why) for action in verdict.allowed]
+    rows += [("report", report.target.name, report.why) for report in verdict.reports]
+    rows += [
+        ("report", r.action.target.name, f"{r.action.why}; would {r.action.name}, but {r.ground}")
+        for r in verdict.refused
+        if r.ground in (Ground.REPORT_ONLY, Ground.BREAKER, Ground.BUDGET) or not as_json
+    ]
+    if as_json:
+        print_json([dict(zip(("action", "target", "why"), row, strict=True)) for row in rows])
+    elif rows:
+        print_table(("ACTION", "TARGET", "WHY"), rows)
+    else:
+        print_line("Nothing to do.")
+    if unreadable:
+        raise NodetenderError(unreadable[0])

@@ -1,0 +1,149 @@
+"""Carrying out actions: the ledger first, then the calls, in batches."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from nodetender.controller.journal import Journal
+from nodetender.controller.lookout import Lookout
+from nodetender.controller.world import World
+from nodetender.model.calls import Provision, Publish, Resend, Terminate
+from nodetender.model.decisions import Action, LookAgain, Target
+from nodetender.model.instances import Instance, Offering
+from nodetender.model.job_calls import JobCall
+from nodetender.model.node_calls import NodeCall
+from nodetender.model.ports import OVERTAKEN, ProviderError
+from nodetender.model.records import Attempt, Forget, Launch, Outcome, Write
+from nodetender.model.snapshot import Snapshot
+from nodetender.rules.books.launch_answers import record_answer
+from nodetender.settings.root import Settings
+
+# Given a way to read the ledger, what a finished call has to write. It waits until the ledger takes it.
+Result = Callable[[Callable[[Sequence[tuple[str, str]]], Snapshot]], Sequence[Write]]
+
+
+class Applier:
+    def __init__(self, world: World, settings: Settings, journal: Journal, lookout: Lookout) -> None:
+        self._world, self._settings, self._journal, self._lookout = world, settings, journal, lookout
+        self._results: deque[tuple[Sequence[Target], Result]] = deque()
+        self.in_flight: set[Target] = set()
+        self.scheduler_is_free = True
+
+    def apply(self, actions: Sequence[Action], now: float) -> None:
+        """No call is made unless its writes were committed."""
+        launches = list(self._launches([a.call for a in actions if isinstance(a.call, Provision)], now))
+        settled = [write for a in actions if a.call is None for write in _outcome(a, None, now)]
+        self._journal.commit([*(write for action in actions for write in action.before), *launches, *settled])
+        if settled:
+            self._lookout.look(LookAgain(0))
+        self._change_scheduler(actions)
+        for launch in (*launches, *(a.call.launch for a in actions if isinstance(a.call, Resend))):
+            self._launch(launch)
+        self._terminate(actions)
+        self._publish(actions)
+
+    def record_results(self, read: Callable[[Sequence[tuple[str, str]]], Snapshot]) -> None:
+        while self._results:
+            targets, result = self._results[0]
+            self._journal.commit(result(read))
+            self._results.popleft()
+            self.in_flight.difference_update(targets)
+
+    def _launches(self, wanted: Sequence[Provision], now: float) -> Iterator[Launch]:
+        alike: dict[tuple[str, Offering], list[str]] = defaultdict(list)
+        for call in wanted:
+            alike[call.pool, call.offering].append(call.node)
+        for (name, offering), nodes in alike.items():
+            pool = self._settings.pools[name]
+            for start in range(0, len(nodes), pool.launch_batch):
+                batch = tuple(nodes[start : start + pool.launch_batch])
+                yield Launch(
+                    self._world.new_token(), pool.provider, name, batch, offering, pool.launch, now, now
+                )
+
+    def _launch(self, launch: Launch) -> None:
+        target = Target.of_launch(launch)
+
+        def answered(answer: Sequence[Instance] | Exception) -> None:
+            if isinstance(answer, Exception):
+                meant: Sequence[Instance] | ProviderError = (
+                    answer if isinstance(answer, ProviderError) else ProviderError(str(answer))
+                )
+                made = []
+            else:
+                meant, made = answer, [(launch.provider, instance.id) for instance in answer]
+            self._results.append(([target], lambda read: record_answer(read(made), launch, meant)))
+            self._lookout.look(LookAgain(0))
+
+        self.in_flight.add(target)
+        provider = self._world.providers[launch.provider]
+        self._world.workers.submit(partial(provider.launch, self._cluster(), launch), answered)
+
+    def _change_scheduler(self, actions: Sequence[Action]) -> None:
+        chosen = [(a, a.call) for a in actions if isinstance(a.call, NodeCall | JobCall)]
+        if not chosen:
+            return
+
+        def free() -> None:
+            self.scheduler_is_free = True
+            self._lookout.look(LookAgain(0))
+
+        self.scheduler_is_free = False
+        work = partial(self._world.scheduler.perform, [call for _, call in chosen])
+        self._submit([action for action, _ in chosen], work, free)
+
+    def _terminate(self, actions: Sequence[Action]) -> None:
+        by_provider: dict[str, list[Action]] = defaultdict(list)
+        for action in actions:
+            if isinstance(action.call, Terminate):
+                by_provider[action.call.record.provider].append(action)
+        for name, group in by_provider.items():
+            work = partial(self._terminate_batch, name, [action.target.name for action in group])
+            self._submit(group, work, partial(self._lookout.look, LookAgain(0, name)))
+
+    def _terminate_batch(self, provider: str, ids: Sequence[str]) -> list[str | None]:
+        errors: Mapping[str, str] = self._world.providers[provider].terminate(self._cluster(), ids)
+        return [errors.get(instance) for instance in ids]
+
+    def _publish(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            if isinstance(action.call, Publish):
+                self._submit([action], partial(self._publish_now, action.call), self._lookout.files_changed)
+
+    def _publish_now(self, call: Publish) -> list[str | None]:
+        if self._world.membership:
+            self._world.membership.publish(call.members)
+        return [None]
+
+    def _submit(
+        self, actions: Sequence[Action], work: Callable[[], list[str | None]], then: Callable[[], None]
+    ) -> None:
+        targets = [action.target for action in actions]
+
+        def finished(result: list[str | None] | Exception) -> None:
+            errors = [str(result)] * len(actions) if isinstance(result, Exception) else result
+            now = self._world.now()
+            writes = [
+                w for action, error in zip(actions, errors, strict=True) for w in _outcome(action, error, now)
+            ]
+            self._results.append((targets, lambda _: writes))
+            then()
+
+        self.in_flight.update(targets)
+        self._world.workers.submit(work, finished)
+
+    def _cluster(self) -> str:
+        assert self._lookout.cluster is not None, "no rule calls a provider before it has been read"
+        return self._lookout.cluster
+
+
+def _outcome(action: Action, error: str | None, now: float) -> Iterator[Write]:
+    if error is None:
+        yield action.target.event(now, action.name, action.why, Outcome.DONE)
+        yield from action.after
+    else:
+        outcome = Outcome.REFUSED if error == OVERTAKEN else Outcome.FAILED
+        yield action.target.event(now, action.name, action.why, outcome, error)
+    # Neither is a repeat: the one was never tried, and the other was checked and is in force.
+    if error == OVERTAKEN or (error is None and isinstance(action.call, Publish)):
+        yield from (Forget(write) for write in action.before if isinstance(write, Attempt))

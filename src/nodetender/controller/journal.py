@@ -1,0 +1,52 @@
+"""Writing to the ledger, and saying in the log what was written."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from nodetender.hostlists import fold
+from nodetender.ledger.store import Ledger
+from nodetender.model.decisions import Kind
+from nodetender.model.records import Event, Outcome, Write
+from nodetender.text import printable
+
+log = logging.getLogger("nodetender")
+
+_MOST_NAMED = 10
+
+
+class Journal:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        self._ledger.write(writes)
+        alike: dict[tuple[str, ...], list[Event]] = defaultdict(list)
+        for event in writes:
+            if isinstance(event, Event):
+                alike[event.action, event.kind, event.why, event.outcome, event.detail].append(event)
+        for events in alike.values():
+            first, targets = events[0], [event.target for event in events]
+            bad = first.needs_person or first.outcome in (Outcome.FAILED, Outcome.UNKNOWN)
+            fields = {
+                "action": first.action,
+                "kind": first.kind,
+                "targets": targets,
+                "outcome": first.outcome,
+            }
+            level = logging.WARNING if bad else logging.INFO
+            log.log(level, "%s", sentence(first, targets), extra={"fields": fields})
+
+
+def sentence(event: Event, targets: Iterable[str] = ()) -> str:
+    """An event on one line, standing for all of `targets` if there are several."""
+    names = list(dict.fromkeys(targets)) or [event.target]
+    if event.kind == Kind.NODE and len(names) > 1:
+        named = fold(names)
+    else:
+        rest = len(names) - _MOST_NAMED
+        named = ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    subject = named if event.kind in (Kind.NODE, Kind.CLUSTER, Kind.FILE) else f"{event.kind} {named}"
+    plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
+    remark = ": ".join(filter(None, ("" if plain else event.outcome, event.detail)))
+    return printable(f"{event.action} {subject}: {event.why}" + (f" [{remark}]" if remark else ""))

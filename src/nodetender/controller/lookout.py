@@ -1,0 +1,199 @@
+"""Reading the world: who is read when, and which readings may still be believed."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from nodetender.controller.concerns import UNREADABLE
+from nodetender.controller.feeds import Feed
+from nodetender.controller.world import World
+from nodetender.model.decisions import CLUSTER, Kind, LookAgain, Probe, Report, Target
+from nodetender.model.instances import InstanceState, Listing
+from nodetender.model.members import MembershipView
+from nodetender.model.ports import Provider
+from nodetender.model.snapshot import LedgerView, ProbeResult, ProviderView, Reading, SchedulerView, Snapshot
+from nodetender.rules.pools.membership import FILES
+from nodetender.settings.root import Settings
+
+_OVERDUE_SECONDS = 10  # a read that takes longer counts as failed until it is in
+_SLOWEST_CENSUS = 300
+
+
+class _ProviderFeeds:
+    def __init__(
+        self, world: World, provider: Provider, interval: float, arrived: Callable[[bool], None]
+    ) -> None:
+        self._provider = provider
+        self._counted = False
+        self.census: Feed[Listing] = Feed(world, provider.census_period or interval, 0.5, arrived)
+        self.status = Feed[Listing](world, interval, 0.5, arrived) if provider.census_period else self.census
+        self._interval = interval
+
+    def poll(self, cluster: str, known: Callable[[], Collection[str]]) -> None:
+        if self.census.error:
+            self.census.want(self.census.began_at + max(self._interval, self.census.period / 10))
+        self.census.poll(lambda: partial(self._provider.census, cluster, known()))
+        self.status.poll(lambda: partial(self._provider.status, cluster, known()))
+
+    @property
+    def error(self) -> str | None:
+        slow = "its listing is taking too long" if self.status.overdue(_OVERDUE_SECONDS) else None
+        return self.status.error or self.census.error or slow
+
+    def view(self) -> ProviderView:
+        status = self._reading(self.status, _OVERDUE_SECONDS)
+        census = status if self.census is self.status else self._reading(self.census, _SLOWEST_CENSUS)
+        self._counted |= census is not None and census.complete
+        blind = self.status.error or self.status.overdue(_OVERDUE_SECONDS)  # an old census is no stand-in
+        return ProviderView(status, None if blind else census, self._counted)
+
+    def _reading(self, feed: Feed[Listing], allowance: float) -> Reading | None:
+        listing = feed.value
+        if listing is None or feed.overdue(allowance):
+            return None
+        return Reading(
+            feed.began_at, {instance.id: instance for instance in listing.instances}, listing.complete
+        )
+
+
+class Lookout:
+    def __init__(self, world: World, settings: Settings, known: Callable[[str], Collection[str]]) -> None:
+        """`known` gives the ids that the ledger holds for a provider."""
+        self._world, self._settings, self._known = world, settings, known
+        self.cluster = settings.cluster
+        interval = settings.interval
+        self._providers = {
+            name: _ProviderFeeds(world, provider, interval, partial(self._provider_arrived, name))
+            for name, provider in world.providers.items()
+        }
+        # A provider's answer sets off the scheduler's read, so its own beat is only a fall-back.
+        beat = interval * 1.2 if world.providers else interval
+        self._scheduler: Feed[SchedulerView] = Feed(world, beat, 0.05, self._scheduler_arrived)
+        self._files: Feed[MembershipView] = Feed(world, interval, 0.05, self._news)
+        self._offerings = {
+            name: world.providers[pool.provider].offerings(pool.launch)
+            for name, pool in settings.pools.items()
+        }
+        self._probes: Mapping[Probe, ProbeResult] = {}
+        self._probing = False
+        self._scheduler_is_fresh = False
+        self.scheduler_is_away = False
+        self._scheduler_back_at = 0.0
+        self._has_news = False
+        self._files_changed_at = 0.0
+
+    def poll(self, *, scheduler_is_free: bool) -> float:
+        """Begin the reads that are due, and say when the next one is.
+
+        The scheduler is never read while we are changing it, so no reading of it can predate our own work.
+        """
+        feeds: list[Feed[Any]] = []
+        if self.cluster is not None:
+            for name, provider in self._providers.items():
+                provider.poll(self.cluster, partial(self._known, name))
+                feeds += provider.status, provider.census
+        if membership := self._world.membership:
+            self._files.poll(lambda: membership.read)
+            feeds.append(self._files)
+        if scheduler_is_free:
+            self._scheduler.poll(lambda: self._world.scheduler.read)
+            feeds.append(self._scheduler)
+        return min([self._world.now() + self._settings.interval, *(feed.due for feed in feeds)])
+
+    def wake(self) -> None:
+        self.look(LookAgain(0))
+        for name in self._providers:
+            self.look(LookAgain(0, name))
+
+    def look(self, again: LookAgain) -> None:
+        feed = self._providers[again.provider].status if again.provider else self._scheduler
+        feed.want(self._world.now() + again.seconds)
+
+    def files_changed(self) -> None:
+        self._files_changed_at = self._world.now()
+        self._files.want(self._files_changed_at)
+
+    def probe(self, wanted: frozenset[Probe]) -> None:
+        now, interval = self._world.now(), self._settings.interval
+        self._probes = {probe: result for probe, result in self._probes.items() if probe in wanted}
+        due = [p for p in wanted if p not in self._probes or now - self._probes[p].began_at >= interval]
+        if due and not self._probing:
+            self._probing = True
+            self._world.workers.submit(partial(self._world.probe, due), partial(self._probed, now))
+
+    @property
+    def has_read_all(self) -> bool:
+        """Every source has answered or failed once."""
+        feeds: list[Feed[Any]] = [self._scheduler, *([self._files] if self._world.membership else [])]
+        feeds += [feed for p in self._providers.values() for feed in (p.status, p.census) if self.cluster]
+        return all(feed.began_at for feed in feeds) and not self._probing
+
+    @property
+    def ready(self) -> bool:
+        """There is something to decide on. A scheduler that hangs must not hold up the books."""
+        stuck = self._scheduler.overdue(self._settings.interval / 2) or self._scheduler.error is not None
+        return self._scheduler_is_fresh or (self._has_news and stuck)
+
+    def listed(self) -> list[tuple[str, str]]:
+        """The instances that the providers show as existing."""
+        return [
+            (name, instance.id)
+            for name, provider in self._providers.items()
+            for feed in {provider.status, provider.census}
+            for instance in (feed.value.instances if feed.value else ())
+            if instance.state is not InstanceState.TERMINATED
+        ]
+
+    def snapshot(self, ledger: LedgerView, in_flight: frozenset[Target], *, consume: bool = True) -> Snapshot:
+        """A reading of the scheduler serves one pass, and no other."""
+        fresh = self._scheduler_is_fresh
+        if consume:
+            self._scheduler_is_fresh = self._has_news = False
+        current = self._files.began_at >= self._files_changed_at and FILES not in in_flight
+        return Snapshot(
+            now=self._world.now(),
+            ledger=ledger,
+            scheduler=self._scheduler.value if fresh else None,
+            scheduler_back_at=self._scheduler_back_at,
+            providers={name: provider.view() for name, provider in self._providers.items()},
+            offerings=self._offerings,
+            membership=self._files.value if current else None,
+            probes=self._probes,
+            in_flight=in_flight,
+        )
+
+    def troubles(self) -> Iterator[Report]:
+        sources = [(CLUSTER, "the scheduler", self._scheduler.error), (FILES, "them", self._files.error)]
+        sources += [
+            (Target(Kind.PROVIDER, name), "its instances", p.error) for name, p in self._providers.items()
+        ]
+        for target, what, error in sources:
+            if error:
+                yield Report(
+                    UNREADABLE, target, f"cannot read {what}, so nothing is concluded from that: {error}"
+                )
+
+    def _scheduler_arrived(self, changed: bool) -> None:
+        self._scheduler_is_fresh = True
+        view = self._scheduler.value
+        if view is not None:
+            self.cluster = self.cluster or view.cluster
+            if self.scheduler_is_away:
+                self._scheduler_back_at = self._world.now()
+        self.scheduler_is_away = view is None
+
+    def _provider_arrived(self, name: str, changed: bool) -> None:
+        latest = self._scheduler.busy_since or self._scheduler.began_at
+        self._news(changed or latest < self._providers[name].status.began_at)
+
+    def _news(self, changed: bool) -> None:
+        if changed:
+            self._has_news = True
+            if self._scheduler.busy_since is None:
+                self.look(LookAgain(0))
+
+    def _probed(self, began_at: float, answers: Mapping[Probe, bool] | Exception) -> None:
+        self._probing = False
+        if not isinstance(answers, Exception):
+            self._probes = {**self._probes, **{p: ProbeResult(began_at, yes) for p, yes in answers.items()}}
+            self._news(not all(answers.values()))

@@ -1,0 +1,81 @@
+"""The controller's turn: take in results, decide if there is news, and begin the reads that are due."""
+
+from collections.abc import Collection, Sequence
+
+from nodetender.controller.applier import Applier
+from nodetender.controller.concerns import announce
+from nodetender.controller.deciding import Decided, decide
+from nodetender.controller.journal import Journal, log
+from nodetender.controller.lookout import Lookout
+from nodetender.controller.pulse import Pulse
+from nodetender.controller.world import World
+from nodetender.ledger.store import Ledger, LedgerError
+from nodetender.model.snapshot import LedgerView, Snapshot
+from nodetender.settings.root import Settings
+
+
+class Controller:
+    """It never waits and never sleeps: whoever runs it calls `step` after each result and when it is due."""
+
+    def __init__(
+        self, world: World, settings: Settings, ledger: Ledger, pulse: Pulse, *, dry_run: bool = False
+    ) -> None:
+        self._world, self._settings, self._ledger, self._dry_run = world, settings, ledger, dry_run
+        self._journal = Journal(ledger)
+        self._books = ledger.view()
+        self._pulse = pulse
+        self.lookout = Lookout(world, settings, self._known)
+        self._applier = Applier(world, settings, self._journal, self.lookout)
+        self.last_pass: Decided | None = None
+
+    def step(self) -> float:
+        """Gives the time at which it is next due."""
+        self._pulse.stepped_at = self._world.now()
+        try:
+            self._applier.record_results(self._books_only)
+            if self.lookout.ready:
+                self._pass()
+        except LedgerError as error:
+            if str(error) != self._pulse.ledger_trouble:
+                log.error("%s; nothing is done until it works again", error)
+            self._pulse.ledger_trouble = str(error)
+            self.lookout.snapshot(self._books, frozenset())  # this reading must not serve a later pass
+        return self.lookout.poll(scheduler_is_free=self._applier.scheduler_is_free)
+
+    def wind_down(self) -> bool:
+        """Record what has come back, and begin nothing. True once no call is outstanding."""
+        self._applier.record_results(self._books_only)
+        return not self._applier.in_flight
+
+    def _pass(self) -> None:
+        snapshot = self.lookout.snapshot(self._read_books(), frozenset(self._applier.in_flight))
+        decided = decide(
+            snapshot, list(self.lookout.troubles()), self._settings, self._journal, self._read_books
+        )
+        allowed = decided.verdict.allowed
+        rehearsed = [action for action in allowed if self._dry_run and action.call]
+        self._journal.commit(list(announce(decided.snapshot, decided.verdict, rehearsed)))
+        self._applier.apply(
+            [action for action in allowed if not (self._dry_run and action.call)], snapshot.now
+        )
+        for look in decided.looks:
+            self.lookout.look(look)
+        if snapshot.scheduler is not None:
+            self.lookout.probe(decided.probes)
+            self._pulse.snapshot = decided.snapshot
+        self._pulse.passes += 1
+        self._pulse.pass_seconds = self._world.now() - self._pulse.stepped_at
+        self.last_pass = decided
+        if self._pulse.ledger_trouble:
+            log.info("the ledger works again")
+            self._pulse.ledger_trouble = None
+
+    def _read_books(self) -> LedgerView:
+        self._books = self._ledger.view(self.lookout.listed())
+        return self._books
+
+    def _books_only(self, instances: Sequence[tuple[str, str]]) -> Snapshot:
+        return self.lookout.snapshot(self._ledger.view(instances), frozenset(), consume=False)
+
+    def _known(self, provider: str) -> Collection[str]:
+        return [r.id for r in self._books.instances.values() if r.provider == provider and r.exists]
