@@ -18,6 +18,15 @@ class SchedulerError(NodetenderError):
 class Scheduler(Protocol):
     def read(self) -> SchedulerView: ...
 
+    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
+        """At least these nodes with their jobs, and these jobs wherever they are. Unknown names are left out.
+
+        The other components of a heterogeneous job come with it.
+        """
+
+    def local_job_ids(self, node: str) -> Mapping[str, str]:
+        """For each job on the node, the id that its processes go by there, in cgroups and environments."""
+
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         """Make the calls, node calls first, in as few commands as will do. Gives each one's error, or None.
 

@@ -1,11 +1,14 @@
 """Slurm as a `model.ports.Scheduler`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.job_calls import JobCall
+from nodetender.model.jobs import Job
 from nodetender.model.node_calls import NodeCall
+from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.slurm.config import SlurmConfig, read_config
@@ -13,6 +16,7 @@ from nodetender.schedulers.slurm.job_calls import change_jobs
 from nodetender.schedulers.slurm.jobs import read_jobs
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import read_nodes
+from nodetender.schedulers.slurm.some_jobs import read_raw_ids, read_some_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
 _CONFIG_SECONDS = 60
@@ -25,21 +29,18 @@ class Slurm:
         self._config_read_at = 0.0
 
     def read(self) -> SchedulerView:
-        try:
-            config = self.config()
-            nodes = read_nodes(self._tools, port=config.number("SlurmdPort", 6818))
-            jobs = read_jobs(self._tools, config.requeue_delay)
-        except SchedulerError:
-            self._config = None  # it may come back with another
-            raise
-        return SchedulerView(
-            cluster=config.text("ClusterName"),
-            nodes=nodes,
-            jobs=jobs,
-            started_at=moment(config.text("BOOT_TIME")),
-            hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
-            boot_timeout=config.number("ResumeTimeout", 60),
-        )
+        with self._current_config() as config:
+            nodes = read_nodes(self._tools, port=_port(config))
+            return _view(config, nodes, read_jobs(self._tools, config.requeue_delay))
+
+    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
+        with self._current_config() as config:
+            found = read_nodes(self._tools, list(nodes), _port(config)) if nodes else {}
+            known = {name: found[name] for name in nodes if name in found}
+            return _view(config, known, read_some_jobs(self._tools, config.requeue_delay, known, jobs))
+
+    def local_job_ids(self, node: str) -> Mapping[str, str]:
+        return read_raw_ids(self._tools, node)
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         nodes = change_nodes(self._tools, [call for call in calls if isinstance(call, NodeCall)])
@@ -50,3 +51,26 @@ class Slurm:
         if self._config is None or time.monotonic() - self._config_read_at > _CONFIG_SECONDS:
             self._config, self._config_read_at = read_config(self._tools), time.monotonic()
         return self._config
+
+    @contextmanager
+    def _current_config(self) -> Iterator[SlurmConfig]:
+        try:
+            yield self.config()
+        except SchedulerError:
+            self._config = None  # it may come back with another
+            raise
+
+
+def _port(config: SlurmConfig) -> int:
+    return config.number("SlurmdPort", 6818)
+
+
+def _view(config: SlurmConfig, nodes: Mapping[str, Node], jobs: Mapping[str, Job]) -> SchedulerView:
+    return SchedulerView(
+        cluster=config.text("ClusterName"),
+        nodes=nodes,
+        jobs=jobs,
+        started_at=moment(config.text("BOOT_TIME")),
+        hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
+        boot_timeout=config.number("ResumeTimeout", 60),
+    )
