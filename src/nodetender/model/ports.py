@@ -7,6 +7,7 @@ from nodetender.errors import NodetenderError
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.instances import Instance, Listing, Offering, Refusal
 from nodetender.model.members import Member, MembershipView
+from nodetender.model.nodes import Node
 from nodetender.model.records import Data, Launch
 from nodetender.model.snapshot import SchedulerView
 
@@ -23,6 +24,9 @@ class Scheduler(Protocol):
 
         The other components of a heterogeneous job come with it.
         """
+
+    def read_node(self, name: str) -> Node | None:
+        """The cheapest read there is: one call, and no jobs. None if the scheduler does not list it."""
 
     def local_job_ids(self, node: str) -> Mapping[str, str]:
         """For each job on the node, the id that its processes go by there, in cgroups and environments."""

@@ -39,6 +39,9 @@ class Slurm:
             known = {name: found[name] for name in nodes if name in found}
             return _view(config, known, read_some_jobs(self._tools, config.requeue_delay, known, jobs))
 
+    def read_node(self, name: str) -> Node | None:
+        return read_nodes(self._tools, [name]).get(name)
+
     def local_job_ids(self, node: str) -> Mapping[str, str]:
         return read_raw_ids(self._tools, node)
 
