@@ -62,6 +62,7 @@ class CommandProvider:
 
     def __init__(self, settings: CommandSettings) -> None:
         self._settings = settings
+        self._last_listed: dict[str, frozenset[str]] = {}  # by cluster
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
         return (Offering(),)
@@ -70,14 +71,20 @@ class CommandProvider:
         return self.census(cluster, known)
 
     def census(self, cluster: str, known: Collection[str]) -> Listing:
-        return Listing(_instances(self._call("list", cluster=cluster, known=sorted(known))), complete=True)
+        instances = _instances(self._call("list", cluster=cluster, known=sorted(known)))
+        self._last_listed[cluster] = frozenset(instance.id for instance in instances)
+        return Listing(instances, complete=True)
 
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         request = {"pool": launch.pool, "token": launch.token, "nodes": launch.nodes}
         return _instances(self._call("launch", cluster=cluster, **request, options=dict(launch.options)))
 
     def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
-        self._call("terminate", cluster=cluster, ids=list(ids))
+        # A site's program may end whatever it is given, so it gets only what it lists as the cluster's.
+        if not self._last_listed.get(cluster, frozenset()).issuperset(ids):
+            self.census(cluster, ids)
+        if ours := [each for each in ids if each in self._last_listed[cluster]]:
+            self._call("terminate", cluster=cluster, ids=ours)
         return {}
 
     def _call(self, verb: str, **request: Any) -> Finished:

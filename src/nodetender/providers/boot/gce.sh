@@ -1,0 +1,34 @@
+#!/bin/sh
+# Makes a new Compute Engine VM the node that nodetender launched it to be. Use it as the instance template's
+# startup-script, which runs at every boot. With --name it only prints the node's name.
+set -eu
+
+service=http://${GCE_METADATA_HOST:-metadata.google.internal}
+
+# The VM's name is the node's, a hyphen and eight hexadecimal digits.
+find_node() {
+    curl --silent --fail --noproxy '*' --max-time 5 --header 'Metadata-Flavor: Google' \
+        "$service/computeMetadata/v1/instance/name" |
+        sed -n 's/^\([a-z][a-z0-9-]*\)-[0-9a-f]\{8\}$/\1/p' | grep .
+}
+
+# Early in a boot the service may not answer.
+tries=${NODETENDER_BOOT_TRIES:-60}
+until node=$(find_node); do
+    if [ $((tries -= 1)) -le 0 ]; then
+        echo "nodetender: this VM's metadata names no node; did nodetender launch it?" >&2
+        exit 1
+    fi
+    sleep 2
+done
+
+if [ "${1-}" = --name ]; then
+    echo "$node"
+    exit
+fi
+
+# slurmd and the agent both take their node's name from the host name.
+echo "$node" >/etc/hostname
+hostname "$node"
+systemctl restart slurmd.service
+systemctl restart nodetender-agent.service

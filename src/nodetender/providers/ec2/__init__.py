@@ -1,0 +1,1 @@
+"""Amazon EC2, through boto3. docs/ec2.md says how it behaves and what it needs."""

@@ -1,0 +1,121 @@
+"""Following one cluster's instances at little cost.
+
+botocore needs about 2 ms for each instance that it reads, so only the census lists them all. The status read
+asks about those that are changing, and which of the rest have stopped running.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from nodetender.model.instances import Instance, InstanceState
+from nodetender.providers.ec2 import tags
+from nodetender.providers.ec2.api import IDS_PER_FILTER, Ec2Api, Record
+from nodetender.providers.ec2.health import Health
+from nodetender.providers.ec2.launching import LISTED_WITHIN
+from nodetender.providers.ec2.records import instance_from
+
+_STATE = "instance-state-name"
+_EXISTING = ("pending", "running", "stopping", "stopped")
+_ENDING = ("shutting-down", "stopping", "stopped")
+_MOST_BY_ID = 2 * IDS_PER_FILTER  # beyond that, one call by tag is cheaper
+_TERMINATED_PER_SECOND = 60  # how many of the terminated a read by tag may spend its time on
+
+
+@dataclass(frozen=True, slots=True)
+class _Sighting:
+    instance: Instance
+    at: float  # when the read began
+    listed: bool = True  # False while only the launch's reply has told of it
+
+
+class Watch:
+    def __init__(self, api: Ec2Api, health: Health, cluster: str) -> None:
+        self._api = api
+        self._health = health
+        self._ours = {f"tag:{tags.CLUSTER}": [cluster]}
+        self._latest: dict[str, _Sighting] = {}
+        self._counted: Mapping[str, Instance] = {}  # what the last census said
+        self._terminated_due = float("-inf")
+        self._lock = threading.Lock()
+
+    def expect(self, launched: Iterable[Instance]) -> None:
+        with self._lock:
+            for instance in launched:
+                self._latest.setdefault(instance.id, _Sighting(instance, time.monotonic(), listed=False))
+
+    def status(self, known: Collection[str]) -> list[Instance]:
+        """Those that have ended or are in trouble, and all that differ from the last census."""
+        began = time.monotonic()
+        before = self._recall(known)
+        steady = {each.id for each in before if each.state is InstanceState.RUNNING and each.address}
+        changing = {each.id for each in before if each.state is not InstanceState.TERMINATED} - steady
+        # After a restart every instance is a stranger, and the census that is under way will meet them.
+        strangers = set(known).difference(each.id for each in before)
+        (changing if len(strangers) <= _MOST_BY_ID else steady).update(strangers)
+
+        self._note([*self._api.instances_by_id(changing), *self._no_longer_running(steady)], began)
+        if known:
+            self._health.refresh()
+        return [
+            each
+            for each in self._recall(known)
+            if each.state.ended or each.trouble or each != self._counted.get(each.id)
+        ]
+
+    def census(self, known: Collection[str]) -> list[Instance]:
+        began = time.monotonic()
+        self._note(self._api.instances({**self._ours, _STATE: _EXISTING}), began)
+        gone = {each.id for each in self._recall(known) if each.state is InstanceState.TERMINATED}
+        with self._lock:
+            seen = {key for key, sighting in self._latest.items() if sighting.at >= began}
+        self._note(self._api.instances_by_id(set(known) - seen - gone), began)
+        if seen:
+            self._health.refresh()
+        with self._lock:
+            self._latest = {
+                key: sighting
+                for key, sighting in self._latest.items()
+                if key in gone or sighting.at >= began - (0 if sighting.listed else LISTED_WITHIN)
+            }
+            ids = list(self._latest)
+        self._counted = {each.id: each for each in self._recall(ids)}
+        return list(self._counted.values())
+
+    def _no_longer_running(self, ids: Collection[str]) -> Iterator[Record]:
+        if len(ids) <= _MOST_BY_ID:
+            yield from self._api.instances_by_id(ids, {_STATE: (*_ENDING, "terminated")})
+            return
+        # The terminated stay listed for an hour, and after a busy one there are thousands. They are then read
+        # less often, which loses little: on its way there an instance spends many seconds shutting down.
+        began = time.monotonic()
+        thorough = began >= self._terminated_due
+        states = (*_ENDING, "terminated") if thorough else _ENDING
+        terminated = 0
+        for record in self._api.instances({**self._ours, _STATE: states}):
+            terminated += record.get("State", {}).get("Name") == "terminated"
+            if record["InstanceId"] in ids:
+                yield record
+        if thorough:
+            self._terminated_due = began + terminated / _TERMINATED_PER_SECOND
+
+    def _note(self, records: Iterable[Record], began: float) -> None:
+        instances = [instance_from(record) for record in records]
+        with self._lock:
+            for instance in instances:
+                last = self._latest.get(instance.id)
+                if last and last.instance.state is InstanceState.TERMINATED:
+                    # A server that lags behind may still call it running.
+                    self._latest[instance.id] = replace(last, at=max(last.at, began), listed=True)
+                elif not (last and last.listed and last.at > began):
+                    self._latest[instance.id] = _Sighting(instance, max(last.at, began) if last else began)
+
+    def _recall(self, ids: Iterable[str]) -> list[Instance]:
+        with self._lock:
+            instances = [self._latest[each].instance for each in ids if each in self._latest]
+        troubles = self._health.troubles
+        return [
+            replace(each, trouble=troubles[each.id]) if each.id in troubles and not each.state.ended else each
+            for each in instances
+        ]

@@ -1,0 +1,130 @@
+"""The Compute Engine calls that nodetender makes, with paging and time limits."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import google.auth
+import requests
+from google.auth import exceptions as auth
+from google.auth.transport.requests import AuthorizedSession
+
+from nodetender.model.instances import Refusal
+from nodetender.model.ports import ProviderError
+from nodetender.providers.gce.errors import GceError, Record
+from nodetender.settings.providers import GceSettings
+
+_SCOPE = "https://www.googleapis.com/auth/compute"
+# In this version a listing names the zones that it could not reach, where it used to fail as a whole.
+_HEADERS = {"x-goog-api-version": "2026-11-01", "user-agent": "nodetender (gzip)"}
+_LONGEST_LISTING = 600
+_VM_FIELDS = (
+    "id,name,zone,status,labels,creationTimestamp,lastStopTimestamp,networkInterfaces/networkIP,"
+    "scheduling/onHostMaintenance,resourceStatus/upcomingMaintenance"
+)
+
+
+class GceApi:
+    def __init__(self, settings: GceSettings) -> None:
+        self._settings = settings
+        self._connection: tuple[requests.Session, str] | None = None
+        self._connecting = threading.Lock()
+
+    def all_vms(self, label: str, value: str) -> tuple[list[Record], bool]:
+        """Those with this label, and whether every zone answered."""
+        gaps = "unreachables,warning/code,items/*/warning/code"
+        fields = f"kind,nextPageToken,{gaps},items/*/instances({_VM_FIELDS})"
+        vms: list[Record] = []
+        complete = True
+        for page in self._pages("aggregated/instances", f'labels.{label} = "{value}"', fields):
+            zones = page.get("items", {}).values()
+            vms.extend(vm for zone in zones for vm in zone.get("instances", ()))
+            warnings = {part.get("warning", {}).get("code") for part in (page, *zones)}
+            if page.get("unreachables") or warnings & {"UNREACHABLE", "PARTIAL_SUCCESS"}:
+                complete = False
+        return vms, complete
+
+    def vms(self, zone: str, label: str, value: str) -> list[Record]:
+        fields = f"kind,nextPageToken,items({_VM_FIELDS})"
+        pages = self._pages(f"zones/{zone}/instances", f'labels.{label} = "{value}"', fields)
+        return [vm for page in pages for vm in page.get("items", ())]
+
+    def bulk_insert(self, zone: str, request_id: str, body: Record) -> Record:
+        return self._call("POST", f"zones/{zone}/instances/bulkInsert", {"requestId": request_id}, body)
+
+    def delete(self, zone: str, number: str) -> None:
+        """By its number, since a name can pass to another VM."""
+        self._call("DELETE", f"zones/{zone}/instances/{number}")
+
+    def operation(self, zone: str, name: str) -> Record:
+        return self._call("GET", f"zones/{zone}/operations/{name}")
+
+    def operations(self, zone: str, field: str, *values: str) -> list[Record]:
+        """Those whose field has one of these values."""
+        question = " OR ".join(f'({field} = "{value}")' for value in values)
+        pages = self._pages(f"zones/{zone}/operations", question)
+        found = (operation for page in pages for operation in page.get("items", ()))
+        return [operation for operation in found if operation.get(field) in values]
+
+    def _pages(self, path: str, question: str, fields: str | None = None) -> Iterator[Record]:
+        query = {"filter": question, "maxResults": "500"} | ({"fields": fields} if fields else {})
+        deadline = time.monotonic() + _LONGEST_LISTING
+        while time.monotonic() < deadline:
+            page = self._call("GET", path, query)
+            yield page
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
+        raise ProviderError("Compute Engine's listing did not come to an end")
+
+    def _call(
+        self, method: str, path: str, query: Mapping[str, str] | None = None, body: Record | None = None
+    ) -> Record:
+        # Only an error's kind is passed on: its text can quote a key, a token or a proxy's password.
+        try:
+            session, base = self._connect()
+            reply = session.request(
+                method,
+                f"{base}/{path}",
+                params=query,
+                json=body,
+                headers=_HEADERS,
+                timeout=self._settings.timeout,
+                allow_redirects=False,
+            )
+        except auth.DefaultCredentialsError:
+            problem = "no usable Google credentials were found; give this host a service account"
+            raise ProviderError(problem, Refusal.CONFIG) from None
+        except auth.GoogleAuthError as error:
+            raise ProviderError(f"could not get a Google access token ({type(error).__name__})") from None
+        except requests.Timeout:
+            raise ProviderError("Compute Engine did not answer in time") from None
+        except OSError as error:
+            raise ProviderError(f"the connection to Compute Engine failed ({type(error).__name__})") from None
+        return _answer(reply)
+
+    def _connect(self) -> tuple[requests.Session, str]:
+        """On first use, because looking for credentials can be a network call."""
+        with self._connecting:
+            if self._connection is None:
+                credentials, their_project = google.auth.default(scopes=[_SCOPE])
+                if not (project := self._settings.project or their_project):
+                    problem = "the Google credentials name no project; add `project` to the provider"
+                    raise ProviderError(problem, Refusal.CONFIG)
+                session = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
+                self._connection = session, f"{self._settings.endpoint}/compute/v1/projects/{project}"
+            return self._connection
+
+
+def _answer(reply: requests.Response) -> Record:
+    try:
+        body: Any = reply.json()
+    except ValueError:
+        body = None
+    if reply.status_code != 200:
+        raise GceError(reply.status_code, body)
+    # An empty list is left out of a reply, so only `kind` tells an empty listing from a proxy's "{}".
+    if not isinstance(body, dict) or not str(body.get("kind")).startswith("compute#"):
+        raise ProviderError("Compute Engine gave no usable answer")
+    return body

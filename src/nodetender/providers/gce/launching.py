@@ -1,0 +1,102 @@
+"""One launch is one bulk insert, which may be repeated but never makes a second set of VMs."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from nodetender.model.instances import Instance, InstanceState
+from nodetender.model.ports import ProviderError
+from nodetender.model.records import Launch
+from nodetender.providers.doubts import Doubts, proving_nothing
+from nodetender.providers.gce import names
+from nodetender.providers.gce.api import GceApi
+from nodetender.providers.gce.errors import Record, errors_of, failed_launch
+from nodetender.providers.gce.records import instance_from, instance_id
+from nodetender.settings.providers import GceOptions
+
+_LONGEST_WAIT = 300  # then the outcome is unknown, and the next call waits for the same operation
+_SPOT = {
+    "provisioningModel": "SPOT",
+    "instanceTerminationAction": "DELETE",
+    "automaticRestart": False,
+    "onHostMaintenance": "TERMINATE",
+}
+
+
+class Launcher:
+    def __init__(self, api: GceApi) -> None:
+        self._api = api
+        self._doubts = Doubts()
+
+    def launch(self, cluster: str, launch: Launch) -> list[Instance]:
+        zone = launch.offering.zone
+        body = _body(cluster, launch)
+        with self._doubts.attempt(launch) as in_doubt:
+            operation = None
+            if in_doubt:
+                with proving_nothing():
+                    operation = operation_of(self._api, zone, launch.token)
+                    # Operations are forgotten after some days, and request ids with them.
+                    if operation is None and (listed := self._listed(launch)):
+                        return listed
+            operation = operation or self._api.bulk_insert(zone, launch.token, body)
+            with proving_nothing():
+                operation = self._wait(zone, operation)
+                made, errors = self._outcome(launch, operation)
+            if not made:
+                raise failed_launch(errors)
+            return made
+
+    def _wait(self, zone: str, operation: Record) -> Record:
+        deadline = time.monotonic() + _LONGEST_WAIT
+        pause = 0.1
+        while operation.get("status") != "DONE":
+            if time.monotonic() > deadline:
+                raise ProviderError(f"Compute Engine is still at work on {operation['name']}")
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+            operation = self._api.operation(zone, operation["name"])
+        return operation
+
+    def _outcome(self, launch: Launch, operation: Record) -> tuple[list[Instance], Sequence[Record]]:
+        made = {instance.id: instance for instance in self._listed(launch)}
+        errors = list(errors_of(operation))
+        if len(made) < len(launch.nodes) and "operationGroupId" in operation:
+            # Each VM has an operation of its own, which knows of one that is not listed yet, or not any more.
+            zone = launch.offering.zone
+            for each in self._api.operations(zone, "operationGroupId", operation["operationGroupId"]):
+                errors.extend(errors_of(each))
+                if each.get("operationType") == "insert" and not errors_of(each):
+                    key = instance_id(zone, each["targetId"])
+                    node = names.node_of(each["targetLink"].rpartition("/")[2], launch.token)
+                    made.setdefault(
+                        key, Instance(key, InstanceState.PENDING, node, launch.pool, launch.token)
+                    )
+        return list(made.values()), errors
+
+    def _listed(self, launch: Launch) -> list[Instance]:
+        vms = self._api.vms(launch.offering.zone, names.TOKEN, names.to_label(launch.token))
+        return [instance for instance in map(instance_from, vms) if instance.node]
+
+
+def operation_of(api: GceApi, zone: str, token: str) -> Record | None:
+    found = api.operations(zone, "clientOperationId", token)
+    return next((each for each in found if each.get("operationType") == "bulkInsert"), None)
+
+
+def _body(cluster: str, launch: Launch) -> Record:
+    template = GceOptions.model_validate(launch.options).template or launch.pool
+    labels = {names.CLUSTER: cluster, names.POOL: launch.pool, names.TOKEN: launch.token}
+    # Merged into the template key by key. A list would replace the template's, so `metadata` is left alone.
+    properties: dict[str, Any] = {"labels": {key: names.to_label(value) for key, value in labels.items()}}
+    if launch.offering.type:
+        properties["machineType"] = launch.offering.type
+    if launch.offering.market == "spot":
+        properties["scheduling"] = _SPOT
+    return {
+        "count": str(len(launch.nodes)),
+        "minCount": "1",
+        "sourceInstanceTemplate": template if "/" in template else f"global/instanceTemplates/{template}",
+        "instanceProperties": properties,
+        "perInstanceProperties": {names.vm_name(node, launch.token): {} for node in launch.nodes},
+    }
