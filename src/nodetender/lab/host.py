@@ -36,7 +36,8 @@ def environment(user: str = "root") -> dict[str, str]:
         "SLURM_CONF": "/etc/slurm/slurm.conf",
         "AWS_EC2_METADATA_DISABLED": "true",
         "NO_GCE_CHECK": "true",
-        "PYTHONDONTWRITEBYTECODE": os.environ.get("PYTHONDONTWRITEBYTECODE", ""),
+        # Byte code makes each start far quicker, but root must leave none in another user's checkout.
+        "PYTHONDONTWRITEBYTECODE": "" if Path(__file__).stat().st_uid == 0 else "1",
     }
 
 
