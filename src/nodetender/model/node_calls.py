@@ -1,8 +1,9 @@
 """What a scheduler can be asked to do to a node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetender.model.nodes import Node
+from nodetender.model.reports import NodeReport, Question
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +51,7 @@ class PowerUp(NodeCall):
 
 @dataclass(frozen=True, slots=True)
 class Reopen(NodeCall):
-    pass
+    """Any question to its agent is withdrawn too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,3 +62,31 @@ class GiveAddress(NodeCall):
 @dataclass(frozen=True, slots=True)
 class MarkSingleUse(NodeCall):
     single_use: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ask(NodeCall):
+    """Put a question to the node's agent, or withdraw it."""
+
+    question: Question | None
+
+
+@dataclass(frozen=True, slots=True)
+class PostReport(NodeCall):
+    """The agent's call. Only the node's name matters, so it is never overtaken."""
+
+    report: NodeReport
+    keep_notice: bool = False  # as the same boot last wrote it
+    keep_health: bool = False
+
+    def over(self, node: Node) -> NodeReport:
+        """What to write, given the node as it is now."""
+        # A slow clock must not make this boot's report look like the last one's.
+        report = replace(self.report, written_at=max(self.report.written_at, node.booted_at or 0))
+        if node.report is None or node.report.boot != report.boot:
+            return report
+        return replace(
+            report,
+            notice=node.report.notice if self.keep_notice else report.notice,
+            health=node.report.health if self.keep_health else report.health,
+        )

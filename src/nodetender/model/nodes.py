@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nodetender.model.reports import NodeReport, Question
+
 OUR_PREFIX = "nodetender: "
 
 
@@ -77,12 +79,20 @@ class Node:
     rebooting: bool = False
     booted_at: float | None = None
     single_use: bool = False  # carries the mark that tells the prolog to close it behind its first job
+    question: Question | None = None  # the controller's, to the node's agent
+    report: NodeReport | None = None  # the agent's; it outlives a reboot and a power cycle
     comment: str = ""  # shared with the site; only the adapter looks inside
     extra: str = ""  # likewise
 
     @property
     def powered(self) -> bool:
         return self.power in (Power.ON, Power.WANTED)
+
+    @property
+    def current_report(self) -> NodeReport | None:
+        """The report, unless it was written before the node last booted or the node is not on."""
+        fresh = self.report and self.power is Power.ON and self.report.written_at >= (self.booted_at or 0)
+        return self.report if fresh else None
 
     @property
     def closed_by_others(self) -> bool:

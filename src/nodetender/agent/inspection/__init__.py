@@ -3,7 +3,7 @@
 Nothing here waits without a limit, however stuck a process or a file system is.
 """
 
-from nodetender.agent.inspection.evidence import Evidence, Verdict, inspect_node
+from nodetender.agent.inspection.evidence import Evidence, inspect_node
 from nodetender.agent.inspection.jobs import JobProcesses, local_jobs
 from nodetender.agent.inspection.leftovers import Leftover, Standing, find_leftovers, kill_leftovers
 from nodetender.agent.inspection.memory import Memory, protect_from_oom_killer, read_memory
@@ -11,6 +11,7 @@ from nodetender.agent.inspection.mounts import MountFault, check_mounts
 from nodetender.agent.inspection.processes import Process
 from nodetender.agent.inspection.signals import send_signal
 from nodetender.agent.inspection.site_check import CheckResult, run_site_check
+from nodetender.model.reports import Verdict
 
 __all__ = [
     "CheckResult",

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
 from nodetender.agent.inspection.leftovers import Leftover, RunningJobs, Standing, find_leftovers
@@ -11,13 +10,7 @@ from nodetender.agent.inspection.memory import Memory, read_memory
 from nodetender.agent.inspection.mounts import MountFault, check_mounts
 from nodetender.agent.inspection.site_check import CheckResult, run_site_check
 from nodetender.agent.inspection.text import one_line
-
-
-class Verdict(StrEnum):
-    CLEAN = "clean"
-    DIRTY = "dirty"  # stuck processes, or those of an ended job, are still here
-    UNFIT = "unfit"  # none were found, but a mount, memory or the site's check is at fault
-    UNKNOWN = "unknown"  # nothing wrong was found, but some processes could not be read
+from nodetender.model.reports import Verdict
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import re
 
 SINGLE_USE = "single-use"
+QUESTION = "question"
+REPORT = "report"
 
 
 def read_mark(comment: str, name: str) -> str | None:

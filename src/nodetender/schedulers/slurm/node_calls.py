@@ -8,6 +8,7 @@ from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm import marks
+from nodetender.schedulers.slurm.extra import with_report
 from nodetender.schedulers.slurm.nodes import read_nodes
 from nodetender.schedulers.slurm.reasons import as_reason
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -26,11 +27,13 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
         current = read_nodes(tools, [call.node.name for call in wanted])
     except SchedulerError as error:
         return dict.fromkeys(wanted, str(error))
-    errors = {}
+    errors: dict[NodeCall, str] = {}
     alike: dict[Updates, list[NodeCall]] = defaultdict(list)
     for call in wanted:
         node = current.get(call.node.name)
-        if node is None or _changed_hands(call.node, node):
+        if isinstance(call, calls.PostReport) and node is None:
+            errors[call] = f"Slurm shows no node {call.node.name}"
+        elif node is None or (not isinstance(call, calls.PostReport) and _changed_hands(call.node, node)):
             errors[call] = OVERTAKEN
         else:
             alike[_updates(call, node)].append(call)
@@ -75,12 +78,26 @@ def _updates(call: NodeCall, node: Node) -> Updates:
         case calls.PowerUp():
             return (("state=power_up",),)
         case calls.Reopen():
-            return (("state=resume",),)
+            return (("state=resume", *(_mark(node, marks.QUESTION, None) if node.question else ())),)
         case calls.GiveAddress():
             return ((),)  # the addresses differ, yet go into one command
+    return (_text_update(call, node),)
+
+
+def _text_update(call: NodeCall, node: Node) -> tuple[str, ...]:
+    """The controller writes Comment and the agent Extra, so neither can undo what the other just wrote."""
+    match call:
         case calls.MarkSingleUse(single_use=wanted):
-            return ((f"comment={marks.with_mark(node.comment, marks.SINGLE_USE, '' if wanted else None)}",),)
+            return _mark(node, marks.SINGLE_USE, "" if wanted else None)
+        case calls.Ask(question=question):
+            return _mark(node, marks.QUESTION, question.encode() if question else None)
+        case calls.PostReport():
+            return (f"extra={with_report(node.extra, call.over(node))}",)
     raise TypeError(f"Slurm has no {type(call).__name__}")
+
+
+def _mark(node: Node, name: str, value: str | None) -> tuple[str, ...]:
+    return (f"comment={marks.with_mark(node.comment, name, value)}",)
 
 
 def _state(state: str, reason: str) -> tuple[str, ...]:

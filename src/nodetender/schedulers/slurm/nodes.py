@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import SchedulerError
+from nodetender.model.reports import Question
 from nodetender.schedulers.slurm import marks
+from nodetender.schedulers.slurm.extra import read_report
 from nodetender.schedulers.slurm.reasons import closure_from
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
@@ -67,6 +69,8 @@ def _node(record: str, port: int | None) -> Node:
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,
         booted_at=moment(fields.get("BootTime")),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
+        question=Question.decode(marks.read_mark(comment, marks.QUESTION)),
+        report=read_report(texts.get("Extra", "")),
         comment=comment,
         extra=texts.get("Extra", ""),
     )

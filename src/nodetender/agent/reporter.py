@@ -1,0 +1,67 @@
+"""The one writer of this node's report. Any thread may use it."""
+
+import logging
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from nodetender.model.node_calls import PostReport
+from nodetender.model.nodes import Node
+from nodetender.model.ports import Scheduler
+from nodetender.model.reports import Health, NodeReport, NoticeReport
+
+log = logging.getLogger(__name__)
+
+
+class Reporter:
+    """A part that it was never given stays as this boot last wrote it, so a restart withdraws no notice.
+
+    Each method says whether the scheduler now has the report. If not, the next call tries again.
+    """
+
+    def __init__(self, scheduler: Scheduler, node: str, *, dry_run: bool = False) -> None:
+        self.node = node
+        self._scheduler, self._dry_run = scheduler, dry_run
+        self._lock = threading.Lock()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._call = PostReport(Node(node), NodeReport(boot, 0), keep_notice=True, keep_health=True)
+        self._posted: PostReport | None = None
+
+    def set_notice(self, notice: NoticeReport | None) -> bool:
+        with self._lock:
+            report = replace(self._call.report, notice=notice)
+            return self._post(replace(self._call, report=report, keep_notice=False))
+
+    def set_health(self, health: Health, seen: Node | None = None) -> bool:
+        """If the node as just `seen` has lost the report, it is written again: the site may reset Extra."""
+        with self._lock:
+            if seen and not self._dry_run and not self._is_shown(seen):
+                self._posted = None
+            report = replace(self._call.report, health=health)
+            return self._post(replace(self._call, report=report, keep_health=False))
+
+    def _is_shown(self, node: Node) -> bool:
+        shown = node.current_report
+        return shown is not None and replace(self._call.over(node), written_at=shown.written_at) == shown
+
+    def _post(self, call: PostReport) -> bool:
+        self._call = call
+        if call == self._posted:
+            return True
+        if self._dry_run:
+            log.info("would report %s", _in_words(call.report))
+        else:
+            dated = replace(call, report=replace(call.report, written_at=int(time.time())))
+            (error,) = self._scheduler.perform([dated])
+            if error:
+                log.warning("cannot report to the scheduler: %s", error)
+                self._posted = None  # it may have arrived all the same
+                return False
+        self._posted = call
+        return True
+
+
+def _in_words(report: NodeReport) -> str:
+    notice = f"a {report.notice.kind} notice" if report.notice else "no notice"
+    return f"{notice}; {report.health.gist}" if report.health else notice
