@@ -134,7 +134,7 @@ class Cloud:
     ) -> Instance:
         """An instance that somebody else made: an orphan, another cluster's, or (cluster=None) untagged."""
         with self._lock:
-            instance_id = f"i-{len(self._instances) + 1:017x}"
+            instance_id = f"i-{len(self._instances) + 1:08x}"
             instance = Instance(instance_id, cluster, pool, node, token, offering, self._clock.now(), boots)
             self._store(replace(instance, address=address))
             self._pending.append(instance_id)
