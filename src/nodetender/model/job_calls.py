@@ -18,3 +18,36 @@ class StartNow(JobCall):
 @dataclass(frozen=True, slots=True)
 class RequeueRest(JobCall):
     """Requeue the components of a heterogeneous job that were left running."""
+
+
+@dataclass(frozen=True, slots=True)
+class Requeue(JobCall):
+    """End this run and queue the job again. Refused once the run is over, so a cancelled job stays so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rerun(JobCall):
+    """Queue a job again whose run has ended by itself. Refused for one that was cancelled."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold(JobCall):
+    """Keep a job from starting. Refused if somebody else holds it; holding it again moves the expiry."""
+
+    key: str  # one word that says on whose behalf, such as a node's name
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Release(JobCall):
+    """Drop the claim with this key, and those that have expired. With the last one goes our hold."""
+
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NoteInterruption(JobCall):
+    """Tell the job's owner that a run was cut short. A run is counted once, however often it is noted."""
+
+    run: int  # the job's `restarts` during that run
+    cause: str  # a few words, alike for many jobs so that one command serves them

@@ -13,6 +13,35 @@ class Phase(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Holder(StrEnum):
+    US = "nodetender"
+    SCHEDULER = "scheduler"
+    OTHER = "other"  # a person or another tool: never released
+
+
+class Stall(StrEnum):
+    """Why the scheduler holds a job by itself, with no end in sight."""
+
+    UNPLACEABLE = "unplaceable"  # it believes that no node suits the job
+    LAUNCH_FAILED = "launch failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """One ground for our hold on a job. The hold ends with the last of them."""
+
+    key: str
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class Interruptions:
+    """What our note on a job says."""
+
+    count: int = 0
+    last_run: int = -1  # the job's `restarts` during the run that was interrupted last
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     id: str  # names this job and no other: one task of an array, one component of a heterogeneous job
@@ -22,16 +51,30 @@ class Job:
     partitions: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()  # those it holds, or held when it ended
     leader: str | None = None  # of a heterogeneous job: the first component
+    array: str | None = None  # of an array's task: the array
     requeueable: bool = True
     restarts: int = 0
     held: bool = False
+    holder: Holder | None = None
+    claims: tuple[Claim, ...] = ()  # they can outlast the hold, if a person released it or took it over
+    stall: Stall | None = None  # when held by the scheduler
+    depends_on: tuple[str, ...] = ()  # jobs, and whole arrays, that it still waits for
+    singleton: bool = False  # waits for its owner's earlier jobs of the same name
+    interruptions: Interruptions = Interruptions()
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free
     submitted_at: float | None = None  # or last requeued
     started_at: float | None = None
     ended_at: float | None = None
     exit_code: int | None = None  # 128 + N after signal N
+    cancelled: bool = False
+    annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
 
     @property
     def holds_nodes(self) -> bool:
         return bool(self.nodes) and self.phase is not Phase.ENDED
+
+    @property
+    def held_until(self) -> float | None:
+        """When our hold expires."""
+        return max(claim.until for claim in self.claims) if self.holder is Holder.US else None

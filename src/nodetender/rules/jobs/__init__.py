@@ -1,5 +1,5 @@
 """Rules for jobs, on any node."""
 
-from nodetender.rules.jobs import restarts
+from nodetender.rules.jobs import expired_holds, restarts
 
-RULES = (restarts.restart_jobs,)
+RULES = (expired_holds.release_expired_holds, restarts.restart_jobs)

@@ -1,44 +1,111 @@
 """Changing jobs."""
 
-import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from nodetender.model import job_calls as calls
 from nodetender.model.job_calls import JobCall
+from nodetender.model.jobs import Claim, Holder, Job, Phase
 from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.slurm import job_marks
+from nodetender.schedulers.slurm.job_edits import JobEdits
+from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
-
-_BATCH = 500
 
 
 def change_jobs(tools: SlurmTools, wanted: Sequence[JobCall]) -> Mapping[JobCall, str]:
-    """The error of each call that failed."""
-    errors: dict[JobCall, str] = {}
-    starts = [call for call in wanted if isinstance(call, calls.StartNow)]
-    batches: list[Sequence[JobCall]] = [[call] for call in wanted if not isinstance(call, calls.StartNow)]
-    batches += [starts[start : start + _BATCH] for start in range(0, len(starts), _BATCH)]
-    for batch in batches:
-        try:
-            errors.update(_change(tools, batch))
-        except SchedulerError as error:
-            errors.update(dict.fromkeys(batch, str(error)))
-    return errors
-
-
-def _change(tools: SlurmTools, batch: Sequence[JobCall]) -> Mapping[JobCall, str]:
-    match batch[0]:
-        case calls.StartNow():
-            return _update(tools, batch, "starttime=now")
-        case calls.RequeueRest(job=job):
-            # This complains about the component that is already pending, and requeues the others.
-            tools.attempt("scontrol", "requeue", "Incomplete", job.leader or job.id)
-            return {}
-    raise TypeError(f"Slurm has no {type(batch[0]).__name__}")
-
-
-def _update(tools: SlurmTools, batch: Sequence[JobCall], *changes: str) -> Mapping[JobCall, str]:
-    finished = tools.attempt("scontrol", "update", "jobid=" + ",".join(c.job.id for c in batch), *changes)
-    if finished.status == 0:
+    """The error of each call that failed. Notes and holds are made first, and releases last."""
+    if not wanted:
         return {}
-    named = set(re.findall(r"\d+(?:_\d+)?", finished.stderr))
-    return dict.fromkeys([call for call in batch if call.job.id in named] or batch, finished.complaint)
+    if unknown := {type(call).__name__ for call in wanted if type(call) not in _STEPS}:
+        raise TypeError(f"Slurm has no {', '.join(unknown)}")
+    # Slurm has no compare-and-set. A last look narrows the race with the job's owner to milliseconds.
+    try:
+        edits = JobEdits(tools, read_named_jobs(tools, 0, {call.job.id for call in wanted}))
+    except SchedulerError as error:
+        return dict.fromkeys(wanted, str(error))
+    for kind, step in _STEPS.items():
+        if alike := [call for call in wanted if type(call) is kind]:
+            step(edits, alike)
+    return edits.errors
+
+
+def _note(edits: JobEdits, notes: Sequence[calls.NoteInterruption]) -> None:
+    edits.require(notes, lambda call, job: True)
+    edits.annotate(notes, lambda call, text: job_marks.with_interruption(text, call.run, call.cause))
+
+
+def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
+    def claimed(call: calls.Hold, comment: str) -> str:
+        key = job_marks.as_word(call.key)
+        return job_marks.with_claims(comment, [*_other_claims(comment, key), Claim(key, call.until)])
+
+    edits.require(holds, lambda call, job: job.phase is call.job.phase and job.holder in (None, Holder.US))
+    edits.annotate(holds, claimed)
+    edits.command([call for call in edits.sound(holds) if edits.now(call).holder is None], "uhold")
+
+
+def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
+    def unclaimed(call: calls.Release, comment: str) -> str:
+        return job_marks.with_claims(
+            comment, _other_claims(comment, call.key and job_marks.as_word(call.key))
+        )
+
+    edits.require(releases, lambda call, job: True)
+    releases = [call for call in edits.sound(releases) if edits.now(call).phase is not Phase.ENDED]
+    left: dict[str, str] = {}
+    for call in releases:
+        left[call.job.id] = unclaimed(call, left.get(call.job.id, edits.now(call).annotation))
+    ours = [call for call in releases if edits.now(call).holder is Holder.US]
+    # The mark goes last: without it, a hold that a crash left behind would pass for the owner's.
+    edits.command([call for call in ours if not job_marks.read_claims(left[call.job.id])], "release")
+    edits.annotate(releases, lambda call, _: left[call.job.id])
+
+
+def _other_claims(comment: str, key: str | None) -> list[Claim]:
+    now = time.time()
+    return [claim for claim in job_marks.read_claims(comment) if claim.key != key and claim.until > now]
+
+
+def _requeue(edits: JobEdits, requeues: Sequence[calls.Requeue]) -> None:
+    running = (Phase.RUNNING, Phase.CONFIGURING)
+    edits.require(requeues, lambda call, job: _same_run(call, job) and job.phase in running)
+    edits.command(requeues, "requeue", "Incomplete")  # a plain requeue would revive a cancelled job
+
+
+def _rerun(edits: JobEdits, reruns: Sequence[calls.Rerun]) -> None:
+    # While a job is COMPLETING, nothing shows whether it was cancelled.
+    edits.require(
+        reruns, lambda call, job: _same_run(call, job) and job.phase is Phase.ENDED and not job.cancelled
+    )
+    edits.command(reruns, "requeue")
+
+
+def _requeue_rest(edits: JobEdits, requeues: Sequence[calls.RequeueRest]) -> None:
+    for call in requeues:
+        try:
+            # This complains about the component that is already pending, and requeues the others.
+            edits.tools.attempt("scontrol", "requeue", "Incomplete", call.job.leader or call.job.id)
+        except SchedulerError as error:
+            edits.errors[call] = str(error)
+
+
+def _start_now(edits: JobEdits, starts: Sequence[calls.StartNow]) -> None:
+    edits.require(starts, lambda call, job: _same_run(call, job) and job.phase is Phase.PENDING)
+    edits.update(starts, lambda _: "starttime=now")
+
+
+def _same_run(call: JobCall, job: Job) -> bool:
+    return job.restarts == call.job.restarts
+
+
+_STEPS: Mapping[type[JobCall], Callable[[JobEdits, Sequence[Any]], None]] = {
+    calls.NoteInterruption: _note,
+    calls.Hold: _hold,
+    calls.Requeue: _requeue,
+    calls.Rerun: _rerun,
+    calls.RequeueRest: _requeue_rest,
+    calls.StartNow: _start_now,
+    calls.Release: _release,
+}

@@ -1,11 +1,15 @@
 """Jobs, from `squeue`. No field here carries a user's text: a newline in a job's name can forge a record."""
 
 import os
+import re
+import secrets
 import time
+from collections.abc import Collection
 
 from nodetender import hostlists
-from nodetender.model.jobs import Job, Phase
+from nodetender.model.jobs import Claim, Holder, Job, Phase, Stall
 from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.slurm import job_marks
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 from nodetender.text import printable
 
@@ -27,6 +31,7 @@ _FIELDS = (
     "StartTime",
     "EndTime",
     "exit_code",
+    "Dependency",  # Slurm rebuilds it from what it parsed, so none of the owner's wording is left
     "Reason",  # last, as the only one that may hold the separator
 )
 
@@ -41,34 +46,67 @@ _PHASES = {
 
 _WANTS_NODES = ("Resources", "Priority", "None", "BeginTime", "ReqNodeNotAvail", "NodeDown", "Nodes required")
 
+_STALLS = {
+    "BadConstraints": Stall.UNPLACEABLE,
+    "launch failed requeued held": Stall.LAUNCH_FAILED,
+    "user env retrieval failed requeued held": Stall.LAUNCH_FAILED,
+}
+
+_DEPENDENCY = re.compile(r"after\w*:(\d+(?:_\d+)?)")  # a whole array reads "7_*"
+_MOST_NAMED = 2000  # beyond this, listing them all is quicker
+
 
 def read_jobs(tools: SlurmTools, requeue_delay: int, *filters: str) -> dict[str, Job]:
     """Jobs that have ended stay listed for MinJobAge, which is how we learn their exit codes."""
-    layout = ",".join(f"{field}:|" for field in _FIELDS)
-    output = tools.run(
+    # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
+    fence = new_fence()
+    layout = ",".join(f"{field}:|" for field in _FIELDS) + f"{fence},admin_comment:{fence}"
+    finished = tools.attempt(
         "squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={layout}", *filters
     )
-    return parse_jobs(output, requeue_delay, time.time())
+    if finished.status == 0:
+        return parse_jobs(finished.stdout, fence, requeue_delay, time.time())
+    if filters and "Invalid job id" in finished.stderr:  # the one job that was asked for is forgotten
+        return {}
+    raise SchedulerError(f"squeue failed: {finished.complaint}")
 
 
-def parse_jobs(output: str, requeue_delay: int, now: float) -> dict[str, Job]:
+def read_named_jobs(tools: SlurmTools, requeue_delay: int, ids: Collection[str]) -> dict[str, Job]:
+    """At least these jobs, as far as Slurm still knows them."""
+    return read_jobs(tools, requeue_delay, *([f"--jobs={','.join(ids)}"] if len(ids) <= _MOST_NAMED else []))
+
+
+def new_fence() -> str:
+    return f"~{secrets.token_hex(6)}~"
+
+
+def parse_jobs(output: str, fence: str, requeue_delay: int, now: float) -> dict[str, Job]:
+    *records, rest = output.split(f"{fence}\n")
+    if rest.strip():
+        raise SchedulerError(f"squeue was cut short at: {printable(rest, 120)}")
     jobs = {}
-    for line in output.splitlines():
+    for record in records:
         try:
-            values = line.removesuffix("|").split("|", len(_FIELDS) - 1)
-            job = _job(dict(zip(_FIELDS, values, strict=True)), requeue_delay, now)
+            line, comment = record.split(f"|{fence}")
+            fields = dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=True))
+            job = _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
         except ValueError:
-            raise SchedulerError(f"squeue printed a line that is not a job: {printable(line, 120)}") from None
+            raise SchedulerError(
+                f"squeue printed a line that is not a job: {printable(record, 120)}"
+            ) from None
         jobs[job.id] = job
     return jobs
 
 
-def _job(fields: dict[str, str], requeue_delay: int, now: float) -> Job:
+def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -> Job:
     phase = _PHASES.get(fields["State"], Phase.UNKNOWN)
     pending, ended = phase is Phase.PENDING, phase is Phase.ENDED
     submitted, eligible = moment(fields["SubmitTime"]), moment(fields["EligibleTime"])
     restarts = int(fields["RestartCnt"])
-    held = pending and fields["PriorityLong"] == "0"
+    claims, reason = job_marks.read_claims(comment), fields["Reason"]
+    holder = _holder(reason, claims) if fields["PriorityLong"] == "0" and not ended else None
+    held = pending and holder is not None
+    dependency = "" if ended or fields["Dependency"] == "(null)" else fields["Dependency"]
     deferred = eligible is None or eligible > now
     # A requeue resets SubmitTime. Any other distance to EligibleTime is somebody's own choice.
     delayed = bool(restarts and submitted and eligible and abs(eligible - submitted - requeue_delay) <= 1)
@@ -82,16 +120,36 @@ def _job(fields: dict[str, str], requeue_delay: int, now: float) -> Job:
         partitions=tuple(fields["Partition"].split(",")),
         nodes=hostlists.expand(fields["NodeList"]) if fields["NodeList"] and not pending else (),
         leader=None if fields["HetJobID"] in ("N/A", "0") else fields["HetJobID"],
+        array=None if task == "N/A" else fields["ArrayJobID"],
         requeueable=fields["BatchFlag"] != "0" and fields["Requeue"] == "1",
         restarts=restarts,
         held=held,
+        holder=holder,
+        claims=claims,
+        stall=_stall(reason) if held else None,
+        depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
+        singleton="singleton" in dependency,
+        interruptions=job_marks.read_interruptions(comment),
         in_requeue_delay=pending and deferred and delayed,
-        waits_for_nodes=pending and not held and not deferred and fields["Reason"].startswith(_WANTS_NODES),
+        waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
         submitted_at=submitted,
         started_at=None if pending else moment(fields["StartTime"]),
         ended_at=moment(fields["EndTime"]) if ended else None,
         exit_code=_exit_code(fields["exit_code"]) if ended else None,
+        cancelled=fields["State"] == "CANCELLED",
+        annotation=comment,
     )
+
+
+def _holder(reason: str, claims: Collection[Claim]) -> Holder:
+    # We hold as the owner would, so that an administrator's later hold shows: it turns into JobHeldAdmin.
+    if reason == "JobHeldUser" and claims:
+        return Holder.US
+    return Holder.SCHEDULER if _stall(reason) else Holder.OTHER
+
+
+def _stall(reason: str) -> Stall | None:
+    return _STALLS.get(reason.replace("_", " "))
 
 
 def _exit_code(text: str) -> int | None:

@@ -1,0 +1,83 @@
+"""Commands on many jobs at once, which remember the calls that failed and leave those out from then on."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from nodetender.model.job_calls import JobCall
+from nodetender.model.jobs import Job
+from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.schedulers.slurm.tools import SlurmTools
+
+C = TypeVar("C", bound=JobCall)
+
+_BATCH = 500
+
+
+class JobEdits:
+    def __init__(self, tools: SlurmTools, current: dict[str, Job]) -> None:
+        self.tools = tools
+        self.errors: dict[JobCall, str] = {}
+        self._current = current
+
+    def now(self, call: JobCall) -> Job:
+        """The call's job at the last look."""
+        return self._current[call.job.id]
+
+    def sound(self, calls: Iterable[C]) -> list[C]:
+        return [call for call in calls if call not in self.errors]
+
+    def require(self, calls: Iterable[C], condition: Callable[[C, Job], object]) -> None:
+        """Refuse the calls whose job is no longer as the rule saw it."""
+        for call in self.sound(calls):
+            if call.job.id not in self._current or not condition(call, self.now(call)):
+                self.errors[call] = OVERTAKEN
+
+    def annotate(self, calls: Iterable[C], rewrite: Callable[[C, str], str]) -> None:
+        """Rewrite each job's AdminComment."""
+        calls = self.sound(calls)
+        comments: dict[str, str] = {}
+        for call in calls:
+            comments[call.job.id] = rewrite(call, comments.get(call.job.id, self.now(call).annotation))
+        changed = [call for call in calls if comments[call.job.id] != self.now(call).annotation]
+        self.update(changed, lambda call: f"admincomment={comments[call.job.id]}")
+        for call in self.sound(changed):
+            self._current[call.job.id] = replace(self.now(call), annotation=comments[call.job.id])
+
+    def update(self, calls: Iterable[C], change: Callable[[C], str]) -> None:
+        alike = defaultdict(list)
+        for call in self.sound(calls):
+            alike[change(call)].append(call)
+        for setting, group in alike.items():
+            for batch in _batches(group):
+                self._run(batch, "update", f"jobid={_ids(batch)}", setting)
+
+    def command(self, calls: Iterable[JobCall], *words: str) -> None:
+        """As in `scontrol release 7,8_2`."""
+        for batch in _batches(self.sound(calls)):
+            self._run(batch, *words, _ids(batch, whole=words[0] == "requeue"))
+
+    def _run(self, batch: Sequence[JobCall], *arguments: str) -> None:
+        try:
+            finished = self.tools.attempt("scontrol", *arguments)
+        except SchedulerError as error:
+            self.errors.update(dict.fromkeys(batch, str(error)))
+            return
+        if finished.status != 0:
+            named = set(re.findall(r"\d+(?:_\d+)?", finished.stderr))
+            failed = [call for call in batch if call.job.id in named] or batch
+            self.errors.update(dict.fromkeys(failed, finished.complaint))
+
+
+def _batches(calls: Sequence[C]) -> Iterable[Sequence[C]]:
+    return (calls[start : start + _BATCH] for start in range(0, len(calls), _BATCH))
+
+
+def _ids(batch: Sequence[JobCall], *, whole: bool = False) -> str:
+    # A heterogeneous job's own id stands for all its components, and only all of them can be requeued.
+    jobs = (call.job for call in batch)
+    if whole:
+        return ",".join(dict.fromkeys(job.leader or job.id for job in jobs))
+    return ",".join(dict.fromkeys(f"{job.id}+0" if job.id == job.leader else job.id for job in jobs))
