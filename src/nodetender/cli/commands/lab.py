@@ -42,9 +42,12 @@ def up(slurm: SlurmOption = None, name: NameOption = "default") -> None:
     typer.echo(_TRY.format(version=playground.up(name, slurm), program=_program()))
 
 
-@lab.command(options_metavar="[OPTIONS]")
+@lab.command()
 def shell(
-    words: Annotated[list[str] | None, typer.Argument(metavar="[NODE] [-- COMMAND]")] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NODE -- COMMAND", help="Each is optional; by default the head, and bash."),
+    ] = None,
     user: Annotated[str, typer.Option(help="root, slurm, user1 or user2.")] = "root",
     name: NameOption = "default",
 ) -> None:
