@@ -68,16 +68,16 @@ def record(name="sp-1", **facts):
 class Table:
     """Holds a ledger and a clock. `look` makes one pass over the cluster as described."""
 
-    def __init__(self, settings=POOL, *rows, offerings=(Offering(),)):
+    def __init__(self, settings=POOL, *rows, offerings=()):
         self.settings = parse_settings(settings)
         self.ledger = in_memory()
         self.ledger.write(rows)
         self.now = NOW
-        self.offerings = dict.fromkeys(self.settings.pools, offerings)
+        self.offerings = dict.fromkeys(self.settings.pools, offerings or (Offering(),))
         self.decided = None
 
     def snapshot(self, nodes=(), jobs=(), instances=(), *, complete=True, view=None, **facts):
-        """None for `nodes` or `instances` is a read that failed. `view` holds more facts of the scheduler's."""
+        """None for `nodes` or `instances` is a read that failed. `view` has more scheduler facts."""
         scheduler = reading = None
         if nodes is not None:
             usual = {"hearing_time": 150, "boot_timeout": 60, **(view or {})}

@@ -141,9 +141,8 @@ def _outcome(action: Action, error: str | None, now: float) -> Iterator[Write]:
     if error is None:
         yield action.target.event(now, action.name, action.why, Outcome.DONE)
         yield from action.after
-    else:
-        outcome = Outcome.REFUSED if error == OVERTAKEN else Outcome.FAILED
-        yield action.target.event(now, action.name, action.why, outcome, error)
+    elif error != OVERTAKEN:  # then nothing was tried, and the next pass decides afresh
+        yield action.target.event(now, action.name, action.why, Outcome.FAILED, error)
     # Neither is a repeat: the one was never tried, and the other was checked and is in force.
     if error == OVERTAKEN or (error is None and isinstance(action.call, Publish)):
         yield from (Forget(write) for write in action.before if isinstance(write, Attempt))

@@ -30,6 +30,7 @@ class _ProviderFeeds:
         self._interval = interval
 
     def poll(self, cluster: str, known: Callable[[], Collection[str]]) -> None:
+        self.census.period = self._provider.census_period or self._interval  # it follows the cluster's size
         if self.census.error:
             self.census.want(self.census.began_at + max(self._interval, self.census.period / 10))
         self.census.poll(lambda: partial(self._provider.census, cluster, known()))

@@ -1,5 +1,6 @@
 """The three ways to open a ledger: to write it, to read it, and as a copy that may be scribbled on."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Callable
@@ -37,8 +38,10 @@ def open_for_reading(settings: Settings) -> Ledger:
     """Changes nothing. Where there is no ledger yet, it reads as an empty one."""
     path = ledger_path(settings)
     try:
-        with path.open("rb"):
-            pass
+        # Opening and closing the file here would drop the locks that SQLite holds on it in this process.
+        path.stat()
+        if not os.access(path, os.R_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     except FileNotFoundError:
         return in_memory()
     except OSError as error:

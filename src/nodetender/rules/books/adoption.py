@@ -27,10 +27,10 @@ def adopt(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             adopted = replace(chosen, backs_node=True, orphan_since=None, pool=pool)
             why = f"it carries the cluster's tag and is node {name}, but the ledger had no launch for it"
             yield note(adopted, Target.of_instance(adopted).event(snapshot.now, "adopted", why))
-        elif node or not pool:  # a pool node that the scheduler hides may yet be in use
+        if node or not pool:  # a pool node that the scheduler hides may yet be in use
             for record in records:
                 sighting = snapshot.provider(record.provider).sighting(record.id)
-                if sighting and record.orphan_since is None:
+                if sighting and record is not chosen and record.orphan_since is None:
                     yield note(replace(record, orphan_since=sighting[1]))
 
 

@@ -62,7 +62,7 @@ def finish_taking_down(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
 
 
 def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> Iterator[Decision]:
-    repair, kept, erased = row.data["repair"], row.data["kept"], node.erased_closure
+    repair, kept, closure = row.data["repair"], row.data["kept"], node.closure or node.erased_closure
     if node.leaving and (node.down or not node.powered):
         if snapshot.now - row.started_at < _KEEN_SECONDS:
             yield LookAgain(1)
@@ -70,9 +70,11 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
         yield Action(
             "power-down", target, "no instance is behind it", repair, PowerDown(node), continues=True
         )
-    elif not node.powered and kept and erased and erased.text == kept:
-        why = "powering it down erased a drain that is not ours to undo"
-        yield Action("restore-drain", target, why, repair, Close(node, kept), continues=True)
+    elif not node.powered and kept and closure and closure.text == kept:
+        # Had its owner resumed it meanwhile, the reason would be gone too.
+        why = "powering it down clears a drain, and this one is not ours to undo"
+        call = Close(node, kept)
+        yield Action("keep-drain", target, why, repair, call, after=(Forget(row),), continues=True)
     else:
         # Either it is done, or it never went down; then the rule that began this decides afresh.
         yield note(Forget(row))

@@ -1,0 +1,118 @@
+import pytest
+
+from nodetender.model.decisions import Probe
+from nodetender.model.instances import InstanceState
+from nodetender.model.jobs import Phase
+from nodetender.model.node_calls import Close, MarkDown
+from nodetender.model.nodes import Power, Purpose
+from nodetender.model.snapshot import ProbeResult
+from tests.rules.builders import NOW, POOL, Table, address_of, instance, job, node, ours, record, theirs
+
+BUSY = [node(busy=True)], [job("1", "sp-1")]
+RECLAIMED = [instance(state=InstanceState.TERMINATED, reason="preempted")]
+
+
+def probed(table, answered, *names):
+    return {Probe(address_of(name), 6818): ProbeResult(table.now + 5, answered) for name in names}
+
+
+def test_a_lost_node_goes_down_then_off_then_back_into_the_pool():
+    table = Table(POOL, record())
+    assert table.look(*BUSY, RECLAIMED) == [("down", "sp-1")]
+    lost = {"down": True, "closure": ours(Purpose.LOST)}
+    requeued = job("1", phase=Phase.PENDING, restarts=1, in_requeue_delay=True)
+    assert table.look([node(**lost)], [requeued]) == [("power-down", "sp-1"), ("restart", "1")]
+    released = [node(power=Power.RELEASED, **lost)]
+    assert table.look(released) == []
+    assert table.look(released) == [("return", "sp-1")]
+    assert table.rows["i-sp-1"].end_reason == "preempted"
+
+
+def test_a_persons_reason_is_kept_and_their_drain_restored():
+    table = Table(POOL, record())
+    table.look([node(closure=theirs())], [], RECLAIMED)
+    assert [(type(call), call.reason) for call in table.calls] == [(MarkDown, "bad DIMM")]
+    table.look([node(power=Power.RELEASED, erased_closure=theirs())])
+    assert [(type(call), call.reason) for call in table.calls] == [(Close, "bad DIMM")]
+    assert table.look([node(power=Power.OFF, closure=theirs())]) == []
+
+
+def test_a_drain_that_its_owner_ended_meanwhile_is_not_restored():
+    table = Table(POOL, record())
+    table.look([node(closure=theirs())], [], RECLAIMED)
+    assert table.look([node(power=Power.OFF)]) == []
+
+
+def test_the_end_of_an_earlier_instance_of_that_name_and_address_means_nothing():
+    table = Table(POOL, record())
+    earlier = instance(id="i-earlier", state=InstanceState.TERMINATED)
+    assert table.look(*BUSY, [earlier, instance()]) == []
+
+
+@pytest.mark.parametrize("listing", [None, [], [instance(state=InstanceState.UNKNOWN)]])
+def test_a_failed_empty_or_unintelligible_listing_takes_no_node_down(listing):
+    table = Table(POOL, record())
+    for _ in range(3):
+        assert table.look(*BUSY, listing, later=600, probes=probed(table, True, "sp-1")) == []
+
+
+@pytest.mark.parametrize("facts", [{"understood": False}, {"in_maintenance": True}, {"rebooting": True}])
+def test_a_node_in_an_unknown_state_in_maintenance_or_being_rebooted_is_left_alone(facts):
+    assert Table(POOL, record()).look([node(**facts)], [], RECLAIMED) == []
+
+
+def test_an_unlisted_instance_whose_host_is_silent_is_lost():
+    table = Table(POOL, record())
+    assert table.look(*BUSY, []) == []
+    assert table.decided.probes == {Probe(address_of("sp-1"), 6818)}
+    assert table.look(*BUSY, [], probes=probed(table, False, "sp-1")) == [("presume-lost", "i-sp-1")]
+    assert table.look(*BUSY, []) == [("down", "sp-1")]
+
+
+def test_a_silent_host_is_not_lost_while_its_instance_is_listed_or_the_listing_is_partial():
+    table = Table(POOL, record())
+    silent = [node(reachable=False)]
+    assert table.look(silent, [], [instance()]) == []
+    assert table.look(silent, [], [], complete=False) == []
+
+
+def test_unreachable_means_nothing_just_after_the_scheduler_was_away():
+    table = Table(POOL, record())
+    silent = [node(reachable=False)]
+    assert table.look(silent, [], [], scheduler_back_at=NOW) == []
+    assert table.look(silent, [], [], later=150, scheduler_back_at=NOW) == [("presume-lost", "i-sp-1")]
+
+
+def test_a_booting_instance_that_is_not_listed_yet_is_not_lost():
+    table = Table(POOL, record(up_at=None, launched_at=NOW, recorded_at=NOW, address=None))
+    for _ in range(3):
+        assert table.look([node(power=Power.WANTED, reachable=False)], [], [], later=30) == []
+
+
+def test_an_instance_taken_for_gone_that_reappears_is_reaped_not_leaked():
+    table = Table(POOL, record())
+    table.look([node(reachable=False)], [], [])
+    off = [node(power=Power.OFF)]
+    table.look(off, [], [])
+    assert table.look(off, [], [instance()]) == []
+    assert table.look(off, [], [instance()], later=60) == [("terminate", "i-sp-1")]
+
+
+def test_many_vanishing_at_once_trip_the_breaker_while_confirmed_reclaims_go_on():
+    names = [f"sp-{n}" for n in range(1, 41)]
+    table = Table(POOL, *map(record, names))
+    reclaimed = [instance(name, InstanceState.TERMINATED) for name in names[:30]]
+    taken = table.look([node(name, reachable=False) for name in names], [], reclaimed)
+    assert sorted(taken) == sorted(("down", name) for name in names[:30])
+    assert table.reports["breaker"].needs_person
+
+
+def test_a_pool_node_that_is_on_with_no_instance_at_all_is_taken_down_only_if_silent():
+    table = Table()
+    assert table.look([node()], [], [], probes=probed(table, True, "sp-1")) == []
+    assert table.look([node()], [], None, probes=probed(table, False, "sp-1")) == []
+    assert table.look([node()], [], [], probes=probed(table, False, "sp-1")) == [("down", "sp-1")]
+
+
+def test_a_node_outside_every_pool_is_never_taken_down():
+    assert Table().look([node("static-1", reachable=False)], [], []) == []

@@ -1,0 +1,113 @@
+import pytest
+
+from nodetender.model.instances import InstanceState
+from nodetender.model.jobs import Phase
+from nodetender.model.nodes import Power, Purpose
+from tests.rules.builders import POOL, Table, address_of, instance, job, node, ours, record, theirs
+
+TERMINATE = [("terminate", "i-sp-1")]
+OFF = [node(power=Power.OFF)]
+
+
+def test_an_instance_is_terminated_when_its_node_is_released_and_only_a_listing_confirms_it():
+    table = Table(POOL, record())
+    released = [node(power=Power.RELEASED)]
+    assert table.look(released, [], [instance()]) == TERMINATE
+    assert table.look(released, [], [instance()]) == []
+    assert table.look(released, [], [instance()], later=15) == TERMINATE
+    assert table.rows["i-sp-1"].ended_at is None
+    table.look(released, [], [instance(state=InstanceState.TERMINATED)])
+    assert table.rows["i-sp-1"].end_reason == "the scheduler powered its node down"
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        pytest.param((None, [], [instance()]), id="the scheduler is away"),
+        pytest.param(([], [], [instance()]), id="the node is not listed"),
+        pytest.param(([node(power=Power.OFF, understood=False)], [], [instance()]), id="an unknown state"),
+        pytest.param((OFF, [], None), id="the listing failed"),
+        pytest.param((OFF, [], []), id="the listing is empty"),
+        pytest.param((OFF, [job("1", "sp-1")], [instance()]), id="a job still runs"),
+        pytest.param((OFF, [job("1", "sp-1", phase=Phase.UNKNOWN)], [instance()]), id="an unknown job state"),
+        pytest.param(([node()], [], [instance()]), id="idle, but open to jobs"),
+        pytest.param(([node(closure=theirs())], [], [instance()]), id="drained by a person"),
+        pytest.param(([node(down=True, reachable=False)], [], [instance()]), id="down, but running"),
+        pytest.param(
+            (
+                [node(closure=ours(Purpose.RETIRING))],
+                [job("1", "sp-1", phase=Phase.COMPLETING)],
+                [instance()],
+            ),
+            id="retiring, with a job that is ending",
+        ),
+    ],
+)
+def test_nothing_is_terminated_when(cluster):
+    table = Table(POOL, record())
+    for _ in range(3):
+        assert "terminate" not in dict(table.look(*cluster, later=100))
+
+
+def test_a_troubled_instance_is_closed_first_and_terminated_once_idle():
+    table = Table(POOL, record())
+    troubled = [instance(trouble="status check failed")]
+    assert table.look([node()], [], troubled) == [("retire", "sp-1")]
+    assert table.look([node(closure=ours(Purpose.RETIRING))], [], troubled) == TERMINATE
+
+
+def test_an_instance_left_over_from_before_a_power_down_is_replaced():
+    table = Table(POOL, record())
+    wanted = [node(power=Power.WANTED, busy=True)], [job("1", "sp-1", phase=Phase.CONFIGURING)]
+    assert table.look(*wanted, [instance()]) == TERMINATE
+    assert table.look(*wanted, [instance(state=InstanceState.TERMINATED)]) == [("launch", "sp-1")]
+
+
+def test_an_orphan_is_terminated_when_seen_twice_a_grace_period_apart():
+    table = Table()
+    assert table.look(OFF, [], [instance()]) == []
+    assert table.look(OFF, [], [instance()], later=59) == []
+    assert table.look(OFF, [], None, later=100) == []
+    assert table.look(OFF, [], [instance()]) == TERMINATE
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        pytest.param([], id="its node is hidden"),
+        pytest.param([node(power=Power.OFF, understood=False)], id="its node's state is unknown"),
+        pytest.param([node(address="198.51.100.1")], id="its node is on, with no other instance"),
+        pytest.param([*OFF, node("other-1", address=address_of("sp-1"))], id="another node has its address"),
+    ],
+)
+def test_an_instance_is_no_orphan_when(nodes):
+    table = Table()
+    for _ in range(3):
+        assert table.look(nodes, [], [instance()], later=100) == []
+    assert "stray" in table.reports
+
+
+def test_of_two_instances_with_one_name_the_one_in_use_is_adopted_and_the_other_reaped():
+    table = Table()
+    cluster = [node(busy=True)], [job("1", "sp-1")], [instance(id="i-twin", address="192.0.2.99"), instance()]
+    assert table.look(*cluster) == []
+    assert table.look(*cluster, later=60) == [("terminate", "i-twin")]
+    assert table.rows["i-sp-1"].backs_node
+
+
+def test_a_provider_leaves_the_instances_of_another_providers_pool_alone():
+    table = Table(POOL + '[providers.twin]\nkind = "command"\ncommand = ["false"]', record())
+    for _ in range(3):
+        assert table.look([node()], [], [instance()], later=100) == []
+    assert len(table.ledger.view().instances) == 1
+
+
+def test_a_crowd_of_orphans_trips_the_breaker():
+    names = [f"sp-{n}" for n in range(1, 31)]
+    table = Table()
+    for _ in range(3):
+        assert (
+            table.look([node(name, Power.OFF) for name in names], [], list(map(instance, names)), later=60)
+            == []
+        )
+    assert "breaker" in table.reports
