@@ -16,6 +16,7 @@ from nodetender.agent.inspection import (
 )
 from nodetender.agent.inspection.processes import read_table
 from nodetender.errors import UsageError
+from nodetender.model.checks import Checks
 from tests.agent.dead_mount import mount_silent, mount_swallowing
 from tests.agent.private_node import on_private_node, wait_for
 
@@ -48,7 +49,7 @@ def test_probes_that_outlive_their_killing_do_not_pile_up_or_count_as_dirt(node)
     assert problems(node.folder / "home", within=1) == {"home": "does not answer"}
     (probe,) = wait_for(lambda: [p for p in read_table().processes.values() if p.state == "D"])
     for _ in range(3):
-        evidence = inspect_node(set, mounts=[node.folder / "home"], mount_seconds=1)
+        evidence = inspect_node(set, Checks((str(node.folder / "home"),), mount_seconds=1))
         assert (evidence.verdict, evidence.gist) == (Verdict.UNFIT, f"{node.folder}/home does not answer")
     assert [p.pid for p in read_table().processes.values() if p.state == "D"] == [probe.pid]
 
@@ -82,8 +83,11 @@ def test_a_check_that_leaves_a_helper_running_has_still_passed(node):
 
 @on_private_node
 def test_a_failed_check_or_a_shortage_makes_the_node_unfit(node):
-    assert inspect_node(set, check=["true"], min_available=0, min_swap_free=0).verdict is Verdict.CLEAN
-    evidence = inspect_node(set, check=["false"], min_available=1)
+    assert (
+        inspect_node(set, Checks(command=("true",), min_available=0, min_swap_free=0)).verdict
+        is Verdict.CLEAN
+    )
+    evidence = inspect_node(set, Checks(command=("false",), min_available=1))
     assert evidence.verdict is Verdict.UNFIT
     assert evidence.gist.startswith("memory is ")
     assert evidence.gist.endswith("the site's check failed with status 1")

@@ -21,6 +21,7 @@ from nodetender.agent.inspection import (
 from nodetender.agent.inspection.processes import describe, read_table
 from nodetender.errors import NodetenderError
 from nodetender.lab.freezer import Freezer, can_freeze
+from nodetender.model.checks import Checks
 from tests.agent.dead_mount import mount_swallowing
 from tests.agent.private_node import USER, V1, V2, on_private_node, require, wait_for
 
@@ -45,16 +46,18 @@ def test_an_unkillable_process_is_named_for_as_long_as_it_lives(node):
     victim = node.start(job="7", user=65534)
     node.freezer.freeze(victim.pid)
     victim.kill()
-    evidence = inspect_node(running())
+    evidence = inspect_node(running(), Checks())
     (stuck,) = evidence.leftovers
     assert evidence.verdict is Verdict.DIRTY
     assert (stuck.standing, stuck.process.state, stuck.process.kill_pending) == (Standing.STUCK, "D", True)
     assert stuck.started_at == pytest.approx(time.time(), abs=30)
     assert evidence.gist.startswith(f"pid {victim.pid} (nobody, job 7: sleep 600) is stuck")
-    assert inspect_node(running(), previous=evidence).leftovers[0].first_seen_at == stuck.first_seen_at
+    assert (
+        inspect_node(running(), Checks(), previous=evidence).leftovers[0].first_seen_at == stuck.first_seen_at
+    )
     node.freezer.thaw()
     os.waitid(os.P_PID, victim.pid, os.WEXITED | os.WNOWAIT)  # leaves it a zombie
-    evidence = inspect_node(running())
+    evidence = inspect_node(running(), Checks())
     assert (evidence.verdict, evidence.gist, evidence.leftovers) == (Verdict.CLEAN, "clean", ())
 
 
@@ -79,7 +82,7 @@ def test_a_zombie_leader_with_a_stuck_thread_is_dirt(node):
     node.freezer.freeze(thread, one_thread=True)
     victim.kill()
     wait_for(lambda: "zombie" in Path(f"/proc/{victim.pid}/status").read_text())
-    (stuck,) = inspect_node(running()).dirt
+    (stuck,) = inspect_node(running(), Checks()).dirt
     assert (stuck.process.pid, stuck.process.thread, stuck.job) == (victim.pid, thread, "7")
 
 
@@ -102,7 +105,7 @@ def test_a_process_whose_command_line_blocks_neither_hangs_us_nor_piles_up_threa
     threads = threading.active_count()
     (node.cgroup(V1, v1_job(7)) / "cgroup.procs").write_text(str(victim.pid))
     for _ in range(3):
-        (leftover,) = inspect_node(running()).dirt
+        (leftover,) = inspect_node(running(), Checks()).dirt
         assert (leftover.process.pid, leftover.job) == (victim.pid, "7")
         assert leftover.command.startswith("[python")
     assert threading.active_count() == threads
@@ -148,7 +151,7 @@ def test_a_login_that_claims_to_be_a_job_neither_dirties_the_node_nor_is_killed(
     node.start()
     node.start_stepd("7.batch", user=USER)
     node.start_stepd("7.batch", program="sudo")
-    evidence = inspect_node(running())
+    evidence = inspect_node(running(), Checks())
     assert evidence.verdict is Verdict.CLEAN
     assert [one.standing for one in evidence.leftovers] == [Standing.STRAY] * 2
     assert kill_leftovers(running()) == ()
@@ -211,7 +214,7 @@ def test_odd_names_and_command_lines_are_read_and_cleaned(node):
     link = node.folder / os.fsdecode(b"x) Z 1\nUid:\t0\xff")
     link.symlink_to("/bin/sleep")
     victim = node.start("a\n\x1b[2J\u202e" + "b" * 5000, "600", executable=link, cgroup=v1_job(7))
-    evidence = inspect_node(running())
+    evidence = inspect_node(running(), Checks())
     (leftover,) = evidence.dirt
     assert (leftover.process.pid, leftover.process.uid) == (victim.pid, USER)
     assert (evidence.gist + leftover.command + leftover.process.name).isprintable()

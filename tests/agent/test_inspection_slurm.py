@@ -16,6 +16,7 @@ from nodetender.agent.inspection import (
     local_jobs,
     send_signal,
 )
+from nodetender.model.checks import Checks
 from tests.agent.dead_mount import mount_swallowing
 from tests.agent.private_node import V1, call, libc, on_private_node, wait_for
 
@@ -96,13 +97,13 @@ def a_kill_failure_is_explained(node, proctrack):
     job = submit("exec stat -f /run/nfs")
     wait_for(lambda: len(jobs := local_jobs()) == 2 and jobs[bystander].step_tasks, 60)
     victim = wait_for(lambda: (shell := local_jobs()[job].batch_shell) and shell.name == "stat" and shell)
-    assert inspect_node(running_jobs).leftovers == ()
+    assert inspect_node(running_jobs, Checks()).leftovers == ()
     assert send_signal(local_jobs()[bystander].batch_shell, signal.SIGUSR1)
     wait_for(Path("/run/work/warned").exists)
 
     run("scancel", job)
     wait_for(lambda: "Kill task failed" in run("sinfo", "--noheader", "--format=%E"), 90)
-    stuck, *others = inspect_node(running_jobs).leftovers
+    stuck, *others = inspect_node(running_jobs, Checks()).leftovers
     assert (stuck.process.pid, stuck.standing, stuck.job) == (victim.pid, Standing.STUCK, job)
     assert (stuck.owner, stuck.command, stuck.process.state) == ("nobody", "stat -f /run/nfs", "D")
     assert stuck.process.cgroup_job == (job if proctrack == "cgroup" else None)
@@ -110,7 +111,7 @@ def a_kill_failure_is_explained(node, proctrack):
     assert kill_leftovers(running_jobs) == ()
 
     call(libc.umount2, b"/run/nfs", MNT_FORCE | MNT_DETACH)
-    wait_for(lambda: inspect_node(running_jobs).verdict is Verdict.CLEAN, 60)
+    wait_for(lambda: inspect_node(running_jobs, Checks()).verdict is Verdict.CLEAN, 60)
     assert [task.name for task in local_jobs()[bystander].step_tasks] == ["sleep"]
 
 

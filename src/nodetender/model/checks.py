@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MOUNT_PERIOD = 20  # seconds between an agent's probes of the mounts of a node in service
+
 
 @dataclass(frozen=True, slots=True)
 class Checks:

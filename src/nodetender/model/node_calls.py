@@ -50,6 +50,11 @@ class PowerUp(NodeCall):
 
 
 @dataclass(frozen=True, slots=True)
+class Reboot(NodeCall):
+    """Reboot a closed node once it runs no job. It stays closed."""
+
+
+@dataclass(frozen=True, slots=True)
 class Reopen(NodeCall):
     """Any question to its agent is withdrawn too."""
 

@@ -29,6 +29,7 @@ class Purpose(StrEnum):
     PARKED = "parked"  # its pool cannot launch for now
     NOTICE = "notice"  # the cloud will take it, though not soon
     EVACUATING = "evacuating"
+    BY_HAND = "evacuated by hand"  # out until a person returns it
     REPAIRING = "repairing"
     MOUNT = "mount"  # a required mount does not answer
     SET_ASIDE = "set aside"  # out until a person returns it
@@ -74,6 +75,9 @@ class Node:
     down: bool = False  # the scheduler has given up on it and on its jobs
     closure: Closure | None = None
     erased_closure: Closure | None = None  # what the scheduler wiped when it powered the node down
+    misregistered: bool = False  # it has less than the scheduler's configuration says, and cannot be opened
+    elastic: bool = False  # a cloud node: its machine comes and goes with its power
+    dies_if_closed: bool = False  # another tool terminates it once it is closed and idle
     leaving: bool = False  # will be released once it is idle
     in_maintenance: bool = False
     rebooting: bool = False

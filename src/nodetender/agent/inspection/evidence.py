@@ -1,15 +1,15 @@
 """One inspection of this node, and what it comes to."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from nodetender.agent.inspection.leftovers import Leftover, RunningJobs, Standing, find_leftovers
 from nodetender.agent.inspection.memory import Memory, read_memory
 from nodetender.agent.inspection.mounts import MountFault, check_mounts
 from nodetender.agent.inspection.site_check import CheckResult, run_site_check
 from nodetender.agent.inspection.text import one_line
+from nodetender.model.checks import Checks
 from nodetender.model.reports import Verdict
 
 
@@ -51,17 +51,7 @@ class Evidence:
         return faults
 
 
-def inspect_node(
-    running_jobs: RunningJobs,
-    *,
-    mounts: Iterable[str | Path] = (),
-    mount_seconds: float = 5.0,
-    min_available: float = 0.05,
-    min_swap_free: float = 0.05,
-    check: Sequence[str] = (),
-    check_seconds: float = 60.0,
-    previous: Evidence | None = None,
-) -> Evidence:
+def inspect_node(running_jobs: RunningJobs, checks: Checks, previous: Evidence | None = None) -> Evidence:
     """Look at everything, and change nothing. Whatever `running_jobs` raises is passed on."""
     began = time.time()
     findings = find_leftovers(running_jobs, previous.leftovers if previous else ())
@@ -71,9 +61,9 @@ def inspect_node(
         leftovers=findings.leftovers,
         unread=findings.unread,
         memory=memory,
-        shortages=memory.shortages(min_available, min_swap_free),
-        mount_faults=check_mounts(mounts, mount_seconds),
-        site_check=run_site_check(check, check_seconds) if check else None,
+        shortages=memory.shortages(checks.min_available, checks.min_swap_free),
+        mount_faults=check_mounts(checks.mounts, checks.mount_seconds),
+        site_check=run_site_check(checks.command, checks.command_seconds) if checks.command else None,
     )
 
 

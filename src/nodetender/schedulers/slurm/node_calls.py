@@ -54,10 +54,14 @@ def _changed_hands(seen: Node, now: Node) -> bool:
 
 
 def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> None:
-    names = "nodename=" + ",".join(call.node.name for call in batch)
+    names = ",".join(call.node.name for call in batch)
+    if isinstance(batch[0], calls.Reboot):
+        tools.run("scontrol", "reboot", names)  # with ASAP, 22.05 would reopen the node unchecked
     addresses = [call.address for call in batch if isinstance(call, calls.GiveAddress)]
     for arguments in updates:
-        tools.run("scontrol", "update", names, *(arguments or ["nodeaddr=" + ",".join(addresses)]))
+        tools.run(
+            "scontrol", "update", f"nodename={names}", *(arguments or ["nodeaddr=" + ",".join(addresses)])
+        )
 
 
 def _updates(call: NodeCall, node: Node) -> Updates:
@@ -77,6 +81,8 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             return (_state("power_down_force", node.closure.text if node.closure else ""),)
         case calls.PowerUp():
             return (("state=power_up",),)
+        case calls.Reboot():
+            return ()  # it has a command of its own
         case calls.Reopen():
             return (("state=resume", *(_mark(node, marks.QUESTION, None) if node.question else ())),)
         case calls.GiveAddress():

@@ -18,6 +18,7 @@ _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 _WORDS = re.compile(r"\n   (NodeAddr|State|Partitions|BootTime)=(\S*)")
 _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
 _PORT = re.compile(r"\n   NodeAddr=.* Port=(\d+)")
+_PARALLELCLUSTER = re.compile(r"[a-z0-9-]+-(?:st|dy)-[a-z0-9-]+-\d+")  # the names that it insists on
 _SIGNATURE = re.compile(r" \[[^\[\]@]*@([^\[\]]*)\]$", re.MULTILINE)
 
 
@@ -64,6 +65,9 @@ def _node(record: str, port: int | None) -> Node:
         closure=closure if closed else None,
         # With idle_on_node_suspend, powering down clears a drain and leaves its reason. A resume clears both.
         erased_closure=None if closed else closure,
+        misregistered="INVALID_REG" in flags,
+        elastic="CLOUD" in flags,
+        dies_if_closed="CLOUD" in flags and _PARALLELCLUSTER.fullmatch(name) is not None,
         leaving="POWER_DOWN" in flags,
         in_maintenance="MAINTENANCE" in flags or "MAINT" in flags,
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,

@@ -1,0 +1,150 @@
+"""The agent's watch over its node's health: when to ask the scheduler, and when to inspect.
+
+Ten thousand agents share one scheduler, so a quiet one calls it once a minute at most. What it can see by
+itself (a killed process that stays, a mount that fails) makes it keen, which fades while nothing changes.
+"""
+
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from nodetender.agent.examiner import Examiner, health_in_service
+from nodetender.agent.inspection import MountFault, check_mounts, killed_processes, running_jobs
+from nodetender.agent.reporter import Reporter
+from nodetender.model.checks import MOUNT_PERIOD, Checks
+from nodetender.model.nodes import Closer, Node, Purpose
+from nodetender.model.ports import Scheduler, SchedulerError
+from nodetender.model.reports import Health, Verdict
+
+log = logging.getLogger(__name__)
+
+_TICK = 1.0
+_CALM = 60  # seconds between polls, before jitter
+_KEENEST = 2
+_ABOUT_TO_RETURN = 5  # the controller's last question must not wait long
+_GLANCE = 3
+_GLANCE_SHARE = 0.002  # of a core, however many processes there are
+_FAILING_MOUNT = 5
+
+
+def watch_health(
+    scheduler: Scheduler,
+    reporter: Reporter,
+    checks: Checks,
+    stop: threading.Event,
+    *,
+    dry_run: bool = False,
+    on_node: Callable[[Node], None] | None = None,
+) -> None:
+    """Report this node's health until `stop`. `on_node` is given the node after each poll."""
+    watch = HealthWatch(scheduler, reporter, checks, dry_run=dry_run, on_node=on_node)
+    pause = 0.0
+    while not stop.wait(pause):
+        try:
+            watch.step(time.monotonic())
+            pause = _TICK
+        except Exception:  # a node short of memory fails in many ways, and is the one that needs watching
+            log.exception("the health watch failed, and goes on in a minute")
+            pause = _CALM
+
+
+class HealthWatch:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        reporter: Reporter,
+        checks: Checks,
+        *,
+        dry_run: bool = False,
+        on_node: Callable[[Node], None] | None = None,
+    ) -> None:
+        self._scheduler, self._reporter, self._checks, self._on_node = scheduler, reporter, checks, on_node
+        self._examiner = Examiner(partial(running_jobs, scheduler, reporter.node), checks, dry_run=dry_run)
+        self._changed_at = self._examined_at = -math.inf
+        self._poll_at = self._glance_at = self._probe_at = -math.inf
+        self._killed = self._stuck = frozenset[int]()
+        self._faults: tuple[MountFault, ...] = ()
+        self._node: Node | None = None
+        self._health: Health | None = None
+        self._trouble = ""
+
+    def step(self, now: float) -> None:
+        """Do whatever is due."""
+        if any([self._glance(now), self._probe_mounts(now), self._examiner.dirt_has_gone()]):
+            self._changed_at, self._poll_at, self._examined_at = now, now, -math.inf
+        if now >= self._poll_at:
+            self._poll(now)
+            self._poll_at = now + self._period(now) * random.uniform(1, 1.2)
+
+    def _glance(self, now: float) -> bool:
+        if now < self._glance_at:
+            return False
+        began = time.thread_time()
+        killed = killed_processes()
+        self._glance_at = now + max(_GLANCE, (time.thread_time() - began) / _GLANCE_SHARE)
+        before, self._stuck, self._killed = self._stuck, killed & self._killed, killed
+        return self._stuck != before
+
+    def _probe_mounts(self, now: float) -> bool:
+        if now < self._probe_at or not self._checks.mounts:
+            return False
+        before, self._faults = self._faults, check_mounts(self._checks.mounts, self._checks.mount_seconds)
+        self._probe_at = now + (self._checks.mount_seconds + _FAILING_MOUNT if self._faults else MOUNT_PERIOD)
+        return self._faults != before
+
+    def _poll(self, now: float) -> None:
+        node = self._read_node(now)
+        if node is None:
+            return
+        if self._on_node:
+            self._on_node(node)
+        before, self._node = self._node, node
+        if not _is_in_care(node):
+            health = health_in_service(self._faults)
+        elif before is None or (before.closure, before.question) != (node.closure, node.question):
+            self._changed_at = now
+            health = self._examine(node, now)
+        elif self._health is None or now - self._examined_at >= min((now - self._changed_at) / 2, _CALM):
+            health = self._examine(node, now)
+        else:
+            health = self._health
+        if self._health and health.verdict != self._health.verdict:
+            log.info("this node's health: %s", health.gist)
+            self._changed_at = now
+        self._health = health
+        self._reporter.set_health(health, node)
+
+    def _examine(self, node: Node, now: float) -> Health:
+        self._examined_at = now
+        return self._examiner.examine(node.question)
+
+    def _read_node(self, now: float) -> Node | None:
+        try:
+            node = self._scheduler.read_node(self._reporter.node)
+            trouble = "" if node else f"the scheduler has no node {self._reporter.node}"
+        except SchedulerError as error:
+            node, trouble = None, str(error)
+        if trouble and trouble != self._trouble:
+            log.warning("cannot report this node's health: %s", trouble)
+        if node is None and self._node is None and self._changed_at == -math.inf:
+            self._changed_at = now  # at boot, the agent may be up before the network or munge
+        self._trouble = trouble
+        return node
+
+    def _period(self, now: float) -> float:
+        if self._node and not (_is_in_care(self._node) or self._stuck or self._faults):
+            return _CALM
+        asked = self._node is not None and self._node.question is not None
+        clean = self._health is not None and self._health.verdict is Verdict.CLEAN
+        longest = _ABOUT_TO_RETURN if asked and clean and not self._trouble else _CALM
+        return min(max((now - self._changed_at) / 8, _KEENEST), longest)
+
+
+def _is_in_care(node: Node) -> bool:
+    """Whether the controller wants to know, or would if it were running."""
+    schedulers = node.closure is not None and node.closure.by is Closer.SCHEDULER
+    return schedulers or node.question is not None or node.closed_for(Purpose.REPAIRING, Purpose.MOUNT)
