@@ -3,6 +3,7 @@
 from nodetender.lab.scenarios import Scenario
 from nodetender.lab.spec import Pool, Spec
 from nodetender.lab.stage import Record, Stage, expect
+from nodetender.lab.work import Work
 
 JOBS, CAP, BATCH, GRACE = 16, 15, 7, 5
 
@@ -17,7 +18,7 @@ def _run_failing_jobs(stage: Stage) -> None:
     cloud.faults.terminate_seconds = 5
     stage.say(f"{JOBS} jobs that fail each want an instance of their own. The cap is {CAP}.")
     stage.say(f"The cloud takes {cloud.faults.terminate_seconds} s to answer a call to terminate.")
-    exit_codes = {stage.submit(f"sleep 2; exit {code}"): code for code in range(1, JOBS + 1)}
+    exit_codes = {stage.submit(Work(2, exit_code=code).script): code for code in range(1, JOBS + 1)}
 
     stage.wait_until("every job has ended", lambda: all(job.finished for job in stage.jobs()), 180)
     last_end = stage.now()
