@@ -1,0 +1,86 @@
+"""What needs a person: gathered for a moment into one message, and not repeated soon."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from pydantic import Field
+
+from nodetender.model.records import Concern, Event, Outcome
+from nodetender.notify.outbox import Message, Outbox
+from nodetender.notify.wording import named
+from nodetender.settings.notify import NotifySettings
+from nodetender.text import local_time
+
+_MOST_REASONS = 8  # spelled out for one kind of trouble
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    action: str
+    kind: str
+    target: str
+    why: str
+    at: float
+    over: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.action} {self.kind} {self.target}"
+
+
+class Alerts(Outbox):
+    stream: ClassVar[str] = "alerts"
+
+    waiting: dict[str, Alert] = Field(default_factory=dict)
+    quiet_until: dict[str, float] = Field(default_factory=dict)
+
+    def begin(self, standing: Iterable[Concern]) -> None:
+        alerts = (Alert(c.name, c.kind, c.target, c.why, c.since) for c in standing if c.needs_person)
+        self.waiting = {alert.key: alert for alert in alerts}
+
+    def take(self, event: Event) -> None:
+        why = f"{event.why} [{event.outcome}: {event.detail}]" if event.detail else event.why
+        alert = Alert(event.action, event.kind, event.target, why, event.at)
+        earlier = self.waiting.get(alert.key)
+        if event.needs_person:
+            self.waiting[alert.key] = replace(alert, at=earlier.at) if earlier else alert
+        elif earlier and event.outcome == Outcome.CLEARED:
+            if event.at < self.quiet_until.get(alert.key, 0):
+                del self.waiting[alert.key]
+            else:
+                self.waiting[alert.key] = replace(earlier, over=True)
+
+    def due(self, now: float, settings: NotifySettings) -> Iterator[Message]:
+        # A repeat is put off, not dropped: it is announced only once, and may be here to stay.
+        ready = [alert for key, alert in self.waiting.items() if self.quiet_until.get(key, 0) <= now]
+        if ready and now - min(alert.at for alert in ready) >= settings.group_for:
+            yield _message(ready)
+
+    def sent(self, message: Message, now: float, settings: NotifySettings) -> None:
+        self.quiet_until = {key: until for key, until in self.quiet_until.items() if until > now}
+        for key in message.covers:
+            del self.waiting[key]
+            self.quiet_until[key] = now + settings.repeat_after
+
+
+def _message(alerts: Sequence[Alert]) -> Message:
+    alike: dict[tuple[str, str], list[Alert]] = defaultdict(list)
+    for alert in alerts:
+        alike[alert.action, alert.kind].append(alert)
+    lines = [line for (action, kind), group in alike.items() for line in _lines(action, kind, group)]
+    actions = ", ".join(dict.fromkeys(action for action, _ in alike))
+    lines += ["", "`nodetender status` shows how things stand now."]
+    return Message(f"a person is needed ({actions})", tuple(lines), True, covers=tuple(a.key for a in alerts))
+
+
+def _lines(action: str, kind: str, alerts: Sequence[Alert]) -> Iterator[str]:
+    by_reason: dict[str, list[Alert]] = defaultdict(list)
+    for alert in alerts:
+        by_reason[alert.why + (" (this is over)" if alert.over else "")].append(alert)
+    groups = list(by_reason.items())
+    for why, group in groups[:_MOST_REASONS]:
+        yield f"{local_time(group[0].at)} {action} {named(kind, [a.target for a in group])}: {why}"
+    if rest := [alert.target for _, group in groups[_MOST_REASONS:] for alert in group]:
+        yield f"Also {action} {named(kind, rest)}"

@@ -1,0 +1,80 @@
+"""Telling the owner of a job that left unkillable processes which command it was, and nobody else's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import Field
+
+from nodetender.model.records import Event
+from nodetender.notify.outbox import STALE_SECONDS, Message, Outbox
+from nodetender.settings.notify import NotifySettings
+from nodetender.text import local_time
+
+_LOGIN = re.compile(
+    r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
+)  # it goes into an address, so nothing that could add one
+_MOST_LISTED = 20
+_EXPLANATION = (
+    "These processes could not be killed when their job ended, so their nodes were taken out of service.",
+    "That usually means a process waited for a file system or a device, or the node ran out of memory.",
+    "It may be no fault of yours. If it keeps happening, please tell the cluster's administrators.",
+    "",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    user: str
+    job: str
+    node: str
+    pid: str
+    command: str
+    at: float
+
+    @property
+    def key(self) -> str:
+        return f"{self.user} {self.job} {self.node} {self.pid}"
+
+
+class OwnerLetters(Outbox):
+    stream: ClassVar[str] = "owners"
+
+    waiting: dict[str, Leftover] = Field(default_factory=dict)
+    told_at: dict[str, float] = Field(default_factory=dict)
+
+    def take(self, event: Event) -> None:
+        for culprit in event.facts.get("culprits") or () if event.action == "drained" else ():
+            user, job, pid, command = (str(culprit.get(k) or "") for k in ("user", "job", "pid", "command"))
+            leftover = Leftover(user, job, event.target, pid, command, event.at)
+            if _LOGIN.fullmatch(user) and leftover.key not in self.told_at:
+                self.waiting.setdefault(leftover.key, leftover)
+
+    def due(self, now: float, settings: NotifySettings) -> Iterator[Message]:
+        # An address that the server keeps refusing is given up in the end.
+        self.waiting = {key: each for key, each in self.waiting.items() if now - each.at < STALE_SECONDS}
+        by_user: dict[str, list[Leftover]] = defaultdict(list)
+        for leftover in self.waiting.values():
+            by_user[leftover.user].append(leftover)
+        for user, leftovers in by_user.items():
+            if now - leftovers[0].at >= settings.group_for:
+                yield _message(user, leftovers)
+
+    def sent(self, message: Message, now: float, settings: NotifySettings) -> None:
+        self.told_at = {key: at for key, at in self.told_at.items() if now - at < STALE_SECONDS}
+        for key in message.covers:
+            del self.waiting[key]
+            self.told_at[key] = now
+
+
+def _message(user: str, leftovers: Sequence[Leftover]) -> Message:
+    lines = [
+        f"{local_time(each.at)} job {each.job or 'unknown'} on {each.node}, pid {each.pid}: {each.command}"
+        for each in leftovers[:_MOST_LISTED]
+    ]
+    if len(leftovers) > _MOST_LISTED:
+        lines.append(f"and {len(leftovers) - _MOST_LISTED:,} more")
+    title = "a job of yours left processes that could not be killed"
+    return Message(title, (*_EXPLANATION, *lines), user=user, covers=tuple(each.key for each in leftovers))

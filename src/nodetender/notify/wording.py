@@ -1,0 +1,37 @@
+"""Words for a message. Some of them are a user's own, and the reader may be a chat program."""
+
+import re
+from collections.abc import Sequence
+
+from nodetender.hostlists import fold
+from nodetender.model.decisions import Kind
+from nodetender.text import counted, printable
+
+_MOST_NAMED = 10
+_LONGEST_LINE = 600
+_LONGEST_HOST_LIST = 200
+
+# Apprise escapes for the format that it knows an endpoint to use. But a webhook can lead anywhere, and chat
+# programs act on these even in plain text: @channel, <!here>, <@U1>, <https://a|b>, [a](b).
+_LIVE_MARKUP = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|<(?=[!@#]|\w+:)|\](?=\()")
+
+# A command line or a provider's error may quote a credential.
+_SECRET_NAME = r"(?:password|passwd|secret|token|(?:api|access)[_-]?key)"
+_NAMED_SECRET = re.compile(
+    rf"""({_SECRET_NAME}\w*=|--[\w-]{{0,30}}{_SECRET_NAME} |Bearer )(?:"[^"]*"|'[^']*'|\S+)""", re.IGNORECASE
+)
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)\S+(?=@)")
+
+
+def harmless(line: str) -> str:
+    masked = _NAMED_SECRET.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", line))
+    return _LIVE_MARKUP.sub(r"\g<0> ", printable(masked, _LONGEST_LINE))
+
+
+def named(kind: str, targets: Sequence[str]) -> str:
+    if kind == Kind.NODE:
+        hosts = printable(fold(targets), _LONGEST_HOST_LIST)
+        return hosts if len(targets) == 1 else f"{hosts} ({counted(len(targets), 'node')})"
+    rest = len(targets) - _MOST_NAMED
+    names = ", ".join(targets[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    return names if kind in (Kind.CLUSTER, Kind.FILE) else f"{kind} {names}"
