@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from nodetender.model.jobs import Job
 
+DECLINED = "declined: "  # begins the error of a call that was checked and found unfit; the ground follows
+
 
 @dataclass(frozen=True, slots=True)
 class JobCall:
@@ -51,3 +53,33 @@ class NoteInterruption(JobCall):
 
     run: int  # the job's `restarts` during that run
     cause: str  # a few words, alike for many jobs so that one command serves them
+
+
+@dataclass(frozen=True, slots=True)
+class Unstall(JobCall):
+    """End the scheduler's own hold. The job is kept off the nodes in `avoid`, if it can do without them."""
+
+    avoid: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Resubmit(JobCall):
+    """Cancel a stalled job and queue it again under its id, or finish doing so. Hold its dependents first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Move(JobCall):
+    """Put a pending job into other partitions, and tell its owner.
+
+    Declined if the owner has opted out or may not use them, or if the job could not run there.
+    """
+
+    partitions: tuple[str, ...]
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class MoveBack(JobCall):
+    """Undo a Move that stalled the job."""
+
+    partitions: tuple[str, ...]

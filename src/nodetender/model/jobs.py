@@ -40,6 +40,13 @@ class Interruptions:
 
     count: int = 0
     last_run: int = -1  # the job's `restarts` during the run that was interrupted last
+    cause: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PastRun:
+    nodes: tuple[str, ...]
+    started_at: float | None  # None if it was last seen waiting for them to boot
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +65,13 @@ class Job:
     holder: Holder | None = None
     claims: tuple[Claim, ...] = ()  # they can outlast the hold, if a person released it or took it over
     stall: Stall | None = None  # when held by the scheduler
+    misfit: str | None = None  # when unplaceable: why no node could run it; "" if one could, None if unknown
     depends_on: tuple[str, ...] = ()  # jobs, and whole arrays, that it still waits for
     singleton: bool = False  # waits for its owner's earlier jobs of the same name
+    takes_notes: bool = False  # the scheduler has a place where its owner can read what we did
     interruptions: Interruptions = Interruptions()
+    past_run: PastRun | None = None  # the one before the latest requeue, if we saw it
+    moved: bool = False  # carries our note that it fell back to another partition
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free
     submitted_at: float | None = None  # or last requeued
@@ -68,6 +79,7 @@ class Job:
     ended_at: float | None = None
     exit_code: int | None = None  # 128 + N after signal N
     cancelled: bool = False
+    cancelled_by_us: bool = False  # half-way through a Resubmit
     annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
 
     @property

@@ -1,12 +1,14 @@
 """A job that lost its node runs again without sitting out the scheduler's requeue delay."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nodetender.model.decisions import Action, Budget, Decision, Kind, LookAgain, Target, note
 from nodetender.model.job_calls import RequeueRest, StartNow
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.records import Forget, InstanceRecord, Repair, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.jobs import tally
 from nodetender.settings.root import Settings
 from nodetender.text import duration
 
@@ -22,39 +24,57 @@ _RESTARTS_AN_HOUR = 20
 def interrupt_jobs(
     snapshot: Snapshot, node: str, record: InstanceRecord | None, why: str
 ) -> tuple[Write, ...]:
-    """Begin the restart of a node's jobs, and of those that the scheduler has only just requeued from it."""
+    """Begin the restart of a node's jobs, and of those that the scheduler has only just requeued from it.
+
+    Only a job that loses work counts as interrupted: not one that waited for a boot, or was ending anyway.
+    """
     scheduler = snapshot.scheduler
     if scheduler is None:
         return ()
-    jobs = {job.id: job for job in scheduler.jobs_on(node)}
+    began = {job.id: job.started_at for job in scheduler.jobs_on(node)}
     for run in snapshot.ledger.runs.get(record.key, ()) if record else ():
         job = scheduler.jobs.get(run.job)
         if job and job.in_requeue_delay and job.restarts == run.restarts + 1:
-            jobs[job.id] = job
+            began[job.id] = run.started_at
     writes: list[Write] = []
-    for job in jobs.values():
-        target = Target(
-            Kind.JOB, job.id, node, record.id if record else None, record.pool if record else None
-        )
-        facts = {
-            "lost_seconds": snapshot.now - job.started_at if job.started_at else 0,
-            "nodes": len(job.nodes),
-        }
-        writes.append(target.event(snapshot.now, "interrupted", f"it was on {node}: {why}", facts=facts))
-        if job.requeueable:
+    for job in (scheduler.jobs[id] for id in began):
+        under_way = (job.leader or job.id) in snapshot.ledger.repairs_of(RESTART)
+        if under_way and job.phase in (Phase.COMPLETING, Phase.PENDING):
+            continue
+        lost_work = _loses_work(snapshot, job, node, record)
+        if lost_work and _is_first_loss(snapshot, job, node):
+            place = (node, record.id, record.pool) if record else (node,)
+            cause = f"node lost: {record.end_reason}" if record and record.end_reason else "node lost"
+            writes += tally.count(snapshot, job, Target(Kind.JOB, job.id, *place), began[job.id], why, cause)
+        if job.requeueable and lost_work:
             writes.append(begin_restart(snapshot, scheduler, job, node, record.ended_at if record else None))
+        elif job.requeueable:
+            writes.append(hasten(snapshot, scheduler, job, node))
     return tuple(writes)
 
 
+def _loses_work(snapshot: Snapshot, job: Job, name: str, record: InstanceRecord | None) -> bool:
+    if job.phase is not Phase.PENDING:
+        return job.phase is Phase.RUNNING
+    node = snapshot.node(name)
+    return bool(record and record.up_at is not None and node and tally.was_lost_with(job, node))
+
+
+def _is_first_loss(snapshot: Snapshot, job: Job, node: str) -> bool:
+    """A job that loses several nodes in one pass is interrupted once."""
+    records = (snapshot.ledger.backing.get(name) for name in job.nodes)
+    return next((record.node for record in records if record and not record.alive), node) == node
+
+
 def begin_restart(
-    snapshot: Snapshot, scheduler: SchedulerView, job: Job, node: str, since: float | None = None
+    snapshot: Snapshot, scheduler: SchedulerView, job: Job, node: str | None, since: float | None = None
 ) -> Repair:
-    """`since` is when the job stopped running, if that was before now."""
+    """For an interrupted job. `since` is when it stopped running, if that was before now."""
     subject, components = job.leader or job.id, scheduler.components_of(job)
     earlier = snapshot.ledger.repairs_of(RESTART).get(subject)
     data = {
         "node": node,
-        "restarts": {part.id: part.restarts - (part.phase is Phase.PENDING) for part in components},
+        "restarts": {part.id: tally.last_run(part) for part in components},
         "alone": len(components) == 1 and job.nodes == (node,),  # so no node survives to refuse it
     }
     return Repair(
@@ -65,6 +85,15 @@ def begin_restart(
         snapshot.now,
         data,
     )
+
+
+def hasten(snapshot: Snapshot, scheduler: SchedulerView, job: Job, node: str | None = None) -> Repair:
+    """The same for a job that was not interrupted, so that its start is no recovery."""
+    row = begin_restart(snapshot, scheduler, job, node)
+    earlier = snapshot.ledger.repairs_of(RESTART).get(row.subject)
+    if earlier is None:
+        return replace(row, data={**row.data, "unharmed": True})
+    return replace(row, data={**earlier.data, **row.data, "node": node or earlier.data["node"]})
 
 
 def restart_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -82,8 +111,11 @@ def _next_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: Repair) 
     now, target = snapshot.now, Target.of_job(job.id, row.data["node"])
     requeued = [part for part in parts if part.restarts > row.data["restarts"].get(part.id, 0)]
     phases = {part.phase for part in parts}
+    if any(part.cancelled_by_us for part in parts):
+        return  # it is about to be requeued
     if phases == {Phase.ENDED} or (len(requeued) == len(parts) and Phase.RUNNING in phases):
-        yield note(Forget(row), *(_recovery(now, job, target, row) if requeued and job.nodes else ()))
+        recovered = requeued and job.nodes and not row.data.get("unharmed")
+        yield note(Forget(row), *(_recovery(now, job, target, row) if recovered else ()))
     elif not requeued and Phase.PENDING not in phases and now - row.stepped_at > _REQUEUE_SECONDS:
         yield note(Forget(row))
     elif requeued and any(p not in requeued and p.phase in (Phase.RUNNING, Phase.CONFIGURING) for p in parts):

@@ -8,7 +8,7 @@ from nodetender.model import job_calls as calls
 from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Claim, Holder, Job, Phase
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm import job_marks
+from nodetender.schedulers.slurm import job_cures, job_marks, job_moves
 from nodetender.schedulers.slurm.job_edits import JobEdits
 from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -106,6 +106,10 @@ _STEPS: Mapping[type[JobCall], Callable[[JobEdits, Sequence[Any]], None]] = {
     calls.Requeue: _requeue,
     calls.Rerun: _rerun,
     calls.RequeueRest: _requeue_rest,
+    calls.Move: job_moves.move,
+    calls.MoveBack: job_moves.move_back,
+    calls.Unstall: job_cures.unstall,
+    calls.Resubmit: job_cures.resubmit,
     calls.StartNow: _start_now,
     calls.Release: _release,
 }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from nodetender.model.job_calls import JobCall
+from nodetender.model.job_calls import DECLINED, JobCall
 from nodetender.model.jobs import Job
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -14,6 +14,8 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 C = TypeVar("C", bound=JobCall)
 
 _BATCH = 500
+_MOST_TRIES = 80
+_TRY_AGAIN = "Resource temporarily unavailable"
 
 
 class JobEdits:
@@ -35,6 +37,15 @@ class JobEdits:
             if call.job.id not in self._current or not condition(call, self.now(call)):
                 self.errors[call] = OVERTAKEN
 
+    def decline(self, calls: Iterable[C], objection: Callable[[C], str | None]) -> None:
+        """Refuse the calls to which there is an objection, or which could not be checked."""
+        for call in self.sound(calls):
+            try:
+                if ground := objection(call):
+                    self.errors[call] = DECLINED + ground
+            except SchedulerError as error:
+                self.errors[call] = str(error)
+
     def annotate(self, calls: Iterable[C], rewrite: Callable[[C, str], str]) -> None:
         """Rewrite each job's AdminComment."""
         calls = self.sound(calls)
@@ -52,12 +63,39 @@ class JobEdits:
             alike[change(call)].append(call)
         for setting, group in alike.items():
             for batch in _batches(group):
-                self._run(batch, "update", f"jobid={_ids(batch)}", setting)
+                self._update(batch, setting)
 
     def command(self, calls: Iterable[JobCall], *words: str) -> None:
         """As in `scontrol release 7,8_2`."""
         for batch in _batches(self.sound(calls)):
             self._run(batch, *words, _ids(batch, whole=words[0] == "requeue"))
+
+    def cancel(self, calls: Iterable[JobCall]) -> None:
+        """A job that had ended already is overtaken. Only with --verbose does scancel say so."""
+        for batch in _batches(self.sound(calls)):
+            try:
+                finished = self.tools.attempt("scancel", "--verbose", *_ids(batch, whole=True).split(","))
+            except SchedulerError as error:
+                self.errors.update(dict.fromkeys(batch, str(error)))
+                continue
+            over = set(
+                re.findall(r"job id (\S+): (?:Job/step already complet|Invalid job id)", finished.stderr)
+            )
+            for call in batch:
+                if (call.job.leader or call.job.id) in over:
+                    self.errors[call] = OVERTAKEN
+                elif finished.status != 0 and not over:
+                    self.errors[call] = finished.complaint
+
+    def _update(self, batch: Sequence[JobCall], setting: str) -> None:
+        # 26.05 without accounting turns down four in five changes of partition, at random, with EAGAIN.
+        for _ in range(_MOST_TRIES):
+            for call in batch:
+                self.errors.pop(call, None)
+            self._run(batch, "update", f"jobid={_ids(batch)}", setting)
+            batch = [call for call in batch if _TRY_AGAIN in self.errors.get(call, "")]
+            if not batch:
+                return
 
     def _run(self, batch: Sequence[JobCall], *arguments: str) -> None:
         try:

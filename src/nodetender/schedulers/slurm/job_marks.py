@@ -9,9 +9,12 @@ from nodetender.schedulers.slurm.marks import read_mark, with_mark
 
 _HOLD = "held-until"
 _INTERRUPTED = "interrupted"
+_MOVED = "moved"
+_CANCELLING = "cancel-and-requeue"
 
 _MOST_CLAIMS = 8  # Slurm limits the comment's length
 _MERGED = "others"
+_CANCEL_SECONDS = 5  # a cancellation further from our mark than this was somebody else's
 _NEVER_INTERRUPTED = Interruptions()
 
 
@@ -31,8 +34,10 @@ def with_claims(comment: str, claims: Iterable[Claim]) -> str:
 
 def read_interruptions(comment: str) -> Interruptions:
     value = read_mark(comment, _INTERRUPTED)
-    found = value and re.match(r"(\d{1,9})x,last-run=(\d{1,9})", value)
-    return Interruptions(int(found[1]), int(found[2]) - 1) if found else _NEVER_INTERRUPTED
+    found = value and re.match(r"(\d{1,9})x,last-run=(\d{1,9}),why=(.*)", value)
+    if not found:
+        return _NEVER_INTERRUPTED
+    return Interruptions(int(found[1]), int(found[2]) - 1, as_word(found[3]).replace("-", " "))
 
 
 def with_interruption(comment: str, run: int, cause: str) -> str:
@@ -40,6 +45,28 @@ def with_interruption(comment: str, run: int, cause: str) -> str:
     if run <= before.last_run:
         return comment
     return with_mark(comment, _INTERRUPTED, f"{before.count + 1}x,last-run={run + 1},why={as_word(cause)}")
+
+
+def was_moved(comment: str) -> bool:
+    return read_mark(comment, _MOVED) is not None
+
+
+def with_move(comment: str, source: Iterable[str], destination: Iterable[str], cause: str) -> str:
+    return with_mark(comment, _MOVED, f"{'+'.join(source)}>{'+'.join(destination)},why={as_word(cause)}")
+
+
+def without_move(comment: str) -> str:
+    return with_mark(comment, _MOVED, None)
+
+
+def is_our_cancellation(comment: str, ended_at: float | None) -> bool:
+    """Slurm does not say who cancelled a job, but it does say when."""
+    value = read_mark(comment, _CANCELLING)
+    return bool(value and value.isdecimal() and ended_at and abs(ended_at - int(value)) <= _CANCEL_SECONDS)
+
+
+def with_cancellation(comment: str, at: float | None) -> str:
+    return with_mark(comment, _CANCELLING, None if at is None else str(int(at)))
 
 
 def as_word(text: str) -> str:

@@ -110,6 +110,7 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
     deferred = eligible is None or eligible > now
     # A requeue resets SubmitTime. Any other distance to EligibleTime is somebody's own choice.
     delayed = bool(restarts and submitted and eligible and abs(eligible - submitted - requeue_delay) <= 1)
+    cancelled, ended_at = fields["State"] == "CANCELLED", moment(fields["EndTime"]) if ended else None
     # One task has the same raw id as its array, and a command on that id would hit every task.
     task = fields["ArrayTaskID"]
     return Job(
@@ -129,14 +130,17 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
         stall=_stall(reason) if held else None,
         depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
         singleton="singleton" in dependency,
+        takes_notes=True,
         interruptions=job_marks.read_interruptions(comment),
+        moved=job_marks.was_moved(comment),
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
         submitted_at=submitted,
         started_at=None if pending else moment(fields["StartTime"]),
-        ended_at=moment(fields["EndTime"]) if ended else None,
+        ended_at=ended_at,
         exit_code=_exit_code(fields["exit_code"]) if ended else None,
-        cancelled=fields["State"] == "CANCELLED",
+        cancelled=cancelled,
+        cancelled_by_us=cancelled and job_marks.is_our_cancellation(comment, ended_at),
         annotation=comment,
     )
 

@@ -1,0 +1,182 @@
+"""A requeued job that the scheduler holds as unplaceable, although a node could run it, is cured.
+
+A release comes first. If the job stalls again, it is cancelled and requeued under its own id, with its
+dependents held. Either can seem to work for a while, so only a start, or a long quiet, ends the repair.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import StrEnum
+
+from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Report, Target, note
+from nodetender.model.job_calls import Hold, Release, Resubmit, Unstall
+from nodetender.model.job_holds import dependents_of
+from nodetender.model.jobs import Holder, Job, Phase, Stall
+from nodetender.model.records import Forget, Repair
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.jobs.restarts import hasten
+from nodetender.settings.root import Settings
+
+CURE = "cure"
+
+_DAY = 86400
+_KEEN_SECONDS = 20
+_QUIET_SECONDS = 600
+_HOLD_KEY = "repair"  # one for all repairs, so that a dependent of a whole array is held once
+_HOLD_SECONDS = 900
+_HOLDING_SECONDS = 120  # by then its dependents are held, or cannot be
+
+
+class Step(StrEnum):
+    RELEASED = "released"
+    RESUBMITTING = "resubmitting"
+    RESUBMITTED = "resubmitted"
+    GIVEN_UP = "given up"
+
+
+_FAILURES = {
+    Step.RESUBMITTED: "a fresh requeue did not help",
+    Step.GIVEN_UP: "it was not requeued, because its dependents could not be held",
+}
+
+
+def cure_unplaceable_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    scheduler = snapshot.scheduler
+    if scheduler is None:
+        return
+    rows = snapshot.ledger.repairs_of(CURE)
+    guarded = [
+        scheduler.jobs[id]
+        for id, row in rows.items()
+        if row.step == Step.RESUBMITTING and id in scheduler.jobs
+    ]
+    components = [part for job in guarded for part in scheduler.components_of(job)]
+    dependents = dependents_of(components, scheduler.jobs.values()) if guarded else []
+    loose = [job for job in dependents if not _stays_held(job, snapshot.now)]
+    yield from _hold_only(snapshot, scheduler, dependents, loose)
+    for row in rows.values():
+        job = scheduler.jobs.get(row.subject)
+        if job is None:
+            yield from _forget(snapshot, row)
+        elif row.step == Step.RESUBMITTING:
+            ready = not dependents_of(scheduler.components_of(job), loose)
+            yield from _resubmit(snapshot, scheduler, job, row, ready)
+        else:
+            yield from _watch(snapshot, settings, job, row)
+    stalled = [
+        job for job in scheduler.jobs.values() if job.stall is Stall.UNPLACEABLE and job.id not in rows
+    ]
+    yield from _begin(snapshot, scheduler, settings, stalled)
+
+
+def _begin(
+    snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, stalled: Sequence[Job]
+) -> Iterator[Decision]:
+    reported = set()
+    for job in stalled:
+        target = Target.of_job(job.id)
+        if job.restarts and job.misfit == "":
+            row = Repair(CURE, job.id, Step.RELEASED, snapshot.now, snapshot.now, {"restarts": job.restarts})
+            why = "since its requeue the scheduler holds it as unplaceable, although a node could run it"
+            budget = Budget(f"cures of job {job.id}", settings.jobs.max_releases_per_day, _DAY)
+            after = (row, hasten(snapshot, scheduler, job))
+            yield Action("release", target, why, "held_jobs", Unstall(job), after=after, budget=budget)
+        elif (job.misfit or not job.restarts) and (job.array or job.id) not in reported:
+            reported.add(job.array or job.id)  # one task speaks for its array
+            why = f"no node could run it: {job.misfit or 'the scheduler says so, and it has never run'}"
+            yield Report("unplaceable", target, why, needs_person=job.restarts > 0)
+
+
+def _watch(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> Iterator[Decision]:
+    now, target = snapshot.now, Target.of_job(job.id)
+    if job.phase is not Phase.PENDING or job.restarts != row.data["restarts"]:
+        started = job.holds_nodes or (job.nodes and not job.cancelled) or job.restarts != row.data["restarts"]
+        yield note(
+            Forget(row), *([target.event(now, "cured", "it has been given nodes again")] if started else [])
+        )
+    elif job.stall is not Stall.UNPLACEABLE:
+        if now - row.stepped_at > _QUIET_SECONDS:
+            yield note(Forget(row))
+        elif now - row.stepped_at < _KEEN_SECONDS:
+            yield LookAgain(1)
+    elif job.misfit:
+        yield note(Forget(row))  # the nodes have changed, so this is no longer the scheduler's mistake
+    elif row.step != Step.RELEASED:
+        why = f"the scheduler still holds it as unplaceable: {_FAILURES[Step(row.step)]}"
+        yield Report("still-unplaceable", target, why, needs_person=True)
+    elif job.misfit is not None:
+        yield from _escalate(snapshot, settings, job, row)
+
+
+def _escalate(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> Iterator[Decision]:
+    target, why = Target.of_job(job.id), "a release did not cure it; only a cancellation and a requeue can"
+    if job.requeueable:
+        begun = replace(row, step=Step.RESUBMITTING, stepped_at=snapshot.now)
+        budget = Budget(f"cancellations of job {job.id}", settings.jobs.max_releases_per_day, _DAY)
+        yield Action("prepare-requeue", target, why, "cancel_and_requeue", before=(begun,), budget=budget)
+    if not job.requeueable or settings.repairs.cancel_and_requeue != "act":
+        yield Report("still-unplaceable", target, why, needs_person=True)
+
+
+def _resubmit(
+    snapshot: Snapshot, scheduler: SchedulerView, job: Job, row: Repair, ready: bool
+) -> Iterator[Decision]:
+    now, target, run = snapshot.now, Target.of_job(job.id), row.data["restarts"]
+    done = replace(row, step=Step.RESUBMITTED, stepped_at=now, data={"restarts": run + 1})
+    after = (done, hasten(snapshot, scheduler, job))
+    stalled = job.stall is Stall.UNPLACEABLE
+    if job.cancelled_by_us or (stalled and job.restarts == run and ready):
+        why = "it keeps its id and its dependents, and loses what its last run left behind"
+        yield Action(
+            "cancel-and-requeue",
+            target,
+            why,
+            "cancel_and_requeue",
+            Resubmit(job),
+            after=after,
+            continues=True,
+        )
+    elif stalled and job.restarts > run:
+        why = "it has been requeued, and is still held"
+        yield Action("release", target, why, "cancel_and_requeue", Unstall(job), after=after, continues=True)
+    elif job.restarts > run:
+        yield note(*after)
+        yield LookAgain(0)
+    elif not stalled:  # its owner cancelled it, or a person stepped in
+        yield note(Forget(row))
+        yield LookAgain(0)
+    elif now - row.stepped_at > _HOLDING_SECONDS:
+        yield note(replace(row, step=Step.GIVEN_UP, stepped_at=now))
+
+
+def _forget(snapshot: Snapshot, row: Repair) -> Iterator[Decision]:
+    yield note(Forget(row))
+    if row.step == Step.RESUBMITTING:
+        why = "the scheduler forgot it in the middle of a cancel-and-requeue; it may need submitting again"
+        yield note(Target.of_job(row.subject).event(snapshot.now, "abandoned", why, needs_person=True))
+
+
+def _stays_held(job: Job, now: float) -> bool:
+    if job.holder is not Holder.US:
+        return job.held
+    return any(claim.key == _HOLD_KEY and claim.until - now > _HOLDING_SECONDS for claim in job.claims)
+
+
+def _hold_only(
+    snapshot: Snapshot, scheduler: SchedulerView, dependents: Sequence[Job], loose: Sequence[Job]
+) -> Iterator[Action]:
+    """Hold these, and no others: one that saw its job cancelled would start, or wait for ever."""
+    for job in loose:
+        call, why = (
+            Hold(job, _HOLD_KEY, snapshot.now + _HOLD_SECONDS),
+            "a job that it waits for is being repaired",
+        )
+        yield Action("hold", Target.of_job(job.id), why, "cancel_and_requeue", call, continues=True)
+    needed = {job.id for job in dependents}
+    for job in scheduler.jobs.values():
+        ours = job.claims and any(claim.key == _HOLD_KEY for claim in job.claims)
+        if ours and job.id not in needed and job.phase is not Phase.ENDED:
+            why = "the repair of the job that it waits for is over"
+            yield Action(
+                "release", Target.of_job(job.id), why, "held_jobs", Release(job, _HOLD_KEY), continues=True
+            )

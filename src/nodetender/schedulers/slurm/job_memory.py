@@ -1,0 +1,72 @@
+"""Facts about a few jobs that one listing cannot give. Losing them at a restart only makes us do less."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import cache
+
+from nodetender.model.jobs import Job, PastRun, Phase, Stall
+from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.slurm.job_needs import read_needs
+from nodetender.schedulers.slurm.partitions import misfit_in, read_partitions
+from nodetender.schedulers.slurm.tools import SlurmTools
+
+_JUDGED_IN_A_READ = 50
+_JUDGING_SECONDS = 2
+_VERDICT_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    about: tuple[int, tuple[str, ...]]  # the run and the partitions
+    at: float
+    misfit: str | None
+
+
+class JobMemory:
+    def __init__(self, tools: SlurmTools) -> None:
+        self._tools = tools
+        self._runs: dict[str, tuple[int, PastRun]] = {}
+        self._verdicts: dict[str, _Verdict] = {}
+
+    def recall(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        """A listing of all jobs, with `past_run` and `misfit` filled in."""
+        self._recall_runs(jobs)
+        self._judge(jobs)
+        return jobs
+
+    def _recall_runs(self, jobs: dict[str, Job]) -> None:
+        """Slurm forgets where a job ran as soon as it is pending again."""
+        runs = {}
+        for job in jobs.values():
+            known = self._runs.get(job.id)
+            if job.phase in (Phase.RUNNING, Phase.CONFIGURING):
+                started_at = job.started_at if job.phase is Phase.RUNNING else None
+                runs[job.id] = (job.restarts, PastRun(job.nodes, started_at))
+            elif known and job.phase is not Phase.ENDED:
+                runs[job.id] = known
+                if known[0] == job.restarts - 1:
+                    jobs[job.id] = replace(job, past_run=known[1])
+        self._runs = runs
+
+    def _judge(self, jobs: dict[str, Job]) -> None:
+        """Whether any node could run a requeued job in BadConstraints. It takes two calls for each job."""
+        stalled = [job for job in jobs.values() if job.stall is Stall.UNPLACEABLE and job.restarts]
+        began = time.monotonic()
+        verdicts = {
+            job.id: verdict
+            for job in stalled
+            if (verdict := self._verdicts.get(job.id)) and verdict.about == (job.restarts, job.partitions)
+        }
+        due = [job for job in stalled if job.id not in verdicts]
+        due += [jobs[id] for id, verdict in verdicts.items() if began - verdict.at > _VERDICT_SECONDS]
+        partitions = cache(lambda: read_partitions(self._tools))
+        for job in due[:_JUDGED_IN_A_READ]:
+            try:
+                misfit = misfit_in(partitions(), job.partitions, read_needs(self._tools, job.id)) or ""
+            except SchedulerError:
+                misfit = None  # one job's odd request must not cost us the whole listing
+            verdicts[job.id] = _Verdict((job.restarts, job.partitions), time.monotonic(), misfit)
+            if time.monotonic() - began > _JUDGING_SECONDS:
+                break
+        self._verdicts = verdicts
+        jobs.update({id: replace(jobs[id], misfit=verdict.misfit) for id, verdict in verdicts.items()})
