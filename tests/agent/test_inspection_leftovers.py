@@ -15,7 +15,9 @@ from nodetender.agent.inspection import (
     find_leftovers,
     inspect_node,
     kill_leftovers,
+    killed_processes,
     local_jobs,
+    seconds_waiting,
     send_signal,
 )
 from nodetender.agent.inspection.processes import describe, read_table
@@ -52,9 +54,9 @@ def test_an_unkillable_process_is_named_for_as_long_as_it_lives(node):
     assert (stuck.standing, stuck.process.state, stuck.process.kill_pending) == (Standing.STUCK, "D", True)
     assert stuck.started_at == pytest.approx(time.time(), abs=30)
     assert evidence.gist.startswith(f"pid {victim.pid} (nobody, job 7: sleep 600) is stuck")
-    assert (
-        inspect_node(running(), Checks(), previous=evidence).leftovers[0].first_seen_at == stuck.first_seen_at
-    )
+    waited = seconds_waiting(stuck.process)
+    assert 0.4 < waited < seconds_waiting(stuck.process) < 300  # the inspection alone took half a second
+    assert killed_processes() == {stuck.process.pid}
     node.freezer.thaw()
     os.waitid(os.P_PID, victim.pid, os.WEXITED | os.WNOWAIT)  # leaves it a zombie
     evidence = inspect_node(running(), Checks())

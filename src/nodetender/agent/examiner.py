@@ -9,6 +9,7 @@ from nodetender.agent.inspection import (
     CheckResult,
     Evidence,
     MountFault,
+    Standing,
     inspect_node,
     kill_leftovers,
     run_site_check,
@@ -63,6 +64,7 @@ class Examiner:
             gist=evidence.gist,
             answers=answers,
             culprits=tuple(culprits[:_MOST_CULPRITS]),
+            unkillable=any(each.standing is Standing.STUCK for each in evidence.dirt),
             failed_mounts=_paths(evidence.mount_faults),
             checked=evidence.site_check is not None and evidence.site_check.passed,
         )

@@ -147,4 +147,5 @@ class HealthWatch:
 def _is_in_care(node: Node) -> bool:
     """Whether the controller wants to know, or would if it were running."""
     schedulers = node.closure is not None and node.closure.by is Closer.SCHEDULER
-    return schedulers or node.question is not None or node.closed_for(Purpose.REPAIRING, Purpose.MOUNT)
+    ours = node.closed_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.SET_ASIDE)
+    return schedulers or ours or node.question is not None

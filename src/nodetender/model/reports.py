@@ -57,6 +57,7 @@ class Health:
     gist: str
     answers: str | None = None  # the id of the question that stood when this inspection began
     culprits: tuple[Culprit, ...] = ()  # the worst few
+    unkillable: bool = False  # one of them has been killed, and is still there
     failed_mounts: tuple[str, ...] = ()
     checked: bool = False  # the site's own check was run, and passed
 
@@ -110,6 +111,7 @@ def _health(fields: Any) -> Health:
         gist=_text(fields["gist"]),
         answers=None if fields["answers"] is None else _text(fields["answers"]),
         culprits=tuple(map(_culprit, _exactly(list, fields["culprits"]))),
+        unkillable=_exactly(bool, fields["unkillable"]),
         failed_mounts=tuple(map(_text, _exactly(list, fields["failed_mounts"]))),
         checked=_exactly(bool, fields["checked"]),
     )

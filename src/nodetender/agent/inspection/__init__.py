@@ -13,6 +13,7 @@ from nodetender.agent.inspection.processes import Process
 from nodetender.agent.inspection.running import running_jobs
 from nodetender.agent.inspection.signals import send_signal
 from nodetender.agent.inspection.site_check import CheckResult, run_site_check
+from nodetender.agent.inspection.waiting import seconds_waiting
 from nodetender.model.reports import Verdict
 
 __all__ = [
@@ -35,5 +36,6 @@ __all__ = [
     "read_memory",
     "run_site_check",
     "running_jobs",
+    "seconds_waiting",
     "send_signal",
 ]

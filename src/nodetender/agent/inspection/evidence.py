@@ -51,10 +51,10 @@ class Evidence:
         return faults
 
 
-def inspect_node(running_jobs: RunningJobs, checks: Checks, previous: Evidence | None = None) -> Evidence:
+def inspect_node(running_jobs: RunningJobs, checks: Checks) -> Evidence:
     """Look at everything, and change nothing. Whatever `running_jobs` raises is passed on."""
     began = time.time()
-    findings = find_leftovers(running_jobs, previous.leftovers if previous else ())
+    findings = find_leftovers(running_jobs)
     memory = read_memory()
     return Evidence(
         taken_at=began,

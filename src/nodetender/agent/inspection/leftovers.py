@@ -10,7 +10,7 @@ import pwd
 import re
 import signal
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -46,7 +46,6 @@ class Leftover:
     command: str
     waits_on: str
     started_at: float
-    first_seen_at: float  # the kernel does not record since when a process has been stuck
     killable: bool  # whether `kill_leftovers` would send it SIGKILL
 
     @property
@@ -69,8 +68,7 @@ class _Suspect:
     tended: bool  # its job still has a slurmstepd here
 
 
-def find_leftovers(running_jobs: RunningJobs, earlier: Iterable[Leftover] = ()) -> Findings:
-    """`earlier` findings only carry over the time at which each process was first seen."""
+def find_leftovers(running_jobs: RunningJobs) -> Findings:
     table = read_table()
     suspects, unread = _find_suspects(table)
     running = _checked(running_jobs()) if suspects else frozenset()
@@ -81,9 +79,7 @@ def find_leftovers(running_jobs: RunningJobs, earlier: Iterable[Leftover] = ()) 
     again = read_table(suspect.process.pid for suspect in standings)
     remaining = {process.identity for process in again.processes.values()}
     owners = _user_names.run({suspect.process.uid for suspect in standings})
-    first_seen = {leftover.process.identity: leftover.first_seen_at for leftover in earlier}
-    now = time.time()
-    booted_at = now - time.clock_gettime(time.CLOCK_BOOTTIME)
+    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
     leftovers = [
         Leftover(
             process=suspect.process,
@@ -94,7 +90,6 @@ def find_leftovers(running_jobs: RunningJobs, earlier: Iterable[Leftover] = ()) 
             command=suspect.command,
             waits_on=waits_on(suspect.process),
             started_at=booted_at + suspect.process.start_ticks / os.sysconf("SC_CLK_TCK"),
-            first_seen_at=first_seen.get(suspect.process.identity, now),
             killable=_may_kill(suspect, standing),
         )
         for suspect, standing in standings.items()

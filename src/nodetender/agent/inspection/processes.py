@@ -4,7 +4,7 @@ import contextlib
 import re
 import signal
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodetender.agent.inspection import cgroups
@@ -33,6 +33,7 @@ class Process:
     cgroup_job: str | None  # a job id or a SLUID
     from_slurmd: bool
     is_stepd: bool
+    cpu: int = field(compare=False)  # where it last ran
 
     @property
     def identity(self) -> tuple[int, int]:
@@ -97,6 +98,7 @@ class _Stat:
     parent: int
     flags: int
     start_ticks: int
+    cpu: int
 
 
 def _read_stat(pid: int, thread: int) -> _Stat:
@@ -106,7 +108,7 @@ def _read_stat(pid: int, thread: int) -> _Stat:
     if not fields:
         raise ProcessLookupError
     name = head.partition(b"(")[2]
-    return _Stat(thread, name, fields[0].decode(), int(fields[1]), int(fields[6]), int(fields[19]))
+    return _Stat(thread, name, fields[0].decode(), *(int(fields[place]) for place in (1, 6, 19, 36)))
 
 
 def _telling_thread(leader: _Stat) -> _Stat | None:
@@ -146,6 +148,7 @@ def _read_process(pid: int) -> Process | None:
         cgroup_job=cgroups.job_of(cgroup_file),
         from_slurmd=cgroups.descends_from_slurmd(cgroup_file),
         is_stepd=uid == 0 and leader.name == b"slurmstepd" and _runs_slurmstepd(folder),
+        cpu=telling.cpu,
     )
 
 

@@ -1,3 +1,10 @@
-"""Rules for any node, in a pool or not."""
+"""Rules for any node, in a pool or not: drained nodes return when they are clean, and only then."""
 
-RULES = ()
+from nodetender.rules.nodes import completing, drains, overwritten, set_aside
+
+RULES = (
+    overwritten.keep_others_reasons,
+    completing.time_completing_jobs,
+    drains.tend_nodes,
+    set_aside.report_set_aside,
+)

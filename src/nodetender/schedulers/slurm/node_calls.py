@@ -33,7 +33,7 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
         node = current.get(call.node.name)
         if isinstance(call, calls.PostReport) and node is None:
             errors[call] = f"Slurm shows no node {call.node.name}"
-        elif node is None or (not isinstance(call, calls.PostReport) and _changed_hands(call.node, node)):
+        elif node is None or _is_overtaken(call, node):
             errors[call] = OVERTAKEN
         else:
             alike[_updates(call, node)].append(call)
@@ -47,7 +47,12 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
     return errors
 
 
-def _changed_hands(seen: Node, now: Node) -> bool:
+def _is_overtaken(call: NodeCall, now: Node) -> bool:
+    seen = call.node
+    if isinstance(call, calls.PostReport):
+        return False
+    if isinstance(call, calls.GiveAddress | calls.MarkSingleUse) and seen.powered and now.powered:
+        return False  # it often registers just then, and needs these all the more
     if (seen.closure, seen.power, seen.rebooting) != (now.closure, now.power, now.rebooting):
         return True
     return now.power is not Power.ON and now.busy and not seen.busy  # draining it now would requeue that job

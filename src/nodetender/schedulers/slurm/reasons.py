@@ -30,7 +30,8 @@ def closure_from(reason: str, since: float | None) -> Closure:
     if all(_cause(part) or part in _REBOOT_NOTES for part in appended):
         if purpose := _purpose(first):
             return Closure(Closer.US, reason, since, purpose=purpose)
-        if cause := _cause(first):
+        # Somebody who rebooted it with nextstate=DOWN wants it to stay down.
+        if (cause := _cause(first)) and "reboot complete" not in appended:
             return Closure(Closer.SCHEDULER, reason, since, cause=cause)
     return Closure(Closer.OTHER, reason, since)
 
