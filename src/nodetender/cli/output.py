@@ -1,27 +1,47 @@
-"""What the commands print. Text from outside goes through `printable`, so it cannot steer the terminal."""
+"""What the commands print. It goes through `harmless`, so it cannot steer the terminal or tell a secret."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
-from nodetender.text import printable
+from nodetender.redaction import harmless
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    from nodetender.views.exports import as_data
+
+    typer.echo(json.dumps(as_data(value), indent=2))
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """An entry to a line, as they come, however many there are."""
+    from nodetender.views.exports import as_data
+
+    separator = "["
+    for value in values:
+        sys.stdout.write(f"{separator}\n  {json.dumps(as_data(value))}")
+        separator = ","
+    typer.echo("[]" if separator == "[" else "\n]")
+
+
+def print_json_line(value: object) -> None:
+    from nodetender.views.exports import as_data
+
+    typer.echo(json.dumps(as_data(value)))
 
 
 def print_line(text: str) -> None:
-    typer.echo(printable(text))
+    typer.echo(harmless(text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]]) -> None:
     """Plain columns that never wrap, so that grep and awk work on them."""
-    lines = [list(headings), *([printable(cell or "-") for cell in row] for row in rows)]
+    lines = [list(headings), *([harmless(cell or "-") for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

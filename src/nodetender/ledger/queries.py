@@ -1,13 +1,36 @@
-"""The past, for the commands and pages that explain it."""
+"""The past and the standing conditions, for the commands and pages that explain them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
 from nodetender.ledger import tables
 from nodetender.ledger.store import Ledger
-from nodetender.model.records import Event, InstanceRecord, Run
+from nodetender.model.instances import InstanceState
+from nodetender.model.records import Concern, Event, InstanceRecord, Memo, Repair, Run, Topic
+
+_PAGE = 5000
+_Conditions = Iterator[sa.ColumnElement[bool]]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Which events or instances. What is left empty does not narrow it."""
+
+    since: float | None = None
+    until: float | None = None
+    nodes: Collection[str] = ()
+    jobs: Collection[str] = ()
+    instance: str | None = None
+    pool: str | None = None
+    actions: Collection[str] = ()  # this and the rest apply to events only
+    outcomes: Collection[str] = ()
+    needs_person: bool = False
+
+
+EVERYTHING = Selection()
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,21 +39,121 @@ class InstanceHistory:
     runs: tuple[Run, ...]
 
 
-def history(ledger: Ledger) -> list[InstanceHistory]:
-    """Every instance with the jobs that it ran, oldest first."""
+@dataclass(frozen=True)
+class Standing:
+    """What the ledger says holds now."""
+
+    concerns: tuple[Concern, ...] = ()
+    memos: tuple[Memo, ...] = ()  # those of a `Topic`, unexpired
+    repairs: tuple[Repair, ...] = ()
+    instances: Mapping[str | None, int] = field(default_factory=dict)  # how many exist, by pool
+
+    def memos_of(self, topic: Topic) -> dict[str, Memo]:
+        return {memo.subject: memo for memo in self.memos if memo.topic == topic}
+
+
+def standing(ledger: Ledger, now: float) -> Standing:
+    concerns, memos, repairs, instances = tables.concerns, tables.memos, tables.repairs, tables.instances.c
+    unexpired = memos.c.until.is_(None) | (memos.c.until > now)
+    shared = memos.select().where(memos.c.topic.in_([str(topic) for topic in Topic]), unexpired)
+    existing = (instances.open == sa.true()) & (instances.state != InstanceState.TERMINATED)
+    by_pool = sa.select(instances.pool, sa.func.count()).where(existing).group_by(instances.pool)
+    with ledger.transaction() as connection:
+        return Standing(
+            tuple(Concern(*row) for row in connection.execute(concerns.select().order_by(concerns.c.since))),
+            tuple(Memo(*row) for row in connection.execute(shared.order_by(memos.c.at))),
+            tuple(
+                Repair(*row) for row in connection.execute(repairs.select().order_by(repairs.c.started_at))
+            ),
+            {row[0]: row[1] for row in connection.execute(by_pool)},
+        )
+
+
+def history(
+    ledger: Ledger, which: Selection = EVERYTHING, *, last: int | None = None
+) -> list[InstanceHistory]:
+    """Instances with the jobs that they ran, oldest first."""
     instances, runs = tables.instances, tables.runs
+    newest_first = instances.c.launched_at.desc(), instances.c.id.desc(), instances.c.provider
+    chosen = instances.select().where(*_instance_conditions(which)).order_by(*newest_first).limit(last)
+    keys = chosen.with_only_columns(instances.c.provider, instances.c.id)
+    theirs = runs.select().where(sa.tuple_(runs.c.provider, runs.c.instance).in_(keys))
     with ledger.transaction() as connection:
         runs_of = defaultdict(list)
-        for row in connection.execute(runs.select().order_by(runs.c.started_at, runs.c.job)):
+        for row in connection.execute(theirs.order_by(runs.c.started_at, runs.c.job)):
             runs_of[row.provider, row.instance].append(Run(*row))
-        rows = connection.execute(instances.select().order_by(instances.c.launched_at, instances.c.id))
-        records = [InstanceRecord(*row) for row in rows]
-    return [InstanceHistory(record, tuple(runs_of[record.key])) for record in records]
+        records = [InstanceRecord(*row) for row in connection.execute(chosen)]
+    return [InstanceHistory(record, tuple(runs_of[record.key])) for record in reversed(records)]
 
 
-def events(ledger: Ledger, *, after: int = 0, last: int | None = None) -> dict[int, Event]:
-    """Events by id, oldest first: those after an id, and of them only the last few if asked."""
+def events(
+    ledger: Ledger,
+    which: Selection = EVERYTHING,
+    *,
+    after: int = 0,
+    first: int | None = None,
+    last: int | None = None,
+) -> dict[int, Event]:
+    """Events by id, oldest first: those after an id, and of them only the first or last few if asked."""
     table = tables.events
-    query = sa.select(table).where(table.c.id > after).order_by(table.c.id.desc()).limit(last)
+    query = sa.select(table).where(table.c.id > after, *_event_conditions(which))
+    query = query.order_by(table.c.id.desc()).limit(last) if last else query.order_by(table.c.id).limit(first)
     with ledger.transaction() as connection:
-        return {row.id: Event(*row[:-1]) for row in reversed(connection.execute(query).all())}
+        rows = connection.execute(query).all()
+    return {row[-1]: Event(*row[:-1]) for row in (reversed(rows) if last else rows)}
+
+
+def all_events(
+    ledger: Ledger, which: Selection = EVERYTHING, *, after: int = 0
+) -> Iterator[tuple[int, Event]]:
+    """A page at a time, so that a slow reader holds neither the whole log nor a transaction."""
+    while page := events(ledger, which, after=after, first=_PAGE):
+        yield from page.items()
+        if len(page) < _PAGE:
+            return
+        after = max(page)
+
+
+def latest_event(ledger: Ledger) -> int:
+    with ledger.transaction() as connection:
+        return connection.scalar(sa.select(sa.func.max(tables.events.c.id))) or 0
+
+
+def _event_conditions(which: Selection) -> _Conditions:
+    columns = tables.events.c
+    if which.since is not None:
+        yield columns.at >= which.since
+    if which.until is not None:
+        yield columns.at <= which.until
+    if which.needs_person:
+        yield columns.needs_person == sa.true()
+    yield from _among(columns.node, which.nodes)
+    yield from _among(columns.job, which.jobs)
+    yield from _among(columns.action, which.actions)
+    yield from _among(columns.outcome, which.outcomes)
+    if which.instance:
+        yield columns.instance == which.instance
+    if which.pool:
+        yield columns.pool == which.pool
+
+
+def _instance_conditions(which: Selection) -> _Conditions:
+    columns, runs = tables.instances.c, tables.runs.c
+    if which.since is not None:
+        yield columns.ended_at.is_(None) | (columns.ended_at >= which.since)
+    if which.until is not None:
+        yield columns.launched_at <= which.until
+    yield from _among(columns.node, which.nodes)
+    if which.jobs:
+        ran = sa.select(runs.provider, runs.instance).where(*_among(runs.job, which.jobs))
+        yield sa.tuple_(columns.provider, columns.id).in_(ran)
+    if which.instance:
+        yield columns.id == which.instance
+    if which.pool:
+        yield columns.pool == which.pool
+
+
+def _among(column: sa.ColumnElement[str], values: Collection[str]) -> _Conditions:
+    if values:
+        # Quoted into the statement: a host list may hold more names than a statement takes parameters.
+        yield column.in_(sa.bindparam(None, [str(v) for v in values], expanding=True, literal_execute=True))

@@ -1,76 +1,187 @@
-"""`history` and `events`"""
+"""`history`, `events` and `report`: the past, from the ledger alone."""
 
-from dataclasses import asdict
-from typing import Annotated
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nodetender.cli.output import AsJson, print_json, print_line, print_table
-from nodetender.text import local_time, rfc3339
+from nodetender.cli import filters
+from nodetender.cli.output import AsJson, print_json, print_json_line, print_json_list, print_table
+from nodetender.errors import UsageError
+from nodetender.redaction import harmless
+from nodetender.text import local_time
+
+if TYPE_CHECKING:
+    from nodetender.ledger.queries import InstanceHistory, Selection
+    from nodetender.model.records import Event
+    from nodetender.settings.root import Settings
 
 commands = typer.Typer()
 
+_SCREENFUL = 50  # what a terminal gets, unless more is asked for
+_FOLLOW_SECONDS = 0.5
+_WEEK = 7 * 86400
+
 
 @commands.command()
-def history(context: typer.Context, as_json: AsJson = False) -> None:
+def history(
+    context: typer.Context,
+    nodes: filters.Nodes = None,
+    job: filters.JobId = None,
+    instance: filters.InstanceId = None,
+    pool: filters.Pool = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    last: filters.Last = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each job.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """List every instance, with its jobs and its end."""
     from nodetender.ledger import queries
     from nodetender.ledger.opening import open_for_reading
     from nodetender.settings.loading import load_settings
+    from nodetender.views.exports import instance_data, write_history_csv
 
+    if as_csv and as_json:
+        raise UsageError("choose --csv or --json, not both")
+    jobs = [job] if job else []
+    which = queries.Selection(*filters.period(since, until), filters.node_names(nodes), jobs, instance, pool)
     with open_for_reading(load_settings(context.obj)) as ledger:
-        entries = queries.history(ledger)
+        entries = queries.history(ledger, which, last=last)
     if as_json:
-        print_json(
-            [
-                {
-                    "instance": entry.record.id,
-                    "node": entry.record.node,
-                    "pool": entry.record.pool,
-                    "address": entry.record.address,
-                    "state": entry.record.state,
-                    "launched_at": rfc3339(entry.record.launched_at),
-                    "ended_at": rfc3339(entry.record.ended_at),
-                    "end_reason": entry.record.end_reason if entry.record.ended_at else None,
-                    "jobs": [{"id": r.job, "state": r.state, "exit_code": r.exit_code} for r in entry.runs],
-                }
-                for entry in entries
-            ]
-        )
-        return
-    print_table(
-        ("INSTANCE", "NODE", "POOL", "ADDRESS", "STATE", "LAUNCHED", "ENDED", "JOBS", "END REASON"),
-        (
-            (
-                *(r.id, r.node, r.pool, r.address, r.state, local_time(r.launched_at)),
-                local_time(r.ended_at) if r.ended_at else None,
-                ",".join(run.job for run in entry.runs),
-                r.end_reason if r.ended_at else None,
-            )
-            for entry in entries
-            for r in [entry.record]
-        ),
+        print_json_list(map(instance_data, entries))
+    elif as_csv:
+        write_history_csv(entries, sys.stdout)
+    elif entries:
+        headings = ("INSTANCE", "NODE", "POOL", "ADDRESS", "STATE", "LAUNCHED", "ENDED", "JOBS", "END REASON")
+        print_table(headings, map(_instance_row, entries))
+    else:
+        typer.echo("No instances.", err=True)
+
+
+def _instance_row(entry: "InstanceHistory") -> tuple[str | None, ...]:
+    record, jobs = entry.record, [run.job for run in entry.runs]
+    return (
+        *(record.id, record.node, record.pool, record.address, record.state, local_time(record.launched_at)),
+        local_time(record.ended_at) if record.ended_at else None,
+        ",".join(jobs) if len(jobs) <= 4 else f"{','.join(jobs[:3])},+{len(jobs) - 3}",
+        record.end_reason if record.ended_at else None,
     )
 
 
 @commands.command()
 def events(
     context: typer.Context,
-    last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the last N.")] = None,
+    nodes: filters.Nodes = None,
+    job: filters.JobId = None,
+    instance: filters.InstanceId = None,
+    pool: filters.Pool = None,
+    action: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this action, such as terminate; repeatable."),
+    ] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this outcome, such as failed; repeatable.")
+    ] = None,
+    needs_person: Annotated[bool, typer.Option("--needs-person", help="Only what needs a person.")] = False,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    last: filters.Last = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing new ones; with --json, an object a line.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List what was seen and done, and why."""
-    from nodetender.controller.journal import sentence
     from nodetender.ledger import queries
     from nodetender.ledger.opening import open_for_reading
+    from nodetender.model.records import Outcome
     from nodetender.settings.loading import load_settings
+    from nodetender.views.exports import event_data
 
+    if unknown := set(outcome or ()) - set(Outcome):
+        raise UsageError(f"--outcome: there is no {min(unknown)!r}; choose from {', '.join(Outcome)}")
+    which = queries.Selection(
+        *filters.period(since, until),
+        nodes=filters.node_names(nodes),
+        jobs=[job] if job else [],
+        instance=instance,
+        pool=pool,
+        actions=action or (),
+        outcomes=outcome or (),
+        needs_person=needs_person,
+    )
+    settings = load_settings(context.obj)
+    if follow:
+        _follow(settings, which, last or (None if since else 10), as_json)
+        return
+    screenful = sys.stdout.isatty() and not (as_json or last or since)
+    with open_for_reading(settings) as ledger:
+        latest = queries.events(ledger, which, last=last or _SCREENFUL) if last or screenful else None
+        found = queries.all_events(ledger, which) if latest is None else latest.items()
+        if as_json:
+            print_json_list(event_data(*each) for each in found)
+            return
+        printed = sum(sys.stdout.write(_event_line(event)) > 0 for _, event in found)
+    sys.stdout.flush()
+    if not printed:
+        typer.echo("No events.", err=True)
+    elif screenful and printed == _SCREENFUL:
+        typer.echo(f"These are the last {_SCREENFUL}; --last, --since or a pipe gives more.", err=True)
+
+
+def _follow(settings: "Settings", which: "Selection", last: int | None, as_json: bool) -> None:
+    from nodetender.ledger import queries
+    from nodetender.ledger.opening import open_for_reading
+    from nodetender.views.exports import event_data
+
+    seen = 0
+    with suppress(KeyboardInterrupt):
+        while True:
+            # Opened afresh each time: the ledger may not be there yet, or be migrated meanwhile.
+            with open_for_reading(settings) as ledger:
+                newest = queries.latest_event(ledger)
+                recent = queries.events(ledger, which, last=last).items() if last else None
+                seen = min(seen, newest)
+                for number, event in (
+                    queries.all_events(ledger, which, after=seen) if recent is None else recent
+                ):
+                    if as_json:
+                        print_json_line(event_data(number, event))
+                    else:
+                        typer.echo(_event_line(event), nl=False)
+                    newest = max(newest, number)
+            seen, last = newest, None
+            time.sleep(_FOLLOW_SECONDS)
+
+
+def _event_line(event: "Event") -> str:
+    from nodetender.controller.journal import sentence
+
+    return f"{local_time(event.at)}  {harmless(sentence(event))}\n"
+
+
+@commands.command()
+def report(
+    context: typer.Context,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How long each ranking is.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Sum up the last week's interruptions, recoveries and drains."""
+    from nodetender.cli.screens.report import report_page
+    from nodetender.ledger.opening import open_for_reading
+    from nodetender.settings.loading import load_settings
+    from nodetender.views import report as view
+
+    start, end = filters.period(since, until)
+    end = time.time() if end is None else end
     with open_for_reading(load_settings(context.obj)) as ledger:
-        found = queries.events(ledger, last=last)
+        found = view.report(ledger, end - _WEEK if start is None else start, end, top)
     if as_json:
-        print_json(
-            [{"id": number, **asdict(event), "at": rfc3339(event.at)} for number, event in found.items()]
-        )
+        print_json(found)
     else:
-        for event in found.values():
-            print_line(f"{local_time(event.at)}  {sentence(event)}")
+        report_page(found).show()

@@ -1,0 +1,1 @@
+"""The views, laid out for a terminal or a pipe."""

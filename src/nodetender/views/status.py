@@ -1,0 +1,99 @@
+"""The cluster on one screen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from nodetender.ledger import queries
+from nodetender.ledger.store import Ledger
+from nodetender.model.jobs import Phase
+from nodetender.model.records import Topic
+from nodetender.text import counted
+from nodetender.views import conditions
+from nodetender.views.conditions import Condition
+from nodetender.views.names import folded
+from nodetender.views.node_states import State
+from nodetender.views.present import Present
+from nodetender.views.sentences import Moment, full_stop, gathered
+
+_RECENT_EVENTS = 2000
+_RECENT_MOMENTS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class NodeGroup:
+    state: State
+    count: int
+    nodes: str
+
+
+@dataclass(frozen=True, slots=True)
+class PoolStatus:
+    name: str
+    instances: int
+    max_instances: int
+    stopped: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    at: float
+    cluster: str | None
+    controller_running: bool | None
+    scheduler_readable: bool
+    complete: bool  # false if the scheduler or the ledger could not be read
+    paused: bool
+    warnings: tuple[str, ...]
+    needs_person: tuple[Condition, ...]
+    being_repaired: tuple[Condition, ...]
+    left_alone: tuple[Condition, ...]
+    nodes: tuple[NodeGroup, ...]
+    jobs: Mapping[str, int]  # by phase
+    pools: tuple[PoolStatus, ...]
+    lately: tuple[Moment, ...]
+
+    @property
+    def node_count(self) -> int:
+        return sum(group.count for group in self.nodes)
+
+    @property
+    def headline(self) -> str:
+        controller = " The controller is running." if self.controller_running else ""
+        if not self.scheduler_readable:
+            return f"Nodes and jobs are unknown.{controller}"
+        pending = self.jobs[Phase.PENDING]
+        running = counted(sum(self.jobs.values()) - pending, "job")
+        return f"{counted(self.node_count, 'node')}, {running} running and {pending:,} waiting.{controller}"
+
+
+def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status:
+    group = conditions.apart if in_full else conditions.grouped
+    phases = Counter(job.phase for job in present.jobs.values())
+    standing = present.standing
+    stopped = standing.memos_of(Topic.POOL_STOPPED)
+    return Status(
+        at=present.now,
+        cluster=present.cluster,
+        controller_running=present.controller_running,
+        scheduler_readable=present.scheduler is not None,
+        complete=not present.troubles,
+        paused=bool(standing.memos_of(Topic.PAUSED)),
+        warnings=tuple(map(full_stop, conditions.warnings(present))),
+        needs_person=group(conditions.needing_a_person(present)),
+        being_repaired=group(conditions.being_repaired(present)),
+        left_alone=group(conditions.left_alone(present)),
+        nodes=tuple(_node_groups(present)),
+        jobs={phase: phases[phase] for phase in Phase if present.scheduler and phase is not Phase.ENDED},
+        pools=tuple(
+            PoolStatus(name, standing.instances.get(name, 0), pool.cap, name in stopped)
+            for name, pool in present.settings.pools.items()
+        ),
+        lately=tuple(gathered(queries.events(ledger, last=_RECENT_EVENTS).values())[-_RECENT_MOMENTS:]),
+    )
+
+
+def _node_groups(present: Present) -> Iterator[NodeGroup]:
+    names = defaultdict(list)
+    for name, state in present.states.items():
+        names[state].append(name)
+    return (NodeGroup(state, len(names[state]), folded(names[state])) for state in State if state in names)

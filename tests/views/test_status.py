@@ -1,0 +1,68 @@
+from nodetender.cli.screens.status import status_page
+from nodetender.model.nodes import Cause, Power, Purpose
+from nodetender.model.records import Concern, Memo, Repair, Topic
+from nodetender.views.node_states import State
+from nodetender.views.status import status
+from tests.rules.builders import NOW, POOL, Table, job, node, ours, record, schedulers, theirs
+from tests.views.site import present, reclaim
+
+
+def look(table, *cluster, **how):
+    return status(present(table, *cluster, **how), table.ledger)
+
+
+def test_each_node_has_one_state_and_the_most_pressing_come_first():
+    nodes = [
+        node("sp-1", busy=True),
+        node("sp-2", Power.OFF),
+        node("sp-3", closure=theirs()),
+        node("sp-4", closure=schedulers(Cause.UNRESPONSIVE), down=True),
+        node("sp-5", closure=ours(Purpose.SET_ASIDE, "three reboots today")),
+        node("sp-6", busy=True),
+    ]
+    found = look(Table(POOL, record("sp-1")), nodes, [job("1", "sp-1")])
+
+    assert [(group.state, group.nodes) for group in found.nodes] == [
+        (State.NEEDS_PERSON, "sp-5"),
+        (State.DOWN, "sp-4"),
+        (State.DRAINED, "sp-3"),
+        (State.BUSY, "sp-[1,6]"),
+        (State.OFF, "sp-2"),
+    ]
+    assert [(c.subject, c.why) for c in found.needs_person] == [("sp-5", "set aside: three reboots today")]
+    assert (found.pools[0].instances, found.pools[0].max_instances) == (1, 40)
+
+
+def test_a_refused_action_is_shown_with_its_ground():
+    refused = Concern("down", "node", "sp-1", "it is lost [not done: nodetender is paused]", NOW, False)
+    found = look(Table(POOL, refused, Memo(Topic.PAUSED, "", NOW, text="upgrade")), [node()])
+
+    assert found.left_alone[0].why == "would mark it down (it is lost), but nodetender is paused"
+    assert found.paused
+    assert "(upgrade), until `nodetender unpause`" in found.warnings[0]
+
+
+def test_an_ignore_that_has_run_out_is_not_shown():
+    assert not look(Table(POOL, Memo(Topic.IGNORED, "sp-1", NOW - 9, NOW - 1)), [node()]).left_alone
+
+
+def test_it_says_so_when_no_controller_runs():
+    assert "No controller is running" in look(Table(), [node()], running=False).warnings[0]
+
+
+def test_ten_thousand_troubled_nodes_fit_on_a_screen():
+    names = [f"rack{number // 40}-{number % 40}" for number in range(10_000)]
+    nodes = [node(n, closure=theirs(f"ticket {i}") if i % 7 == 0 else None) for i, n in enumerate(names)]
+    table = Table(
+        POOL,
+        *(Concern("dirty", "node", n, f"pid {i} is stuck", NOW, True) for i, n in enumerate(names[1::9])),
+        *(Repair("taking down", name, "down", NOW, NOW) for name in names[2::9]),
+        *(event for i, name in enumerate(names[:300]) for event in reclaim(NOW, name, str(i))),
+    )
+    found = look(table, nodes)
+    lines = status_page(found).text().plain.splitlines()
+
+    assert len(lines) <= 30
+    assert lines[2] == "Needs a person"
+    assert "(1,111 nodes)" in lines[3]
+    assert len(found.needs_person[0].targets) == 1111

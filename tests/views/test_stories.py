@@ -1,0 +1,94 @@
+import pytest
+
+from nodetender.model.decisions import Target
+from nodetender.model.nodes import Cause
+from nodetender.model.records import Concern, Memo, Outcome, Run, Topic
+from nodetender.views.incidents import incident, recent_incidents
+from nodetender.views.stories import NoStory, story
+from tests.rules.builders import NOW, POOL, Table, job, node, record, schedulers, theirs
+from tests.views.site import drain, present, reclaim
+
+
+def tell(table, name, *cluster, last=30):
+    return story(present(table, *cluster), table.ledger, name, last)
+
+
+def test_a_job_that_the_scheduler_has_forgotten_still_has_its_story():
+    run = Run("site", "i-sp-1", "7", 0, "user1", "REQUEUED", NOW - 500, NOW - 99)
+    told = tell(Table(POOL, record(), run, *reclaim(NOW - 100), *reclaim(NOW - 50, "sp-2", "8")), "7")
+
+    assert told.now == ("The scheduler no longer lists job 7.",)
+    assert [moment.text for moment in told.moments] == [
+        "Job 7 of user1 was given sp-1 (i-sp-1).",
+        "Job 7 was interrupted: it was on sp-1.",
+        "Job 7 left sp-1 as REQUEUED.",
+        "Job 7 started again.",
+    ]
+
+
+def test_an_instance_tells_why_it_ended():
+    told = tell(Table(POOL, record(ended_at=NOW - 400, end_reason="preempted")), "i-sp-1")
+    assert told.now[0].endswith("ended 10 min later: preempted.")
+
+
+def test_an_array_is_told_by_its_tasks():
+    jobs = [job("7_1", "sp-1"), job("7_2", "sp-2"), job("70", "sp-3")]
+    told = tell(Table(POOL, *reclaim(NOW, job="7_2")), "7", [], jobs)
+    assert told.now == ("Job 7 of user1 has 2 parts: 2 RUNNING.",)
+    assert told.moments[0].about == "7_2"
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "facts", "reason"),
+    [
+        ("", [], {"closure": theirs()}, "never undoes another's drain"),
+        ("", [], {"in_maintenance": True}, "maintenance reservation"),
+        ('[scope]\nnodes = "other"', [], {}, "outside [scope]"),
+        (
+            '[repairs]\ndrains = "off"',
+            [],
+            {"closure": schedulers(Cause.KILL_FAILED)},
+            "off in the settings: drains",
+        ),
+        ("", [Memo(Topic.IGNORED, "sp-1", NOW, text="firmware")], {}, "Ignored (firmware)"),
+        ("", [Memo(Topic.PAUSED, "", NOW)], {}, "Paused since"),
+        ("", [Concern("pool-stopped", "pool", "sp", "quota is used up", NOW, True)], {}, "Pool sp: quota"),
+    ],
+)
+def test_it_says_why_nothing_is_done(settings, rows, facts, reason):
+    told = tell(Table(POOL + settings, *rows), "sp-1", [node(**facts)])
+    assert reason in " ".join(told.notes + told.needs_person)
+
+
+def test_a_refusal_in_the_past_is_part_of_the_story():
+    refusal = Target.of_node("sp-1").event(NOW, "down", "it is lost", Outcome.REFUSED, "the node is ignored")
+    told = tell(Table(POOL, refusal), "sp-1")
+    assert told.moments[0].text == "Did not mark sp-1 down (it is lost), because the node is ignored."
+
+
+def test_a_long_story_keeps_its_end_and_says_that_it_is_cut():
+    told = tell(Table(POOL, *reclaim(NOW)), "sp-1", last=2)
+    assert [moment.action for moment in told.moments] == ["return", "recovered"]
+    assert not told.complete
+
+
+def test_an_unknown_name_is_refused_with_the_nearest():
+    with pytest.raises(NoStory, match="did you mean 'gpu-1'"):
+        tell(Table(), "gpu1", [node("gpu-1")])
+
+
+def test_two_reclaims_of_one_node_are_two_incidents_each_with_its_own_job():
+    table = Table(POOL, *reclaim(NOW), *reclaim(NOW + 20, job="8", seconds=9), drain(NOW + 40, "gpu1"))
+    still_open, second, first = recent_incidents(table.ledger, 5)
+
+    assert (first.jobs, first.recoveries, second.jobs, second.recoveries) == (("7",), (6,), ("8",), (9,))
+    assert [moment.action for moment in first.moments] == [
+        "ended",
+        "interrupted",
+        "down",
+        "return",
+        "recovered",
+    ]
+    assert (first.node_back_at, still_open.node_back_at) == (NOW + 1, None)
+    assert incident(table.ledger, second.id) == second
+    assert incident(table.ledger, 10_000) is None
