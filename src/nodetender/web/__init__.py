@@ -1,10 +1,26 @@
 """The read-only dashboard, /metrics and /healthz."""
 
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 
 from nodetender.controller.pulse import Pulse
+from nodetender.errors import NodetenderError
 from nodetender.settings.root import Settings
+
+_EXTRA = ("jinja2", "prometheus_client", "starlette", "uvicorn")
+
+
+def check_extra(needed_by: str) -> None:
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        remedy = "install the web extra (pip install '.[web]' in nodetender's source folder)"
+        raise NodetenderError(f"{needed_by} needs {', '.join(missing)}; {remedy}")
 
 
 def serving(settings: Settings, pulse: Pulse) -> AbstractContextManager[object]:
-    return nullcontext()
+    """Without a [web] table nothing listens, and none of the web libraries is loaded."""
+    if settings.web is None:
+        return nullcontext()
+    check_extra("[web]")
+    from nodetender.web.server import serve
+
+    return serve(settings.web, settings, pulse)

@@ -1,0 +1,134 @@
+"""/metrics. A label is one of our own words or a name from the settings: never a node, a job or a user."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from nodetender.controller.concerns import UNREADABLE
+from nodetender.ledger import queries
+from nodetender.ledger.store import LedgerError
+from nodetender.model.decisions import Kind
+from nodetender.model.jobs import Phase
+from nodetender.model.records import Outcome, Topic
+from nodetender.views import conditions
+from nodetender.views.node_states import State
+from nodetender.views.present import Present
+from nodetender.views.report import RECOVERY_BOUNDS, Losses
+from nodetender.web.source import Source
+
+
+class Metrics(Collector):
+    """The counters begin at zero with the controller, and follow the event log from there."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._seen = queries.latest_event(source.ledger)
+        self._events: Counter[tuple[str, str]] = Counter()
+        self._losses = Losses()
+        self._interruptions: Counter[str] = Counter()
+        self._lost: dict[str, float] = defaultdict(float)
+        self._recoveries = [0] * (len(RECOVERY_BOUNDS) + 1)
+        self._recovery_seconds = 0.0
+
+    def collect(self) -> Iterator[Metric]:
+        source, pulse = self._source, self._source.pulse
+        try:
+            present = source.present()
+            self._catch_up()
+        except LedgerError:
+            present = None  # the rest is most wanted just now
+        healthy = present is not None and source.ailment() is None
+        yield _gauge("healthy", "The loop turns and the ledger works", healthy)
+        yield _gauge("leader", "This controller acts, and does not stand by", not pulse.standby)
+        yield _gauge("last_pass_duration_seconds", "How long the last pass took", pulse.pass_seconds)
+        yield CounterMetricFamily("nodetender_passes", "Passes over the cluster", pulse.passes)
+        if present is not None and not pulse.standby:  # two controllers would count everything twice
+            read_at = pulse.snapshot.now if pulse.snapshot else 0
+            yield _gauge("scheduler_read_timestamp_seconds", "When the scheduler was last read", read_at)
+            yield from _conditions(present)
+            yield from _census(present)
+            yield from self._counters(present)
+
+    def _catch_up(self) -> None:
+        for number, event in queries.all_events(self._source.ledger, after=self._seen):
+            self._seen = number
+            self._events[event.action, event.outcome] += 1
+            if event.action == "interrupted" and (lost := self._losses.of(event)) is not None:
+                pool = event.pool if event.pool in self._source.settings.pools else None
+                self._interruptions[pool or ""] += 1
+                self._lost[pool or ""] += lost
+            elif event.action == "recovered":
+                seconds = event.facts.get("seconds", 0)
+                self._recoveries[bisect_left(RECOVERY_BOUNDS, seconds)] += 1
+                self._recovery_seconds += seconds
+
+    def _counters(self, present: Present) -> Iterator[Metric]:
+        events = CounterMetricFamily("nodetender_events", "Events written", labels=("action", "outcome"))
+        for labels, count in sorted(self._events.items()):
+            events.add_metric(labels, count)
+        yield events
+        # These are there from the start: Prometheus sees no increase in a series that is born at one.
+        failed = sum(
+            n for (_, outcome), n in self._events.items() if outcome in (Outcome.FAILED, Outcome.UNKNOWN)
+        )
+        yield CounterMetricFamily("nodetender_failed_actions", "Actions that failed or got no answer", failed)
+        for name, text, values in (
+            ("job_interruptions", "Runs of jobs cut short", self._interruptions),
+            ("lost_node_seconds", "Node time lost with those runs", self._lost),
+        ):
+            family = CounterMetricFamily(f"nodetender_{name}", text, labels=("pool",))
+            for pool in ("", *present.settings.pools):
+                family.add_metric((pool,), values[pool])
+            yield family
+        bounds = (*(f"{bound:.1f}" for bound in RECOVERY_BOUNDS), "+Inf")
+        buckets = list(zip(bounds, accumulate(self._recoveries), strict=True))
+        text = "From a job's interruption to its next start"
+        yield HistogramMetricFamily("nodetender_recovery_seconds", text, buckets, self._recovery_seconds)
+
+
+def _conditions(present: Present) -> Iterator[Metric]:
+    standing, settings = present.standing, present.settings
+    urgent = Counter(finding.kind for finding in conditions.needing_a_person(present))
+    yield _gauges("needs_person", "Conditions that need a person", "kind", {k: urgent[k] for k in Kind})
+    yield _gauge("paused", "Paused by a person", bool(standing.memos_of(Topic.PAUSED)))
+    yield _gauge("breaker_tripped", "The breaker has tripped", bool(standing.memos_of(Topic.BREAKER)))
+    yield _gauge("ignored_nodes", "Nodes that are ignored", len(standing.memos_of(Topic.IGNORED)))
+    unreadable = {(c.kind, c.target) for c in standing.concerns if c.name == UNREADABLE}
+    up = present.scheduler is not None and (Kind.CLUSTER, "cluster") not in unreadable
+    yield _gauge("scheduler_up", "The scheduler can be read", up)
+    providers = {name: (Kind.PROVIDER, name) not in unreadable for name in settings.providers}
+    yield _gauges("provider_up", "The provider can be read", "provider", providers)
+    stopped = standing.memos_of(Topic.POOL_STOPPED)
+    yield _gauges("pool_stopped", "Launching is stopped", "pool", {p: p in stopped for p in settings.pools})
+
+
+def _census(present: Present) -> Iterator[Metric]:
+    pools, pool_of = present.settings.pools, present.settings.pool_of
+    instances = {name: present.standing.instances.get(name, 0) for name in pools}
+    yield _gauges("pool_instances", "Instances that exist", "pool", instances)
+    yield _gauges("pool_max_instances", "The pool's cap", "pool", {n: pool.cap for n, pool in pools.items()})
+    if present.scheduler is None:
+        return
+    counts = Counter((pool_of.get(name, ""), state) for name, state in present.states.items())
+    nodes = GaugeMetricFamily("nodetender_nodes", "Nodes by state", labels=("pool", "state"))
+    for pool in ("", *pools):
+        for state in State:
+            nodes.add_metric((pool, state.key), counts[pool, state])
+    yield nodes
+    phases = Counter(job.phase for job in present.jobs.values())
+    yield _gauges("jobs", "Jobs that the scheduler lists", "phase", {p: phases[p] for p in Phase})
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"nodetender_{name}", text, value)
+
+
+def _gauges(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"nodetender_{name}", text, labels=(label,))
+    for key, value in values.items():
+        family.add_metric((str(key),), value)
+    return family
