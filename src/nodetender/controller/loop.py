@@ -9,9 +9,12 @@ from nodetender.controller.journal import Journal, log
 from nodetender.controller.lookout import Lookout
 from nodetender.controller.pulse import Pulse
 from nodetender.controller.world import World
+from nodetender.ledger.pruning import prune
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.model.snapshot import LedgerView, Snapshot
 from nodetender.settings.root import Settings
+
+_PRUNING_SECONDS = 3600
 
 
 class Controller:
@@ -22,19 +25,22 @@ class Controller:
     ) -> None:
         self._world, self._settings, self._ledger, self._dry_run = world, settings, ledger, dry_run
         self._journal = Journal(ledger)
-        self._books = ledger.view()
+        self._books = LedgerView()
         self._pulse = pulse
+        self._prune_at = 0.0
         self.lookout = Lookout(world, settings, self._known)
         self._applier = Applier(world, settings, self._journal, self.lookout)
         self.last_pass: Decided | None = None
 
     def step(self) -> float:
         """Gives the time at which it is next due."""
-        self._pulse.stepped_at = self._world.now()
         try:
+            if self.last_pass is None:
+                self._read_books()  # the first listing must ask after the instances that we know
             self._applier.record_results(self._books_only)
             if self.lookout.ready:
                 self._pass()
+                self._prune()
         except LedgerError as error:
             if str(error) != self._pulse.ledger_trouble:
                 log.error("%s; nothing is done until it works again", error)
@@ -48,6 +54,7 @@ class Controller:
         return not self._applier.in_flight
 
     def _pass(self) -> None:
+        began_at = self._world.now()
         snapshot = self.lookout.snapshot(self._read_books(), frozenset(self._applier.in_flight))
         decided = decide(
             snapshot, list(self.lookout.troubles()), self._settings, self._journal, self._read_books
@@ -64,11 +71,16 @@ class Controller:
             self.lookout.probe(decided.probes)
             self._pulse.snapshot = decided.snapshot
         self._pulse.passes += 1
-        self._pulse.pass_seconds = self._world.now() - self._pulse.stepped_at
+        self._pulse.pass_seconds = self._world.now() - began_at
         self.last_pass = decided
         if self._pulse.ledger_trouble:
             log.info("the ledger works again")
             self._pulse.ledger_trouble = None
+
+    def _prune(self) -> None:
+        keep, now = self._settings.keep_history, self._world.now()
+        if keep is not None and now >= self._prune_at and not prune(self._ledger, now - keep):
+            self._prune_at = now + _PRUNING_SECONDS
 
     def _read_books(self) -> LedgerView:
         self._books = self._ledger.view(self.lookout.listed())

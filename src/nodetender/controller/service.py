@@ -9,13 +9,12 @@ from contextlib import ExitStack, closing
 from nodetender.controller import wakeups
 from nodetender.controller.assembly import real_world
 from nodetender.controller.journal import log
+from nodetender.controller.leadership import Leadership, take_office
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
 from nodetender.controller.systemd import tell_systemd, watchdog_period
 from nodetender.controller.threads import Threads
 from nodetender.errors import NodetenderError, UsageError
-from nodetender.ledger.lock import sole_controller
-from nodetender.ledger.opening import open_for_writing, scratch_copy
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.notify import notifying
 from nodetender.settings.root import Settings
@@ -23,7 +22,8 @@ from nodetender.web import serving
 
 _WIND_DOWN_SECONDS = 5  # a call that takes longer is resolved later, as after a crash
 _CLOCK_JUMP_SECONDS = 2
-_NEED_RESTART = ("state_dir", "cluster", "web")
+_FREEZE_SECONDS = 10
+_NEED_RESTART = ("state_dir", "database", "cluster", "web")
 
 
 class Service:
@@ -34,7 +34,7 @@ class Service:
         self._world = real_world(self._settings, self._threads)
         self._pulse = Pulse(time.time())
         self._notifier = ExitStack()
-        self._stopping = self._reloading = False
+        self._stopping = self._reloading = self._notifying = False
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT. Stopping changes nothing in the cluster."""
@@ -43,44 +43,75 @@ class Service:
         settings, dry_run = self._settings, self._dry_run
         with ExitStack() as stack:
             stack.enter_context(closing(self._threads))
-            if not dry_run:
-                stack.enter_context(sole_controller(settings))
-            ledger = stack.enter_context(scratch_copy(settings) if dry_run else open_for_writing(settings))
-            listeners = []
+            ledger, leadership = stack.enter_context(take_office(settings, self._pulse, dry_run=dry_run))
+            self._threads.permit = leadership.require
             if not dry_run:
                 stack.enter_context(serving(settings, self._pulse))
-                stack.enter_context(self._notifier).enter_context(notifying(settings))
-                listeners = stack.enter_context(wakeups.listening())
             log.info(
                 "started: %s", "a dry run, which changes nothing" if dry_run else f"ledger {ledger.name}"
             )
             tell_systemd("READY=1")
             while not self._stopping:
-                self._control(ledger, listeners)
+                if (term := leadership.term()) is None:
+                    self._wait(leadership.period)
+                else:
+                    self._lead(ledger, leadership, term)
         log.info("stopped; instances and jobs run on")
 
-    def _control(self, ledger: Ledger, listeners: Sequence[socket.socket]) -> None:
-        """Run one controller until it must stop or give way to a fresh one, which holds no old readings."""
+    def _lead(self, ledger: Ledger, leadership: Leadership, term: int) -> None:
+        """For as long as no other controller has acted."""
+        with ExitStack() as stack:
+            listeners = []
+            if not self._dry_run:
+                listeners = stack.enter_context(wakeups.listening())
+                stack.enter_context(self._notifier).enter_context(notifying(self._settings))
+                self._notifying = True
+                stack.callback(setattr, self, "_notifying", False)
+            while not self._stopping and leadership.term() == term:
+                controller = Controller(
+                    self._world, self._settings, ledger, self._pulse, dry_run=self._dry_run
+                )
+                self._control(controller, leadership, term, listeners)
+                # If it was only the database that was away, the results of its last calls are still good.
+                while not self._stopping and leadership.term() is None and not self._pulse.standby:
+                    self._wait(leadership.period)
+                if leadership.term() == term:
+                    self._wind_down(controller)
+
+    def _control(
+        self, controller: Controller, leadership: Leadership, term: int, listeners: Sequence[socket.socket]
+    ) -> None:
+        """Run one controller until it must stop, or give way to a fresh one that holds no old readings."""
         world, skew = self._world, time.time() - time.monotonic()
-        controller = Controller(world, self._settings, ledger, self._pulse, dry_run=self._dry_run)
-        while not self._stopping and self._world is world:
-            if abs(time.time() - time.monotonic() - skew) > _CLOCK_JUMP_SECONDS:
-                log.warning("the clock jumped, so every reading is taken afresh")
-                break
-            seconds = min(controller.step() - time.time(), watchdog_period())
-            tell_systemd("WATCHDOG=1")
-            for listener in self._threads.wait(seconds, listeners):
-                wakeups.drain(listener)
+        while not self._stopping and self._world is world and leadership.term() == term:
+            seconds = max(min(controller.step() - time.time(), leadership.period), 0)
+            expected = time.monotonic() + seconds
+            if self._wait(seconds, listeners):
                 controller.lookout.wake()
-            if self._reloading:
-                self._reloading = False
-                self._reload()
+            jumped = abs(time.time() - time.monotonic() - skew) > _CLOCK_JUMP_SECONDS
+            if jumped or time.monotonic() > expected + _FREEZE_SECONDS:
+                log.warning("the clock jumped or this process was frozen, so every reading is taken afresh")
+                return
+
+    def _wind_down(self, controller: Controller) -> None:
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
         try:
             while not controller.wind_down() and time.monotonic() < deadline:
                 self._threads.wait(deadline - time.monotonic())
         except LedgerError as error:
             log.error("%s", error)
+
+    def _wait(self, seconds: float, listeners: Sequence[socket.socket] = ()) -> bool:
+        """True if a wake-up came."""
+        self._pulse.stepped_at = time.time()
+        tell_systemd("WATCHDOG=1")
+        woken = self._threads.wait(min(seconds, watchdog_period()), listeners)
+        for listener in woken:
+            wakeups.drain(listener)
+        if self._reloading:
+            self._reloading = False
+            self._reload()
+        return bool(woken)
 
     def _reload(self) -> None:
         try:
@@ -95,7 +126,7 @@ class Service:
             log.error("keeping the old settings: %s", "; ".join(str(error).splitlines()))
             return
         self._settings, self._world = settings, world
-        if not self._dry_run:
+        if self._notifying:
             self._notifier.close()
             self._notifier.enter_context(notifier)
         log.info("reloaded the settings")

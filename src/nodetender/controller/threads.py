@@ -9,6 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
+from nodetender import programs
 from nodetender.controller.journal import log
 from nodetender.errors import NodetenderError
 
@@ -21,6 +22,7 @@ class Threads:
     def __init__(self) -> None:
         self._results: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._bell, self._ringer = socket.socketpair()
+        self.permit: Callable[[], None] = lambda: None  # raises if no outside call may be begun
 
     def submit(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         threading.Thread(target=self._work, args=(work, then), daemon=True).start()
@@ -46,6 +48,8 @@ class Threads:
     def _work(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         result: T | Exception
         try:
+            programs.permit.set(self.permit)  # one piece of work may be many commands
+            self.permit()
             result = work()
         except NodetenderError as error:
             result = error

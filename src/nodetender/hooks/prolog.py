@@ -5,6 +5,7 @@ before that, so this is also the one moment at which a single-use node can be cl
 """
 
 import os
+import socket
 import sys
 import time
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from nodetender.schedulers.slurm.nodes import parse_nodes
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 _TIME_LIMIT = 900  # after this, Slurm's own tick starts the job
-_ADDRESS_WAIT = 5  # a node can register before the controller has learnt its address
+_ADDRESS_WAIT = 5  # a node can register before it is given its address; at some sites it never is
 _MOST_FAILURES = 3
 
 
@@ -42,13 +43,23 @@ def _wait_until_up(tools: SlurmTools, hostlist: str) -> Sequence[Node]:
         if booting := {node.name for node in nodes if node.power is not Power.ON}:
             booted |= booting
             last_booting = time.monotonic()
-        elif all(node.address for node in nodes if node.name in booted):
-            return nodes
-        elif time.monotonic() - last_booting > _ADDRESS_WAIT:
-            return nodes  # this site's names resolve by themselves
+        else:
+            unplaced = [node.name for node in nodes if node.name in booted and node.address is None]
+            patient = time.monotonic() - last_booting < _ADDRESS_WAIT
+            if not unplaced or (not patient and all(map(_resolves, unplaced))):
+                return nodes
         # Every waiting job has a prolog of its own, so a long boot is watched less keenly.
         time.sleep(min(0.3 + waited / 30, 2))
     return ()
+
+
+def _resolves(name: str) -> bool:
+    """Slurm falls back on this very look-up, and requeues the job if it fails."""
+    try:
+        socket.getaddrinfo(name, None)
+    except OSError:
+        return False
+    return True
 
 
 def _read(tools: SlurmTools, hostlist: str) -> Sequence[Node]:

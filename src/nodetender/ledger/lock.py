@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nodetender.ledger.opening import create_owned
+from nodetender.ledger.sqlite import create_owned
 from nodetender.ledger.store import LedgerError
 from nodetender.settings.root import Settings
 

@@ -1,12 +1,12 @@
 """Reading the ledger's open business, and writing to it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import sqlite
 
 from nodetender.errors import NodetenderError
 from nodetender.ledger import tables
@@ -37,11 +37,17 @@ class Ledger:
     def __init__(self, engine: sa.Engine, name: str) -> None:
         self._engine = engine
         self.name = name
+        self.fence: Callable[[sa.Connection], None] | None = (
+            None  # may refuse a write, inside its transaction
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
@@ -51,7 +57,8 @@ class Ledger:
                 yield connection
         except sa.exc.DBAPIError as error:
             verb = "write" if writing else "read"
-            raise LedgerError(f"cannot {verb} the ledger {self.name}: {error.orig}") from None
+            cause = str(error.orig).partition("\n")[0]
+            raise LedgerError(f"cannot {verb} the ledger {self.name}: {cause}") from None
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         """`listed` are the instances that providers show as existing, by provider and id."""
@@ -93,6 +100,8 @@ class Ledger:
         if not events and not latest:
             return
         with self.transaction(writing=True) as connection:
+            if self.fence:
+                self.fence(connection)
             for table, changes in latest.items():
                 _delete(connection, table, [key for key, kept in changes.items() if kept is None])
                 _replace(connection, table, [kept for kept in changes.values() if kept is not None])
@@ -128,7 +137,8 @@ def _delete(connection: sa.Connection, table: sa.Table, keys: Sequence[tuple[Any
 
 def _replace(connection: sa.Connection, table: sa.Table, records: Sequence[Record]) -> None:
     if records:
-        insert = sqlite.insert(table)
+        # Both dialects spell this alike, but each has its own class, and loading the other's is slow.
+        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
         fresh = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
         statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fresh)
         names = table.c.keys()

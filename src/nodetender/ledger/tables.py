@@ -174,6 +174,15 @@ events = sa.Table(
     sqlite_autoincrement=True,  # readers follow the log by id, so pruning must not free one
 )
 
+leases = sa.Table(
+    "leases",
+    metadata,
+    _key("name"),
+    _required("holder"),
+    _required("term", sa.Integer),
+    _required("until", sa.Double),
+)
+
 TABLE_OF: dict[type[Any], sa.Table] = {
     records.Launch: launches,
     records.InstanceRecord: instances,

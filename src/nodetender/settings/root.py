@@ -15,13 +15,15 @@ from nodetender.settings.notify import NotifySettings
 from nodetender.settings.pools import PoolSettings
 from nodetender.settings.providers import ProviderSettings
 from nodetender.settings.scheduler import SchedulerSettings
-from nodetender.settings.values import AbsolutePath, Duration, Table
+from nodetender.settings.values import AbsolutePath, DatabaseUrl, Duration, Table
 from nodetender.settings.web import WebSettings
 
 
 class Settings(Table):
     cluster: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.-]+$")
     state_dir: AbsolutePath = Path("/var/lib/nodetender")
+    database: DatabaseUrl | None = None
+    keep_history: Duration | None = Field(default=None, ge=3600)
     interval: Duration = Field(default=5, ge=0.1)
     scheduler: SchedulerSettings = Field(default_factory=SchedulerSettings)
     scope: ScopeSettings = Field(default_factory=ScopeSettings)

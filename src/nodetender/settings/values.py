@@ -1,9 +1,19 @@
 """The kinds of value that settings take."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, StrictInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    StrictBool,
+    StrictInt,
+)
 
 from nodetender import hostlists
 from nodetender.text import parse_duration
@@ -33,6 +43,15 @@ def _absolute(path: Path) -> Path:
     return path
 
 
+def _postgres(url: SecretStr) -> SecretStr:
+    if not re.fullmatch(
+        r"postgres(ql)?://([^/]*@)?(\[[^\]/]*\]|[^:/?@]*)(:\d+)?([/?].*)?", url.get_secret_value()
+    ):
+        raise ValueError('must be a URL such as "postgresql://nodetender@db.example.org/nodetender"')
+    return url
+
+
+DatabaseUrl = Annotated[SecretStr, AfterValidator(_postgres)]
 Duration = Annotated[float, BeforeValidator(_duration)]
 Hosts = Annotated[tuple[str, ...], BeforeValidator(_hosts)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]

@@ -15,7 +15,7 @@ from nodetender.settings.root import Settings
 
 _PATIENCE = 15
 _KEEN_SECONDS = 20
-_DONE_WITH = (Purpose.RETIRING, Purpose.EVACUATING, Purpose.LOST)
+_DONE_WITH = (Purpose.RETIRING, Purpose.LOST)
 
 
 def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:

@@ -116,3 +116,10 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sqlite_autoincrement=True,
     )
+    op.create_table(
+        "leases",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("term", sa.Integer, nullable=False),
+        sa.Column("until", sa.Double, nullable=False),
+    )

@@ -1,0 +1,176 @@
+"""What holds for every ledger, in SQLite and in PostgreSQL alike."""
+
+import sqlite3
+import uuid
+from contextlib import closing
+from dataclasses import fields, replace
+from pathlib import Path
+
+import psycopg
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from nodetender.ledger import migrations, queries, tables
+from nodetender.ledger.lease import Lease, NotLeading, leader
+from nodetender.ledger.opening import ledger_path, open_for_reading, open_for_writing, scratch_copy
+from nodetender.ledger.pruning import prune
+from nodetender.ledger.store import LedgerError
+from nodetender.model.records import Forget
+from nodetender.settings.root import Settings
+from tests import postgres
+from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, T
+
+pytestmark = pytest.mark.xdist_group("ledger")
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres.server() as folder:
+        yield folder
+
+
+@pytest.fixture
+def in_postgres(server):
+    name = f"d{uuid.uuid4().hex}"
+    with psycopg.connect(host=server, user="nodetender", dbname="postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return Settings(database=f"postgresql://nodetender@/{name}?host={server}")
+
+
+@pytest.fixture
+def in_sqlite(tmp_path):
+    return Settings(state_dir=tmp_path / "odd ?%# folder")
+
+
+@pytest.fixture(params=["in_sqlite", "in_postgres"])
+def settings(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def ledger(settings):
+    with open_for_writing(settings) as opened:
+        opened.write(ALL)
+        yield opened
+
+
+def assert_whole(ledger):
+    assert ledger.open_records() == OPEN
+    assert [(entry.record, entry.runs) for entry in queries.history(ledger)] == [
+        (ENDED, (FAILED,)),
+        (LIVE, (RUNNING,)),
+    ]
+    assert list(queries.events(ledger).values()) == [EVENT]
+
+
+def test_every_kind_of_row_comes_back_as_it_was_written(settings, ledger):
+    with open_for_reading(settings) as reader:
+        assert_whole(reader)
+
+
+@pytest.mark.parametrize(
+    "dump", sorted(Path(__file__).with_name("released").glob("*.sql")), ids=lambda p: p.stem
+)
+@pytest.mark.parametrize("opening", [open_for_reading, open_for_writing])
+def test_a_ledger_written_by_a_release_opens_whole(in_sqlite, dump, opening):
+    in_sqlite.state_dir.mkdir()
+    with closing(sqlite3.connect(ledger_path(in_sqlite))) as connection:
+        connection.executescript(dump.read_text())
+    with opening(in_sqlite) as ledger:
+        assert_whole(ledger)
+
+
+def test_the_migrations_arrive_at_todays_tables(ledger):
+    assert ScriptDirectory(Path(migrations.__file__).parent).get_current_head() == migrations.HEAD
+    with ledger.transaction() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+    for kind, table in tables.TABLE_OF.items():
+        assert [field.name for field in fields(kind)] == table.c.keys()
+
+
+def test_a_ledger_from_a_later_release_is_refused(settings, ledger):
+    with ledger.transaction(writing=True) as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    for opening in (open_for_reading, open_for_writing):
+        with pytest.raises(LedgerError, match="later release"):
+            opening(settings)
+
+
+def test_the_last_write_to_a_row_counts(ledger):
+    moved = replace(LIVE, address="192.0.2.9")
+    ledger.write([Forget(LIVE), moved, LAUNCH, Forget(LAUNCH)])
+    view = ledger.view([ENDED.key])
+    assert (view.instances, view.closed, view.launches) == ({LIVE.key: moved}, {ENDED.key: ENDED}, {})
+
+
+def test_a_write_that_fails_leaves_nothing_behind(ledger):
+    with pytest.raises(LedgerError, match="cannot write the ledger"):
+        ledger.write([Forget(LIVE), replace(LAUNCH, pool=None)])
+    assert ledger.view().instances == {LIVE.key: LIVE}
+    assert_whole(ledger)
+
+
+def test_a_view_shows_what_a_person_wrote_meanwhile(settings, ledger):
+    ledger.view()
+    with open_for_writing(settings) as command:
+        command.write([replace(OPEN[4], subject="gpu2")])
+    assert set(ledger.view().memos["ignored"]) == {"gpu1", "gpu2"}
+
+
+def test_a_scratch_copy_leaves_the_ledger_alone(settings, ledger):
+    with scratch_copy(settings) as scratch:
+        assert scratch.open_records() == OPEN
+        scratch.write(map(Forget, OPEN))
+    assert_whole(ledger)
+
+
+def test_pruning_drops_old_history_and_no_open_business(ledger):
+    assert not prune(ledger, T)
+    assert_whole(ledger)
+    while prune(ledger, T + 10**6):
+        pass
+    assert ledger.open_records() == OPEN
+    assert [(entry.record, entry.runs) for entry in queries.history(ledger)] == [(LIVE, (RUNNING,))]
+    ledger.write([EVENT])
+    assert list(queries.events(ledger)) == [2]  # an id is never used twice
+
+
+def test_reading_where_there_is_no_ledger_creates_none(settings):
+    with open_for_reading(settings) as ledger:
+        assert queries.history(ledger) == []
+    assert settings.database or not settings.state_dir.exists()
+
+
+def test_a_file_that_is_no_ledger_is_named_and_kept(in_sqlite):
+    in_sqlite.state_dir.mkdir()
+    ledger_path(in_sqlite).write_text("precious " * 100)
+    for opening in (open_for_reading, open_for_writing):
+        with pytest.raises(LedgerError, match=r"ledger\.sqlite: file is not a database"):
+            opening(in_sqlite)
+    assert ledger_path(in_sqlite).read_text() == "precious " * 100
+
+
+def test_a_database_that_is_down_is_named_without_its_password(tmp_path):
+    with pytest.raises(LedgerError, match="cannot write the ledger hpc on") as raised:
+        open_for_writing(Settings(database=f"postgresql://me:hunter2@/hpc?host={tmp_path}&password=hunter2"))
+    assert "hunter2" not in str(raised.value)
+
+
+def test_only_the_holder_of_the_lease_can_write(in_postgres):
+    with open_for_writing(in_postgres) as one, open_for_writing(in_postgres) as other:
+        first, second = Lease(one), Lease(other)
+        first.claim()
+        second.claim()
+        assert (first.held, second.held, second.holder) == (True, False, leader(one))
+        with pytest.raises(NotLeading):
+            other.write([LAUNCH])
+        first.release()
+        third = Lease(other)
+        third.claim()
+        other.write([LIVE])
+        with pytest.raises(NotLeading):
+            one.write([LAUNCH])
+        assert (third.term, one.open_records()) == (first.term + 1, [LIVE])
