@@ -5,7 +5,9 @@ from typing import Protocol
 
 from nodetender.errors import NodetenderError
 from nodetender.model.calls import SchedulerCall
+from nodetender.model.evacuations import JobSignal
 from nodetender.model.instances import Instance, Listing, Offering, Refusal
+from nodetender.model.jobs import Job
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node
 from nodetender.model.records import Data, Launch
@@ -19,10 +21,12 @@ class SchedulerError(NodetenderError):
 class Scheduler(Protocol):
     def read(self) -> SchedulerView: ...
 
-    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
+    def read_some(
+        self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
+    ) -> SchedulerView:
         """At least these nodes with their jobs, and these jobs wherever they are. Unknown names are left out.
 
-        The other components of a heterogeneous job come with it.
+        The other components of a heterogeneous job come with it. With `waiting`, so do all pending jobs.
         """
 
     def read_node(self, name: str) -> Node | None:
@@ -30,6 +34,9 @@ class Scheduler(Protocol):
 
     def local_job_ids(self, node: str) -> Mapping[str, str]:
         """For each job on the node, the id that its processes go by there, in cgroups and environments."""
+
+    def declared_signal(self, job: Job, default: JobSignal | None) -> JobSignal | None:
+        """How the job asked to be warned, or `default` if it has not said. None: by the requeue alone."""
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         """Make the calls, node calls first, in as few commands as will do. Gives each one's error, or None.

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodetender.model.decisions import Probe, Target
+from nodetender.model.evacuations import Eviction
 from nodetender.model.instances import Instance, Offering
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Job, Phase
 from nodetender.model.members import MembershipView
 from nodetender.model.nodes import Node
 from nodetender.model.records import Attempt, Concern, InstanceRecord, Launch, Memo, Repair, Run, Spending
@@ -23,6 +24,8 @@ class SchedulerView:
     started_at: float | None = None  # the scheduler's daemon
     hearing_time: float = 0  # how long it needs to hear from every node
     boot_timeout: float = 0  # how long it waits for a wanted node
+    keeps_evictions: bool = False  # without that, an evacuation can only requeue at once
+    evictions: Mapping[str, Eviction] = field(default_factory=dict)  # the latest of each job that has had one
 
     @cached_property
     def _jobs_by_node(self) -> Mapping[str, Sequence[Job]]:
@@ -39,6 +42,43 @@ class SchedulerView:
             if job.leader:
                 index[job.leader].append(job)
         return index
+
+    @cached_property
+    def _waiting(self) -> Mapping[str, Sequence[Job]]:
+        index = defaultdict(list)
+        for job in self.jobs.values():
+            for awaited in job.depends_on:
+                index[awaited].append(job)
+            if job.singleton:
+                index[f"@{job.user}"].append(job)
+        return index
+
+    @cached_property
+    def _claimed(self) -> Mapping[str, Sequence[Job]]:
+        index = defaultdict(list)
+        for job in self.jobs.values():
+            for claim in job.claims if job.phase is not Phase.ENDED else ():
+                index[claim.key].append(job)
+        return index
+
+    @cached_property
+    def _evicted(self) -> Mapping[str, Sequence[str]]:
+        index = defaultdict(list)
+        for job, eviction in self.evictions.items():
+            index[eviction.node].append(job)
+        return index
+
+    def waiting_on(self, job: Job) -> list[Job]:
+        """At least the jobs that depend on this one, without a search of the queue."""
+        names = [*(part.id for part in self.components_of(job)), job.array or "", f"@{job.user}"]
+        return list({each.id: each for name in names for each in self._waiting.get(name, ())}.values())
+
+    def held_for(self, key: str) -> Sequence[Job]:
+        """The jobs that carry a claim of ours with this key."""
+        return self._claimed.get(key, ())
+
+    def evicted_by(self, node: str) -> Sequence[str]:
+        return self._evicted.get(node, ())
 
     def jobs_seen_on(self, node: str) -> Sequence[Job]:
         """Those that hold the node, and those that ended there and are still listed."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from nodetender.model.jobs import Job
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm.jobs import read_jobs
+from nodetender.schedulers.slurm.jobs import read_jobs, read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
 from nodetender.text import printable
 
@@ -12,16 +12,18 @@ _MOST_NAMED = 2000  # the kernel limits an argument to 128 KiB
 
 
 def read_some_jobs(
-    tools: SlurmTools, requeue_delay: int, nodes: Collection[str], ids: Collection[str]
+    tools: SlurmTools, requeue_delay: int, nodes: Collection[str], ids: Collection[str], *, waiting: bool
 ) -> dict[str, Job]:
-    """squeue's filters narrow each other, so nodes and ids take a call each."""
-    if max(len(nodes), len(ids)) > _MOST_NAMED:
+    """squeue's filters narrow each other, so each takes a call of its own."""
+    if len(nodes) > _MOST_NAMED:
         return read_jobs(tools, requeue_delay)
-    jobs = read_jobs(tools, requeue_delay, "--nodelist=" + ",".join(nodes)) if nodes else {}
-    leaders = {job.leader for job in jobs.values() if job.leader}  # naming one lists its components
+    # In this order, a job that starts or is requeued meanwhile is found by a later call.
+    jobs = read_jobs(tools, requeue_delay, "--states=PENDING") if waiting else {}
+    jobs |= read_jobs(tools, requeue_delay, "--nodelist=" + ",".join(nodes)) if nodes else {}
+    # Naming a heterogeneous job lists all its components.
+    leaders = {job.leader for job in jobs.values() if job.leader and job.nodes}
     if missing := sorted({*ids} - jobs.keys() | leaders):
-        # Asked for a single job that it has forgotten, squeue fails. Asked for two, it lists nothing.
-        jobs |= read_jobs(tools, requeue_delay, "--jobs=" + ",".join([*missing, missing[0]]))
+        jobs |= read_named_jobs(tools, requeue_delay, missing)
     return jobs
 
 

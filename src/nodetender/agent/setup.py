@@ -1,0 +1,58 @@
+"""What the agent takes from the settings."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodetender.model.checks import Checks
+from nodetender.model.evacuations import JobSignal
+from nodetender.model.ports import Scheduler
+
+_LONGEST_CALL = 10  # a notice leaves no time to wait longer for one answer
+_SETTLE_SECONDS = 2  # on 22.05, a relaunch on a surviving node within the requeue's second fails
+
+
+@dataclass(frozen=True)
+class Setup:
+    scheduler: Scheduler
+    slurm_conf: Path | None
+    checks: Checks
+    cloud: str | None
+    metadata_url: str | None
+    rebalance: bool
+    evacuate_before: float
+    shutdown_within: float
+    default_signal: JobSignal | None
+    restart_after: float | None  # seconds from a job's requeue; None if it is to sit out the delay
+    evacuations: str  # "act", "report" or "off"
+
+
+def read_setup(config: Path | None) -> Setup:
+    from nodetender.schedulers.choice import make_scheduler
+    from nodetender.settings.loading import load_settings
+
+    settings = load_settings(config)
+    agent, repairs = settings.agent, settings.repairs
+    brisk = settings.scheduler.model_copy(update={"timeout": min(settings.scheduler.timeout, _LONGEST_CALL)})
+    # A controller that moves jobs to another partition must get to see them pending.
+    restart_after = _SETTLE_SECONDS + (settings.interval if settings.jobs.fallback else 0)
+    return Setup(
+        scheduler=make_scheduler(settings.model_copy(update={"scheduler": brisk})),
+        slurm_conf=settings.scheduler.conf,
+        checks=settings.drains.checks,
+        cloud=agent.cloud,
+        metadata_url=agent.metadata_url,
+        rebalance=agent.rebalance,
+        evacuate_before=agent.evacuate_before,
+        shutdown_within=agent.shutdown_within,
+        default_signal=agent.signal,
+        restart_after=restart_after if repairs.restarts == "act" else None,
+        evacuations=repairs.evacuations,
+    )
+
+
+def read_setup_aside(config: Path | None) -> Setup:
+    """The same, in a process that then ends: checking the settings costs 13 MB, on every node for good."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as aside:
+        return aside.submit(read_setup, config).result()

@@ -1,0 +1,18 @@
+"""How the time before a deadline is shared out."""
+
+from nodetender.model.evacuations import Eviction
+
+AFTERMATH = 120  # how long after its deadline an eviction still explains a job's end, and its holds last
+
+_TERM_SECONDS = 15
+_DISMISSAL_SECONDS = 30  # what Slurm, by default, leaves between TERM and KILL
+
+
+def term_time(since: float, deadline: float) -> float:
+    """When a job that has had its own signal gets TERM. It has most of the time; the requeue needs some."""
+    return deadline - min(_TERM_SECONDS, (deadline - since) / 3)
+
+
+def dismissal_time(eviction: Eviction) -> float:
+    """When TERM is the only warning of a job that cannot be requeued. Until then it may yet finish."""
+    return eviction.deadline - _DISMISSAL_SECONDS
