@@ -77,7 +77,7 @@ ExecStop=ip link set eth0 down
     "munge.service": """[Service]
 Type=forking
 RuntimeDirectory=munge
-ExecStart=munged --force --key-file=/etc/munge/munge.key --log-file=/dev/null --seed-file=/run/munge/seed
+ExecStart=munged --force --key-file=/etc/munge/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed
 """,
     # As Slurm's own unit: jobs outlive a restart of the daemon.
     "slurmd.service": """[Unit]
