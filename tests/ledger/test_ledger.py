@@ -100,6 +100,7 @@ def test_a_ledger_from_a_later_release_is_refused(settings, ledger):
 
 
 def test_the_last_write_to_a_row_counts(ledger):
+    ledger.view()
     moved = replace(LIVE, address="192.0.2.9")
     ledger.write([Forget(LIVE), moved, LAUNCH, Forget(LAUNCH)])
     view = ledger.view([ENDED.key])
@@ -117,7 +118,8 @@ def test_a_view_shows_what_a_person_wrote_meanwhile(settings, ledger):
     ledger.view()
     with open_for_writing(settings) as command:
         command.write([replace(OPEN[4], subject="gpu2")])
-    assert set(ledger.view().memos["ignored"]) == {"gpu1", "gpu2"}
+    ledger.write([replace(OPEN[4], subject="gpu3")])
+    assert set(ledger.view().memos["ignored"]) == {"gpu1", "gpu2", "gpu3"}
 
 
 def test_a_scratch_copy_leaves_the_ledger_alone(settings, ledger):

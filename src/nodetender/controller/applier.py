@@ -10,7 +10,7 @@ from nodetender.controller.world import World
 from nodetender.model.calls import Provision, Publish, Resend, Terminate
 from nodetender.model.decisions import Action, LookAgain, Target
 from nodetender.model.instances import Instance, Offering
-from nodetender.model.job_calls import JobCall
+from nodetender.model.job_calls import DECLINED, JobCall
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.ports import OVERTAKEN, ProviderError
 from nodetender.model.records import Attempt, Forget, Launch, Outcome, Write
@@ -142,7 +142,8 @@ def _outcome(action: Action, error: str | None, now: float) -> Iterator[Write]:
         yield action.target.event(now, action.name, action.why, Outcome.DONE)
         yield from action.after
     elif error != OVERTAKEN:  # then nothing was tried, and the next pass decides afresh
-        yield action.target.event(now, action.name, action.why, Outcome.FAILED, error)
+        outcome = Outcome.REFUSED if error.startswith(DECLINED) else Outcome.FAILED
+        yield action.target.event(now, action.name, action.why, outcome, error)
     # Neither is a repeat: the one was never tried, and the other was checked and is in force.
     if error == OVERTAKEN or (error is None and isinstance(action.call, Publish)):
         yield from (Forget(write) for write in action.before if isinstance(write, Attempt))

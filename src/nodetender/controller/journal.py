@@ -8,7 +8,7 @@ from nodetender.hostlists import fold
 from nodetender.ledger.store import Ledger
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome, Write
-from nodetender.text import printable
+from nodetender.redaction import harmless
 
 log = logging.getLogger("nodetender")
 
@@ -35,7 +35,8 @@ class Journal:
                 "outcome": first.outcome,
             }
             level = logging.WARNING if bad else logging.INFO
-            log.log(level, "%s", sentence(first, targets), extra={"fields": fields})
+            if log.isEnabledFor(level):
+                log.log(level, "%s", sentence(first, targets), extra={"fields": fields})
 
 
 def sentence(event: Event, targets: Iterable[str] = ()) -> str:
@@ -49,4 +50,4 @@ def sentence(event: Event, targets: Iterable[str] = ()) -> str:
     subject = named if event.kind in (Kind.NODE, Kind.CLUSTER, Kind.FILE) else f"{event.kind} {named}"
     plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
     remark = ": ".join(filter(None, ("" if plain else event.outcome, event.detail)))
-    return printable(f"{event.action} {subject}: {event.why}" + (f" [{remark}]" if remark else ""))
+    return harmless(f"{event.action} {subject}: {event.why}" + (f" [{remark}]" if remark else ""))

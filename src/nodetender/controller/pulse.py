@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nodetender.model.snapshot import Snapshot
+from nodetender.settings.root import Settings
 
 
 @dataclass
@@ -12,4 +13,5 @@ class Pulse:
     pass_seconds: float = 0.0  # how long the last pass took to decide
     snapshot: Snapshot | None = None  # of the last pass that could see the scheduler
     ledger_trouble: str | None = None
+    settings: Settings | None = None  # as last reloaded
     standby: bool = False  # another controller leads

@@ -32,7 +32,7 @@ class Service:
         self._settings = load()
         self._threads = Threads()
         self._world = real_world(self._settings, self._threads)
-        self._pulse = Pulse(time.time())
+        self._pulse = Pulse(time.time(), settings=self._settings)
         self._notifier = ExitStack()
         self._stopping = self._reloading = self._notifying = False
 
@@ -125,7 +125,8 @@ class Service:
         except NodetenderError as error:
             log.error("keeping the old settings: %s", "; ".join(str(error).splitlines()))
             return
-        self._settings, self._world = settings, world
+        self._world = world
+        self._settings = self._pulse.settings = settings
         if self._notifying:
             self._notifier.close()
             self._notifier.enter_context(notifier)

@@ -51,7 +51,7 @@ def scratch_copy(settings: Settings) -> Ledger:
 
 def in_memory() -> Ledger:
     """It has no past, so it is made from today's tables without loading the migrations."""
-    ledger = Ledger(sqlite.in_memory(), "in memory")
+    ledger = Ledger(sqlite.in_memory(), "in memory", shared=False)
     with ledger.transaction(writing=True) as connection:
         tables.metadata.create_all(connection, checkfirst=False)
     return ledger

@@ -1,13 +1,28 @@
-"""Whether a controller holds the ledger's lock."""
+"""Whether a controller holds the ledger's lock, or its lease."""
 
 import re
 from pathlib import Path
 
+from nodetender.errors import NodetenderError
+from nodetender.ledger.lease import leader
+from nodetender.ledger.opening import open_for_reading
 from nodetender.settings.root import Settings
 
 
 def controller_is_running(settings: Settings) -> bool | None:
     """None if this user cannot tell. Trying the lock itself could turn away a controller that is starting."""
+    return _lease_is_held(settings) if settings.database else _lock_is_held(settings)
+
+
+def _lease_is_held(settings: Settings) -> bool | None:
+    try:
+        with open_for_reading(settings) as ledger:
+            return leader(ledger) is not None
+    except NodetenderError:
+        return None
+
+
+def _lock_is_held(settings: Settings) -> bool | None:
     try:
         inode = (settings.state_dir / "controller.lock").stat().st_ino
     except (FileNotFoundError, NotADirectoryError):

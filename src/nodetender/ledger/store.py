@@ -1,32 +1,26 @@
 """Reading the ledger's open business, and writing to it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from importlib import import_module
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import sqlalchemy as sa
 
 from nodetender.errors import NodetenderError
 from nodetender.ledger import tables
-from nodetender.model.records import (
-    Attempt,
-    Concern,
-    Event,
-    Forget,
-    InstanceRecord,
-    Launch,
-    Memo,
-    Record,
-    Repair,
-    Run,
-    Spending,
-    Write,
-)
+from nodetender.ledger.business import KEY_OF, Key, OpenBusiness
+from nodetender.model.records import Event, Forget, InstanceRecord, Record, Write
 from nodetender.model.snapshot import LedgerView
 
-R = TypeVar("R")
+_VERSION = sa.select(sa.func.coalesce(sa.func.max(tables.writes.c.count), 0))
+_FIRST_WRITE = tables.writes.insert().values(count=1)
+_NEXT_WRITE = tables.writes.update().values(count=tables.writes.c.count + 1)
+_ADD_EVENTS = tables.events.insert()
+_EVENT_FIELDS = [column.name for column in tables.events.c if not column.primary_key]
 
 
 class LedgerError(NodetenderError):
@@ -34,12 +28,14 @@ class LedgerError(NodetenderError):
 
 
 class Ledger:
-    def __init__(self, engine: sa.Engine, name: str) -> None:
+    def __init__(self, engine: sa.Engine, name: str, *, shared: bool = True) -> None:
+        """Unless it is `shared`, nobody else can write to it."""
         self._engine = engine
+        self._writing_engine = engine.execution_options(writing=True)
+        self._shared = shared
+        self._business: OpenBusiness | None = None
         self.name = name
-        self.fence: Callable[[sa.Connection], None] | None = (
-            None  # may refuse a write, inside its transaction
-        )
+        self.fence: Callable[[sa.Connection], None] | None = None  # may refuse a write, in its transaction
 
     def __enter__(self) -> Self:
         return self
@@ -53,70 +49,60 @@ class Ledger:
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[sa.Connection]:
         try:
-            with self._engine.execution_options(writing=writing).begin() as connection:
+            with (self._writing_engine if writing else self._engine).begin() as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
-            verb = "write" if writing else "read"
-            cause = str(error.orig).partition("\n")[0]
+            verb, cause = "write" if writing else "read", str(error.orig).partition("\n")[0]
             raise LedgerError(f"cannot {verb} the ledger {self.name}: {cause}") from None
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         """`listed` are the instances that providers show as existing, by provider and id."""
+        business = self._business
+        if business is None or self._shared:
+            with self.transaction() as connection:
+                version = connection.execute(_VERSION).scalar_one()
+                if business is None or business.version != version:
+                    business = self._business = OpenBusiness(version, _open_records(connection))
+        view = business.view()
+        if not (others := [key for key in listed if key not in view.instances]):
+            return view
         with self.transaction() as connection:
-            instances = {record.key: record for record in _open(connection, InstanceRecord)}
-            runs = defaultdict(list)
-            for run in _open(connection, Run):
-                runs[run.provider, run.instance].append(run)
-            repairs: dict[str, dict[str, Repair]] = {}
-            for repair in _open(connection, Repair):
-                repairs.setdefault(repair.kind, {})[repair.subject] = repair
-            memos: dict[str, dict[str, Memo]] = {}
-            for memo in _open(connection, Memo):
-                memos.setdefault(memo.topic, {})[memo.subject] = memo
-            return LedgerView(
-                instances=instances,
-                closed={r.key: r for r in _instances(connection, [k for k in listed if k not in instances])},
-                launches={launch.token: launch for launch in _open(connection, Launch)},
-                runs=dict(runs),
-                repairs=repairs,
-                memos=memos,
-                spendings={spending.budget: spending for spending in _open(connection, Spending)},
-                attempts={(a.action, a.target): a for a in _open(connection, Attempt)},
-                concerns={(c.name, c.kind, c.target): c for c in _open(connection, Concern)},
-            )
+            return replace(view, closed={record.key: record for record in _instances(connection, others)})
 
     def write(self, writes: Iterable[Write]) -> None:
         """All of them or none. Of several writes to one record, the last counts."""
         events = []
-        latest: dict[sa.Table, dict[tuple[Any, ...], Record | None]] = defaultdict(dict)
+        changes: dict[type[Any], dict[Key, Record | None]] = defaultdict(dict)
         for write in writes:
             if isinstance(write, Event):
-                events.append({c.name: getattr(write, c.name) for c in tables.events.c if not c.primary_key})
-                continue
-            record = write.record if isinstance(write, Forget) else write
-            table = tables.TABLE_OF[type(record)]
-            key = tuple(getattr(record, column.name) for column in table.primary_key)
-            latest[table][key] = None if isinstance(write, Forget) else record
-        if not events and not latest:
+                events.append({name: getattr(write, name) for name in _EVENT_FIELDS})
+            elif isinstance(write, Forget):
+                changes[type(write.record)][KEY_OF[type(write.record)](write.record)] = None
+            else:
+                changes[type(write)][KEY_OF[type(write)](write)] = write
+        if not events and not changes:
             return
         with self.transaction(writing=True) as connection:
             if self.fence:
                 self.fence(connection)
-            for table, changes in latest.items():
-                _delete(connection, table, [key for key, kept in changes.items() if kept is None])
-                _replace(connection, table, [kept for kept in changes.values() if kept is not None])
+            for kind, rows in changes.items():
+                _change(connection, tables.TABLE_OF[kind], rows)
             if events:
-                connection.execute(tables.events.insert(), events)
+                connection.execute(_ADD_EVENTS, events)
+            if self._shared and not connection.execute(_NEXT_WRITE).rowcount:
+                connection.execute(_FIRST_WRITE)
+        # If somebody else has written too, the counts now differ, and the next view reads everything.
+        if self._business:
+            self._business.apply(changes)
 
     def open_records(self) -> list[Record]:
         with self.transaction() as connection:
-            return [record for kind in tables.TABLE_OF for record in _open(connection, kind)]
+            return list(_open_records(connection))
 
 
-def _open(connection: sa.Connection, kind: type[R]) -> list[R]:
-    table = tables.TABLE_OF[kind]
-    query = table.select().where(table.c.open == sa.true()) if "open" in table.c else table.select()
-    return [kind(*row) for row in connection.execute(query)]
+def _open_records(connection: sa.Connection) -> Iterator[Record]:
+    for kind, table in tables.TABLE_OF.items():
+        yield from (kind(*row) for row in connection.execute(_select_open(table)))
 
 
 def _instances(connection: sa.Connection, keys: Sequence[tuple[str, str]]) -> Iterator[InstanceRecord]:
@@ -128,18 +114,30 @@ def _instances(connection: sa.Connection, keys: Sequence[tuple[str, str]]) -> It
             yield from (InstanceRecord(*row) for row in connection.execute(sa.select(*columns).where(wanted)))
 
 
-def _delete(connection: sa.Connection, table: sa.Table, keys: Sequence[tuple[Any, ...]]) -> None:
-    if keys:
-        names = [column.name for column in table.primary_key]
-        statement = table.delete().where(*(table.c[name] == sa.bindparam(name) for name in names))
-        connection.execute(statement, [dict(zip(names, key, strict=True)) for key in keys])
+def _change(connection: sa.Connection, table: sa.Table, rows: Mapping[Key, Record | None]) -> None:
+    key_names, names = table.primary_key.columns.keys(), table.c.keys()
+    if gone := [dict(zip(key_names, key, strict=True)) for key, row in rows.items() if row is None]:
+        connection.execute(_delete(table), gone)
+    if kept := [{name: getattr(row, name) for name in names} for row in rows.values() if row is not None]:
+        connection.execute(_upsert(table, connection.dialect.name), kept)
 
 
-def _replace(connection: sa.Connection, table: sa.Table, records: Sequence[Record]) -> None:
-    if records:
-        # Both dialects spell this alike, but each has its own class, and loading the other's is slow.
-        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
-        fresh = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-        statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=fresh)
-        names = table.c.keys()
-        connection.execute(statement, [{name: getattr(record, name) for name in names} for record in records])
+@cache
+def _select_open(table: sa.Table) -> sa.Executable:
+    return table.select().where(table.c.open == sa.true()) if "open" in table.c else table.select()
+
+
+@cache
+def _delete(table: sa.Table) -> sa.Executable:
+    return table.delete().where(*(column == sa.bindparam(column.name) for column in table.primary_key))
+
+
+@cache
+def _upsert(table: sa.Table, dialect: str) -> sa.Executable:
+    # Both dialects spell this alike, but each has its own class, and loading the other's is slow.
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    fresh = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    statement: sa.Executable = insert.on_conflict_do_update(
+        index_elements=list(table.primary_key), set_=fresh
+    )
+    return statement

@@ -183,6 +183,9 @@ leases = sa.Table(
     _required("until", sa.Double),
 )
 
+# One row, which tells a reader whether what it has in memory is still current.
+writes = sa.Table("writes", metadata, _required("count", sa.BigInteger))
+
 TABLE_OF: dict[type[Any], sa.Table] = {
     records.Launch: launches,
     records.InstanceRecord: instances,

@@ -129,15 +129,19 @@ CREATE TABLE spendings (
 	PRIMARY KEY (budget)
 );
 INSERT INTO "spendings" VALUES('restarts of job 7_1','[1800000000.25, 1800000001.25]',1800003600.25);
+CREATE TABLE writes (
+	count BIGINT NOT NULL
+);
+INSERT INTO "writes" VALUES(1);
 CREATE INDEX ix_launches_open ON launches (open);
 CREATE INDEX ix_instances_node ON instances (node);
 CREATE INDEX ix_instances_open ON instances (open);
-CREATE INDEX ix_runs_job ON runs (job);
 CREATE INDEX ix_runs_open ON runs (open);
+CREATE INDEX ix_runs_job ON runs (job);
 CREATE INDEX ix_events_job ON events (job);
+CREATE INDEX ix_events_node ON events (node);
 CREATE INDEX ix_events_at ON events (at);
 CREATE INDEX ix_events_instance ON events (instance);
-CREATE INDEX ix_events_node ON events (node);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('events',1);
 COMMIT;

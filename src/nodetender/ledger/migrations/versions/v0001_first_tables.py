@@ -123,3 +123,4 @@ def upgrade() -> None:
         sa.Column("term", sa.Integer, nullable=False),
         sa.Column("until", sa.Double, nullable=False),
     )
+    op.create_table("writes", sa.Column("count", sa.BigInteger, nullable=False))
