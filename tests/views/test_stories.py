@@ -60,6 +60,12 @@ def test_it_says_why_nothing_is_done(settings, rows, facts, reason):
     assert reason in " ".join(told.notes + told.needs_person)
 
 
+def test_a_job_is_told_what_is_not_done_about_its_node():
+    refused = Concern("down", "node", "sp-1", "it is lost [not done: the breaker has tripped]", NOW, False)
+    told = tell(Table(POOL, refused), "7", [node()], [job("7", "sp-1")])
+    assert told.notes == ("Node sp-1: would mark it down (it is lost), but the breaker has tripped.",)
+
+
 def test_a_refusal_in_the_past_is_part_of_the_story():
     refusal = Target.of_node("sp-1").event(NOW, "down", "it is lost", Outcome.REFUSED, "the node is ignored")
     told = tell(Table(POOL, refusal), "sp-1")

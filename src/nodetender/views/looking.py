@@ -13,6 +13,7 @@ from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory, open_for_reading
 from nodetender.ledger.running import controller_is_running
 from nodetender.ledger.store import Ledger, LedgerError
+from nodetender.model.decisions import Kind
 from nodetender.model.instances import Offering
 from nodetender.model.ports import SchedulerError
 from nodetender.model.records import Concern
@@ -32,7 +33,7 @@ def looking(settings: Settings) -> Iterator[tuple[Present, Ledger]]:
     try:
         scheduler = make_scheduler(settings).read()
     except SchedulerError as error:
-        troubles.append(f"cannot read the scheduler: {error}")
+        troubles.append(f"cannot read the scheduler: {error}. `nodetender doctor` checks the set-up")
     try:
         ledger = open_for_reading(settings)
     except LedgerError as error:
@@ -41,29 +42,33 @@ def looking(settings: Settings) -> Iterator[tuple[Present, Ledger]]:
     with ledger:
         now = time.time()
         standing = queries.standing(ledger, now)
-        if scheduler and not running:
-            standing = replace(standing, concerns=_concerns(settings, scheduler, ledger, now))
-        # Whether the scheduler answers has just been seen at first hand.
-        said = (UNREADABLE, "cluster") if scheduler is None else None
-        standing = replace(standing, concerns=tuple(c for c in standing.concerns if (c.name, c.kind) != said))
+        if scheduler is None:
+            concerns = [concern for concern in standing.concerns if _outlasts_the_scheduler(concern, running)]
+        else:
+            concerns = list(standing.concerns) if running else _concerns(settings, scheduler, ledger, now)
+        standing = replace(standing, concerns=tuple(concerns))
         yield Present(now, settings, scheduler, standing, running, tuple(troubles)), ledger
 
 
-def _concerns(
-    settings: Settings, scheduler: SchedulerView, ledger: Ledger, now: float
-) -> tuple[Concern, ...]:
+def _outlasts_the_scheduler(concern: Concern, running: bool | None) -> bool:
+    if concern.name == UNREADABLE and concern.kind == Kind.CLUSTER:
+        return False  # that has just been seen at first hand
+    return bool(running) or concern.needs_person
+
+
+def _concerns(settings: Settings, scheduler: SchedulerView, ledger: Ledger, now: float) -> list[Concern]:
     """With no controller the ledger's concerns are stale, so the rules are asked, on a copy in memory."""
     with in_memory() as scratch:
         scratch.write(ledger.open_records())
         offerings = dict.fromkeys(settings.pools, (Offering(),))
         snapshot = Snapshot(now, scratch.view(), scheduler, offerings=offerings)
         decided = decide(snapshot, [], settings, Journal(scratch), scratch.view)
-        rehearsed = [action for action in decided.verdict.allowed if action.call]
         scratch.write(announce(decided.snapshot, decided.verdict))
-        waiting = (
-            Concern(
-                a.name, a.target.kind, a.target.name, f"{a.why} [not done: no controller runs]", now, False
-            )
-            for a in rehearsed
-        )
-        return (*queries.standing(scratch, now).concerns, *waiting)
+        # Nobody knows since when those have held that are found only now.
+        concerns = [
+            c if c.since < now else replace(c, since=0) for c in queries.standing(scratch, now).concerns
+        ]
+    for action in decided.verdict.allowed:
+        why = f"{action.why} [not done: no controller runs]"
+        concerns.append(Concern(action.name, action.target.kind, action.target.name, why, 0, False))
+    return concerns

@@ -20,7 +20,7 @@ def portrait(present: Present, kind: Kind, name: str, instances: Sequence[Instan
     records = [entry.record for entry in instances]
     if kind is Kind.NODE:
         yield from _node(present, name)
-        yield from (_instance(record) for record in records if record.exists)
+        yield from (_instance(record) for record in records if record.open)
     elif kind is Kind.JOB:
         yield from _job(present, name)
     elif kind is Kind.INSTANCE:

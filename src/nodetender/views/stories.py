@@ -69,10 +69,7 @@ def _story(
     last: int,
 ) -> Story:
     portrait = portraits.portrait(present, kind, name, instances)
-    own = {(kind, name), *((Kind.JOB, job) for job in _job_ids(present, name) if kind is Kind.JOB)}
-    own |= {(Kind.INSTANCE, e.record.id) for e in instances if kind is Kind.NODE and e.record.exists}
-    own |= {(Kind.POOL, pool) for pool in [present.settings.pool_of.get(name)] if pool}
-    own |= {(Kind.CLUSTER, "cluster")}
+    own = set(_bearing_on(present, kind, name, instances))
 
     def about_it(findings: Iterable[conditions.Finding]) -> Iterator[str]:
         for finding in findings:
@@ -98,6 +95,20 @@ def _story(
         moments=tuple(moments[-last:]),
         complete=len(moments) <= last,
     )
+
+
+def _bearing_on(
+    present: Present, kind: Kind, name: str, instances: Sequence[InstanceHistory]
+) -> Iterator[tuple[Kind, str]]:
+    """The targets whose conditions explain this one's: a job's nodes, a node's instance and its pool."""
+    yield from ((kind, name), (Kind.CLUSTER, "cluster"))
+    nodes = [name] if kind is Kind.NODE else []
+    for job in portraits.parts_of(present, name) if kind is Kind.JOB else ():
+        yield Kind.JOB, job.id
+        nodes += job.nodes if job.holds_nodes else ()
+    for node in nodes:
+        yield from ((Kind.NODE, node), (Kind.POOL, present.settings.pool_of.get(node, "")))
+    yield from ((Kind.INSTANCE, e.record.id) for e in instances if e.record.open and e.record.node in nodes)
 
 
 def _runs(kind: Kind, own: set[tuple[Kind, str]], instances: Sequence[InstanceHistory]) -> Iterator[Moment]:
