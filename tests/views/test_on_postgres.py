@@ -1,4 +1,3 @@
-
 from nodetender.ledger import queries
 from nodetender.ledger.lease import Lease
 from nodetender.ledger.opening import in_memory, open_for_reading, open_for_writing

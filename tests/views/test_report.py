@@ -70,4 +70,4 @@ def test_drains_rank_nodes_users_and_commands_and_count_each_drain_once():
 
 
 def test_an_empty_ledger_gives_a_report_of_nothing():
-    assert last_day().summary == ("No job was interrupted.", "No node was drained.")
+    assert last_day().summary == ("No job was interrupted.",)

@@ -1,6 +1,7 @@
 from nodetender.cli.screens.status import status_page
 from nodetender.model.nodes import Cause, Power, Purpose
 from nodetender.model.records import Concern, Memo, Repair, Topic
+from nodetender.rules.nodes.cases import CARE
 from nodetender.views.node_states import State
 from nodetender.views.status import status
 from tests.rules.builders import NOW, POOL, Table, job, node, ours, record, schedulers, theirs
@@ -40,6 +41,20 @@ def test_a_refused_action_is_shown_with_its_ground():
     assert found.left_alone[0].why == "would mark it down (it is lost), but nodetender is paused"
     assert found.paused
     assert "(upgrade), until `nodetender unpause`" in found.warnings[0]
+
+
+def test_a_node_under_repair_has_one_line_and_one_whose_repair_is_refused_is_not_under_repair():
+    closed = schedulers(Cause.KILL_FAILED)
+    table = Table(
+        POOL,
+        *(Repair(CARE, f"sp-{number}", "watch", NOW, NOW) for number in (1, 2, 3)),
+        Concern("settling", "node", "sp-1", "it is clean", NOW, False),
+        Concern("return", "node", "sp-2", "it is clean [not done: its budget is spent]", NOW, False),
+        Concern("left-out", "node", "sp-3", "no check is set", NOW, True),
+    )
+    found = look(table, [node(f"sp-{number}", closure=closed) for number in (1, 2, 3)])
+    sections = found.being_repaired, found.left_alone, found.needs_person
+    assert [[each.subject for each in section] for section in sections] == [["sp-1"], ["sp-2"], ["sp-3"]]
 
 
 def test_an_ignore_that_has_run_out_is_not_shown():

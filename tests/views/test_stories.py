@@ -32,7 +32,7 @@ def test_an_instance_tells_why_it_ended():
 
 
 def test_an_array_is_told_by_its_tasks():
-    jobs = [job("7_1", "sp-1"), job("7_2", "sp-2"), job("70", "sp-3")]
+    jobs = [job("7_1", "sp-1", array="7"), job("7_2", "sp-2", array="7"), job("70", "sp-3")]
     told = tell(Table(POOL, *reclaim(NOW, job="7_2")), "7", [], jobs)
     assert told.now == ("Job 7 of user1 has 2 parts: 2 RUNNING.",)
     assert told.moments[0].about == "7_2"

@@ -9,6 +9,10 @@ from nodetender.controller.concerns import UNREADABLE
 from nodetender.model.decisions import Kind
 from nodetender.model.nodes import OUR_PREFIX, Node
 from nodetender.model.records import Concern, Memo, Topic
+from nodetender.rules.jobs.restarts import RESTART
+from nodetender.rules.jobs.unplaceable import CURE
+from nodetender.rules.nodes.cases import CARE
+from nodetender.rules.pools.lost_nodes import TAKING_DOWN
 from nodetender.text import local_time
 from nodetender.views.names import natural, subject
 from nodetender.views.node_states import State
@@ -17,6 +21,13 @@ from nodetender.views.sentences import to_do
 
 _MOST_WORDINGS = 3  # of one condition, before they share a line
 _NOT_DONE = re.compile(r"(.*) \[not done: (.*)\]", re.DOTALL)
+_STANDSTILLS = ("left-out", "no-evidence")
+_REPAIRS = {
+    CARE: (Kind.NODE, "it is in trouble, and is being watched"),
+    TAKING_DOWN: (Kind.NODE, "no instance is behind it, so it is being powered down"),
+    RESTART: (Kind.JOB, "it was interrupted, and has yet to start again"),
+    CURE: (Kind.JOB, "the scheduler found no place for it; it is watched until it has nodes"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,22 +58,42 @@ def needing_a_person(present: Present) -> Iterator[Finding]:
 
 
 def being_repaired(present: Present) -> Iterator[Finding]:
-    closed = {finding.target: finding for finding in _closed_nodes(present, (), State.REPAIRING)}
-    yield from closed.values()
+    """A rule's own report says best how a repair stands; then the node's reason; then the bare fact."""
+    in_hand = _in_hand(present)
+    said = [c for c in present.standing.concerns if (c.kind, c.target) in in_hand]
+    yield from (_of_concern(concern) for concern in said if _tells_of_progress(concern))
+    unexplained = in_hand - {(concern.kind, concern.target) for concern in said}
+    for finding in _closed_nodes(present, (), State.REPAIRING, State.DOWN):
+        if (finding.kind, finding.target) in unexplained:
+            unexplained.remove((finding.kind, finding.target))
+            yield finding
     for repair in present.standing.repairs:
-        is_job = repair.subject in present.jobs or (repair.subject[:1].isdigit() and not present.scheduler)
-        if repair.subject not in closed and present.states.get(repair.subject) is not State.NEEDS_PERSON:
-            why = f"{repair.kind} under way, at the step {repair.step!r}"
-            kind = Kind.JOB if is_job else Kind.NODE
+        kind, why = _REPAIRS.get(repair.kind, (Kind.NODE, f"{repair.kind} is under way"))
+        if (kind, repair.subject) in unexplained:
             yield Finding(repair.kind, kind, repair.subject, why, repair.started_at)
 
 
 def left_alone(present: Present) -> Iterator[Finding]:
-    concerns = present.standing.concerns
-    yield from (_of_concern(c) for c in concerns if not c.needs_person and c.name != UNREADABLE)
+    concerns, in_hand = present.standing.concerns, _in_hand(present)
+    for concern in concerns:
+        elsewhere = (concern.kind, concern.target) in in_hand and _tells_of_progress(concern)
+        if not (concern.needs_person or concern.name == UNREADABLE or elsewhere):
+            yield _of_concern(concern)
     for name, memo in present.standing.memos_of(Topic.IGNORED).items():
         yield Finding("ignored", Kind.NODE, name, _held("ignored", memo, "unignore"), memo.at)
-    yield from _closed_nodes(present, concerns, State.DOWN, State.DRAINED, State.UNKNOWN)
+    closed = _closed_nodes(present, concerns, State.DOWN, State.DRAINED, State.UNKNOWN)
+    yield from (finding for finding in closed if (finding.kind, finding.target) not in in_hand)
+
+
+def _in_hand(present: Present) -> set[tuple[str, str]]:
+    standing = present.standing
+    targets = {(_REPAIRS.get(r.kind, (Kind.NODE,))[0].value, r.subject) for r in standing.repairs}
+    targets |= {(Kind.NODE, name) for name, state in present.states.items() if state is State.REPAIRING}
+    return targets - {(Kind.NODE, name) for name in standing.memos_of(Topic.IGNORED)}
+
+
+def _tells_of_progress(concern: Concern) -> bool:
+    return not (concern.needs_person or concern.name in _STANDSTILLS or _NOT_DONE.fullmatch(concern.why))
 
 
 def warnings(present: Present) -> Iterator[str]:

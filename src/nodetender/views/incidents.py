@@ -13,8 +13,18 @@ from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome
 from nodetender.views.sentences import Moment, moment
 
-_BEGINNINGS = ("boot-failed", "down", "drained", "evacuate", "interrupted", "presume-lost")
-_ENDINGS = ("launch", "park", "return", "up")
+_FOR_A_PERSON = ("left-out", "misregistered", "quarantined")  # these are over when one has returned the node
+_BEGINNINGS = (
+    "boot-failed",
+    "clear-jobs",
+    "down",
+    "drain",
+    "drained",
+    "interrupted",
+    "presume-lost",
+    *_FOR_A_PERSON,
+)
+_ENDINGS = ("launch", "park", "reopen", "return", "up")
 _LEAD_SECONDS = 60
 _QUIET_SECONDS = 86400  # trouble after so long a silence is new trouble
 _MOST_EVENTS = 500
@@ -69,7 +79,7 @@ def _cut(events: Mapping[int, Event]) -> Iterator[dict[int, Event]]:
             if _ends(event):
                 yield run
                 run = {}
-        elif event.action in _BEGINNINGS:
+        elif event.action in _BEGINNINGS and event.outcome != Outcome.CLEARED:
             run = {n: e for n, e in lead.items() if event.at - e.at < _LEAD_SECONDS} | {number: event}
             lead = {}
         else:
@@ -79,6 +89,8 @@ def _cut(events: Mapping[int, Event]) -> Iterator[dict[int, Event]]:
 
 
 def _ends(event: Event) -> bool:
+    if event.outcome == Outcome.CLEARED:
+        return event.action in _FOR_A_PERSON
     taken = event.outcome in (Outcome.DONE, Outcome.NOTED)
     return taken and event.kind == Kind.NODE and event.action in _ENDINGS
 
@@ -94,12 +106,12 @@ def _incident(ledger: Ledger, node: str, cut: Mapping[int, Event]) -> Incident:
             if event.action == "recovered":
                 waiting.remove(event.job)
                 recoveries.append(event.facts.get("seconds", 0))
-    own, last = [event for event in cut.values() if event.job is None], cut[max(cut)]
+    first, last = cut[min(cut)], cut[max(cut)]
     return Incident(
         id=min(cut),
         node=node,
-        at=cut[min(cut)].at,
-        cause=moment((own or [last])[0]).text,
+        at=first.at,
+        cause=moment(first).text,
         node_back_at=last.at if _ends(last) else None,
         jobs=tuple(jobs),
         recoveries=tuple(recoveries),

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from nodetender.model.decisions import Kind
+from nodetender.model.decisions import CLUSTER, Kind
 
 _LAST_NUMBER = re.compile(r"(.*\D|)([0-9]{1,18})(\D*)", re.DOTALL)
 _MOST_NAMED = 4
@@ -48,12 +48,12 @@ def subject(kind: str, names: Collection[str]) -> str:
     """As a sentence would name them: "gpu[01-04]", "job 7", "jobs 7, 8, 9, 10 and 96 more"."""
     if kind == Kind.NODE:
         return folded(names)
-    if kind == Kind.CLUSTER:
+    if kind == Kind.CLUSTER and list(names) == [CLUSTER.name]:
         return "the cluster"
     distinct = list(dict.fromkeys(names))
     rest = len(distinct) - _MOST_NAMED
     listed = ", ".join(distinct[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
-    if kind == Kind.FILE:
+    if kind in (Kind.FILE, Kind.CLUSTER):
         return listed
     plural = "es" if kind == Kind.LAUNCH else "s"
     return f"{kind}{plural if len(distinct) > 1 else ''} {listed}"

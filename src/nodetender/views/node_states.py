@@ -9,7 +9,7 @@ class State(StrEnum):
     """The most pressing first."""
 
     NEEDS_PERSON = "needs a person"
-    DOWN = "down"  # silent, or closed by the scheduler itself
+    DOWN = "out of service"  # silent, or closed by the scheduler itself
     REPAIRING = "being repaired"
     UNKNOWN = "unknown"
     DRAINED = "drained by others"

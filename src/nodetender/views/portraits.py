@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nodetender.ledger.queries import InstanceHistory
 from nodetender.model.decisions import Kind
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Holder, Job
 from nodetender.model.nodes import Closer, Node
 from nodetender.model.records import InstanceRecord
 from nodetender.text import counted, duration, local_time
@@ -33,7 +33,7 @@ def portrait(present: Present, kind: Kind, name: str, instances: Sequence[Instan
 
 def parts_of(present: Present, name: str) -> list[Job]:
     """The job of that id, or the tasks of that array, or the components of that heterogeneous job."""
-    return [job for job in present.jobs.values() if name in (job.id, job.leader, job.id.partition("_")[0])]
+    return [job for job in present.jobs.values() if name in (job.id, job.leader, job.array)]
 
 
 def restraints(present: Present, kind: Kind, name: str) -> Iterator[str]:
@@ -44,9 +44,9 @@ def restraints(present: Present, kind: Kind, name: str) -> Iterator[str]:
         yield from _node_restraints(present, node)
     elif kind is Kind.JOB and (job := present.jobs.get(name)):
         troubled = job.held or job.in_requeue_delay
-        if job.held:
-            yield "A hold that a person placed is never released by nodetender"
-        if not job.requeueable:
+        if job.holder is Holder.OTHER:
+            yield "Whoever held it must release it: nodetender never undoes another's hold"
+        if not job.requeueable and job.ended_at is None:
             yield "It cannot be requeued, so it ends if it loses a node"
     modes = present.settings.repairs.model_dump()
     if troubled and (off := [repair for repair, mode in modes.items() if mode == "off"]):
@@ -79,6 +79,11 @@ def _node(present: Present, name: str) -> Iterator[str]:
     if closure := node.closure:
         when = f" {duration(max(present.now - closure.since, 0))} ago" if closure.since else ""
         yield f'{_CLOSERS[closure.by]} closed it to new jobs{when}: "{closure.text}"'
+    if (report := node.current_report) and report.notice:
+        deadline = report.notice.deadline
+        yield f"It has had a notice ({report.notice.kind})" + (
+            f" for {local_time(deadline)}" if deadline else ""
+        )
     if jobs := present.scheduler.jobs_on(name):
         yield f"It holds {subject(Kind.JOB, [f'{job.id} ({job.user})' for job in jobs])}"
 
@@ -97,8 +102,12 @@ def _job(present: Present, name: str) -> Iterator[str]:
     where = f"on {folded(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
     code = "" if job.exit_code is None else f", with exit code {job.exit_code}"
     yield f"Job {job.id} of {job.user} is {job.state} {where}{code}"
-    if job.held:
-        yield "It is held"
+    if job.held_until:
+        yield f"nodetender holds it, until {local_time(job.held_until)} at the latest"
+    elif job.held:
+        yield f"The scheduler holds it ({job.stall})" if job.stall else "It is held"
+    if job.moved:
+        yield "It was moved to a fall-back partition"
     if job.in_requeue_delay:
         yield "It is sitting out the scheduler's requeue delay"
     if job.restarts:

@@ -97,9 +97,8 @@ class Report:
             lines.append(
                 f"{counted(self.orphans, 'orphan')} ran for {hours(self.orphan_hours)} instance-hours."
             )
-        lines.append(
-            f"{counted(self.drains.count, 'drain')}." if self.drains.count else "No node was drained."
-        )
+        if self.drains.count:
+            lines.append(f"Agents inspected {counted(self.drains.count, 'drain')}.")
         return tuple(lines)
 
 

@@ -7,51 +7,13 @@ from enum import StrEnum
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome
 from nodetender.views.names import clipped, subject
+from nodetender.views.verbs import SIGHTS, VERBS
 
 _LONGEST_SUBJECT = 60
 _TOGETHER_SECONDS = 60
 
-# For each action, what it is to do and to have done. One that is missing here is shown by its own name.
-_VERBS = {
-    "address": ("give {} its address", "Gave {} its address"),
-    "clear-address": ("clear the address of {}", "Cleared the address of {}"),
-    "down": ("mark {} down", "Marked {} down"),
-    "fallback": ("move {} to its fall-back", "Moved {} to its fall-back"),
-    "ignore": ("ignore {}", "Began to ignore {}"),
-    "keep-drain": ("keep the drain on {}", "Kept the drain on {}"),
-    "launch": ("launch an instance for {}", "Launched an instance for {}"),
-    "mark": ("mark {}", "Marked {}"),
-    "park": ("park {}", "Parked {}"),
-    "pause": ("pause", "Paused"),
-    "power-down": ("power {} down", "Powered {} down"),
-    "power-up": ("power {} up", "Powered {} up"),
-    "presume-lost": ("give {} up for lost", "Gave {} up for lost"),
-    "prompt": ("have the scheduler look at {}", "Had the scheduler look at {}"),
-    "publish": ("update {}", "Updated {}"),
-    "requeue": ("requeue {}", "Requeued {}"),
-    "resend": ("send {} again", "Sent {} again"),
-    "reset-breaker": ("reset the breaker of {}", "Reset the breaker of {}"),
-    "restart": ("let {} start at once", "Let {} start at once"),
-    "restore-drain": ("restore the drain on {}", "Restored the drain on {}"),
-    "retire": ("retire {}", "Retired {}"),
-    "return": ("return {} to service", "Returned {} to service"),
-    "terminate": ("terminate {}", "Terminated {}"),
-    "unignore": ("stop ignoring {}", "Stopped ignoring {}"),
-    "unpause": ("end the pause", "Ended the pause"),
-}
-
-# What was seen, where the event's own words do not make a sentence about its target.
-_SIGHTS = {
-    "adopted": "Adopted {}",
-    "boot-failed": "{} failed to boot",
-    "drained": "{} was drained",
-    "ended": "{} ended",
-    "interrupted": "{} was interrupted",
-    "up": "{} is up",
-}
-
-_GOOD = ("recovered", "return", "up")
-_BAD = ("boot-failed", "down", "drained", "interrupted", "presume-lost")
+_GOOD = ("cured", "recovered", "reopen", "return", "up")
+_BAD = ("boot-failed", "down", "drain", "drained", "interrupted", "presume-lost", "set-aside")
 
 
 class Tone(StrEnum):
@@ -77,7 +39,7 @@ def moment(event: Event, targets: Collection[str] = ()) -> Moment:
     name = clipped(subject(event.kind, targets if several else [event.target]), _LONGEST_SUBJECT)
     known = event.kind in (Kind.NODE, Kind.JOB, Kind.INSTANCE, Kind.POOL) and not several
     text = _telling(event, name, several)
-    if event.kind != Kind.NODE:  # a node's name must stay as it is typed
+    if event.kind != Kind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
         text = text[0].upper() + text[1:]
     about = event.target if known else None
     return Moment(event.at, full_stop(text), _tone(event), event.action, event.outcome, about)
@@ -101,7 +63,7 @@ def gathered(events: Iterable[Event]) -> list[Moment]:
 
 
 def to_do(action: str, name: str) -> str:
-    return _VERBS[action][0].format(name) if action in _VERBS else f"{action} {name}"
+    return VERBS[action][0].format(name) if action in VERBS else f"{action} {name}"
 
 
 def full_stop(text: str) -> str:
@@ -113,7 +75,7 @@ def _telling(event: Event, name: str, several: bool) -> str:
     why = f"for {event.target}, {event.why}" if several else event.why
     match event.outcome:
         case Outcome.DONE:
-            done = _VERBS[event.action][1].format(name) if event.action in _VERBS else deed
+            done = VERBS[event.action][1].format(name) if event.action in VERBS else deed
             return f"{done}: {why}"
         case Outcome.FAILED:
             return f"Failed to {deed} ({why}): {event.detail}"
@@ -125,8 +87,8 @@ def _telling(event: Event, name: str, several: bool) -> str:
             return f"Would {deed}: {why}"
         case Outcome.CLEARED:
             return f'{name}: "{event.action}" is over'
-    if event.outcome == Outcome.NOTED and event.action in _SIGHTS:
-        sight = _SIGHTS[event.action].format(name)
+    if event.outcome == Outcome.NOTED and event.action in SIGHTS:
+        sight = SIGHTS[event.action].format(name)
         if several:
             sight = sight.replace(" was ", " were ").replace(" is ", " are ")
         return f"{sight}: {why}"

@@ -101,7 +101,8 @@ def _bearing_on(
     present: Present, kind: Kind, name: str, instances: Sequence[InstanceHistory]
 ) -> Iterator[tuple[Kind, str]]:
     """The targets whose conditions explain this one's: a job's nodes, a node's instance and its pool."""
-    yield from ((kind, name), (Kind.CLUSTER, "cluster"))
+    yield kind, name
+    yield from ((Kind.CLUSTER, c.target) for c in present.standing.concerns if c.kind == Kind.CLUSTER)
     nodes = [name] if kind is Kind.NODE else []
     for job in portraits.parts_of(present, name) if kind is Kind.JOB else ():
         yield Kind.JOB, job.id

@@ -15,9 +15,13 @@ _LEAST_PATIENCE = 30
 
 @dataclass(frozen=True)
 class Source:
-    settings: Settings
+    first_settings: Settings
     pulse: Pulse
     ledger: Ledger
+
+    @property
+    def settings(self) -> Settings:
+        return self.pulse.settings or self.first_settings
 
     @property
     def patience(self) -> float:
