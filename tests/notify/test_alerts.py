@@ -1,11 +1,8 @@
 """When an alert is due, and what it says."""
 
-import pytest
-
 from nodetender.model.decisions import Target
 from nodetender.model.records import Outcome
 from nodetender.notify.alerts import Alerts
-from nodetender.notify.wording import harmless
 from nodetender.settings.notify import NotifySettings
 
 SETTINGS = NotifySettings()
@@ -66,18 +63,3 @@ def test_ten_thousand_different_reasons_make_a_short_message():
     text = send(having(*(began(0, f"n{n}", f"pid {n} is stuck") for n in range(10_000))), 30)
     assert "n[8-9999] (9,992 nodes)" in text
     assert len(text) < 1000
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "psql postgresql://ann:hu@sh@db/x",
-        "./fetch --api-key hush --fast",
-        "env AWS_SECRET_ACCESS_KEY=hush ./run",
-        "./login --password='so hush'",
-        "curl -H Authorization: Bearer hush",
-    ],
-)
-def test_a_credential_in_a_command_line_is_masked(line):
-    assert "sh" not in harmless(line)
-    assert harmless(line).startswith(line.split()[0])

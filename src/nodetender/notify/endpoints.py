@@ -13,7 +13,7 @@ from pydantic import SecretStr
 
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.notify.outbox import Message
-from nodetender.notify.wording import harmless
+from nodetender.notify.wording import tamed
 from nodetender.settings.notify import NotifySettings
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ class Endpoint:
         """Waits for the endpoint, as long as its socket's time limits allow."""
         complaints: list[str] = []
         delivered = self.connect(message.user).notify(
-            title=harmless(f"{sender}: {message.title}"),
-            body="\n".join(map(harmless, message.lines)),
+            title=tamed(f"{sender}: {message.title}"),
+            body="\n".join(map(tamed, message.lines)),
             body_format="text",
             notify_type="warning" if message.urgent else "info",
             log_callback=lambda entry, _: complaints.append(entry.message),
@@ -72,7 +72,7 @@ class Endpoint:
         parts = re.findall(r"[^:/?&=@,#]{3,}", self.url.partition("://")[2])
         for part in sorted({*parts, *map(unquote, parts)}, key=len, reverse=True):
             complaint = complaint.replace(part, "***")
-        return harmless(" ".join(complaint.split()))
+        return tamed(" ".join(complaint.split()))
 
 
 def admin_endpoints(settings: NotifySettings) -> list[Endpoint]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nodetender.hostlists import fold
 from nodetender.model.decisions import Kind
+from nodetender.redaction import redacted
 from nodetender.text import counted, printable
 
 _MOST_NAMED = 10
@@ -15,17 +16,9 @@ _LONGEST_HOST_LIST = 200
 # programs act on these even in plain text: @channel, <!here>, <@U1>, <https://a|b>, [a](b).
 _LIVE_MARKUP = re.compile(r"(?<![A-Za-z0-9])@(?=\w)|<(?=[!@#]|\w+:)|\](?=\()")
 
-# A command line or a provider's error may quote a credential.
-_SECRET_NAME = r"(?:password|passwd|secret|token|(?:api|access)[_-]?key)"
-_NAMED_SECRET = re.compile(
-    rf"""({_SECRET_NAME}\w*=|--[\w-]{{0,30}}{_SECRET_NAME} |Bearer )(?:"[^"]*"|'[^']*'|\S+)""", re.IGNORECASE
-)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)\S+(?=@)")
 
-
-def harmless(line: str) -> str:
-    masked = _NAMED_SECRET.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", line))
-    return _LIVE_MARKUP.sub(r"\g<0> ", printable(masked, _LONGEST_LINE))
+def tamed(line: str) -> str:
+    return _LIVE_MARKUP.sub(r"\g<0> ", printable(redacted(line), _LONGEST_LINE))
 
 
 def named(kind: str, targets: Sequence[str]) -> str:

@@ -1,0 +1,155 @@
+"""What matters whatever the scheduler is: the controller, its files, and what it sees now."""
+
+import os
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from nodetender.controller.concerns import UNREADABLE
+from nodetender.controller.guard import Ground
+from nodetender.errors import NodetenderError
+from nodetender.hostlists import fold
+from nodetender.model.calls import Publish
+from nodetender.model.decisions import Kind
+from nodetender.model.nodes import Power
+from nodetender.model.records import Topic
+from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
+from nodetender.setup.findings import Finding, failed, warning
+from nodetender.setup.site import Site
+from nodetender.text import counted, printable
+
+_MOST_LISTED = 10
+_LONGEST_HOST_LIST = 200
+
+
+def controller(site: Site) -> Iterator[Finding]:
+    if site.running is False and site.settings_path is None:
+        yield warning("no controller is running, and there is no settings file", "nodetender init")
+    elif site.running is False:
+        yield failed("the controller is not running, so nothing is repaired", "systemctl start nodetender")
+    elif site.running is None:
+        yield warning("this user cannot tell whether the controller is running", "run this as root")
+    elif site.decided and site.decided.snapshot.memo(Topic.PAUSED):
+        yield warning("nodetender is paused", "nodetender unpause")
+
+
+def file_permissions(site: Site) -> Iterator[Finding]:
+    settings, account = site.settings, site.controller_account
+    if site.settings_path is None:
+        return  # the controller would only do a dry run
+    state = settings.state_dir
+    if account.obstacle(_nearest(state), os.W_OK | os.X_OK):
+        mend = f"run the controller as the folder's owner, or: install -d -o {account.name} {state}"
+        yield failed(f"{account.name} has no permission to write the ledger in {state}", mend)
+    if settings.hosts and account.obstacle(_nearest(settings.hosts.path.parent), os.W_OK | os.X_OK):
+        why = f"{account.name} has no permission to replace {settings.hosts.path}"
+        yield failed(why, "run the controller as root")
+    if settings.exports and account.uid != 0:
+        yield failed(f"{account.name} has no permission to change NFS exports", "run the controller as root")
+    if site.settings_path.stat().st_mode & 0o002:
+        why = f"anybody can write {site.settings_path}, which names programs that nodetender runs"
+        yield failed(why, f"chmod o-w {site.settings_path}")
+
+
+def node_names(site: Site) -> Iterator[Finding]:
+    settings = site.settings
+    for name, pool in settings.pools.items() if site.sees_scheduler else ():
+        if unknown := [node for node in pool.nodes if node not in site.nodes]:
+            what = "no node that the scheduler shows" if len(unknown) == len(pool.nodes) else "unknown nodes"
+            mend = f"correct [pools.{name}] nodes, or define them (in slurm.conf, with State=CLOUD)"
+            yield failed(f"pool {name} names {what}: {_folded(unknown)}", mend)
+    named = {"[scope] nodes": settings.scope.nodes, "[drains] reboot_nodes": settings.drains.reboot_nodes}
+    for place, nodes in named.items() if site.sees_scheduler else ():
+        if unknown := [node for node in nodes or () if node not in site.nodes]:
+            yield warning(f"{place} names unknown nodes: {_folded(unknown)}", "correct the host list")
+
+
+def pool_repairs(site: Site) -> Iterator[Finding]:
+    for repair, harm in (("launches", "get no instances"), ("power_downs", "never give an instance back")):
+        if site.settings.pools and (mode := site.settings.repairs.mode(repair)) != "act":
+            yield warning(f'[repairs] {repair} is "{mode}", so pools {harm}', f'{repair} = "act"')
+
+
+def providers(site: Site) -> Iterator[Finding]:
+    for report in site.decided.verdict.reports if site.decided else ():
+        if report.name == UNREADABLE and report.target.kind is Kind.PROVIDER:
+            mend = f"check [providers.{report.target.name}], and this user's credentials and permissions"
+            yield failed(f"{report.target}: {report.why}", mend)
+
+
+def hosts_and_exports(site: Site) -> Iterator[Finding]:
+    if site.decided is None:
+        return
+    verdict = site.decided.verdict
+    reports = [report for report in verdict.reports if report.target.kind is Kind.FILE]
+    for report in reports[:_MOST_LISTED]:
+        if report.name == "stale-entry":
+            yield failed(f"stale entry in {report.target.name}: {report.why}", "nodetender tidy")
+        else:
+            yield failed(report.why, "mend the file by hand")
+    if len(reports) > _MOST_LISTED:
+        yield warning(f"and {len(reports) - _MOST_LISTED:,} more like these", "nodetender plan")
+    for action in (*verdict.allowed, *(refused.action for refused in verdict.refused)):
+        if isinstance(action.call, Publish):
+            mend = 'a running controller mends this if [repairs] membership = "act"'
+            yield warning(f"the hosts or exports are stale: {action.why}", mend)
+
+
+def notifications(site: Site) -> Iterator[Finding]:
+    try:
+        admin_endpoints(site.settings.notify)
+        owner_endpoint(site.settings.notify)
+    except NodetenderError as error:
+        if os.geteuid() in (0, site.controller_account.uid):
+            yield failed(str(error), "the controller does not start until [notify] is usable")
+        else:
+            yield warning(str(error), "run this as the controller's user")
+
+
+def dashboard(site: Site) -> Iterator[Finding]:
+    if site.settings.web and not all(map(find_spec, ("jinja2", "prometheus_client", "starlette", "uvicorn"))):
+        yield failed("[web] needs the web extra", "pip install 'nodetender[web]'")
+
+
+def agents(site: Site) -> Iterator[Finding]:
+    up = (node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down)
+    if silent := [node.name for node in up if node.current_report is None]:
+        why = f"no agent has reported from {_folded(silent)}; without one, a drained node is never returned"
+        yield warning(why, "on each of them: systemctl enable --now nodetender-agent")
+
+
+def cluster(site: Site) -> Iterator[Finding]:
+    """What is wrong now. The set-up is not at fault, so none of it fails the check."""
+    if site.decided is None:
+        return
+    verdict = site.decided.verdict
+    held = [each.action for each in verdict.refused if each.ground not in (Ground.SCOPE, Ground.IGNORED)]
+    wrong = [f"{a.target}: {a.why} (would {a.name})" for a in (*verdict.allowed, *held) if a.call]
+    elsewhere = (Kind.FILE, Kind.PROVIDER)
+    wrong += [f"{r.target}: {r.why}" for r in verdict.reports if r.target.kind not in elsewhere]
+    if wrong:
+        more = f"; and {counted(len(wrong) - 3, 'other')}" if len(wrong) > 3 else ""
+        yield warning("; ".join(wrong[:3]) + more, "`nodetender plan` shows all that would be done")
+
+
+def _nearest(path: Path) -> Path:
+    """The path, or the folder in which it would have to be made."""
+    return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
+
+
+def _folded(nodes: list[str]) -> str:
+    return printable(fold(nodes), _LONGEST_HOST_LIST)
+
+
+CHECKS = (
+    controller,
+    file_permissions,
+    node_names,
+    pool_repairs,
+    providers,
+    hosts_and_exports,
+    notifications,
+    dashboard,
+    agents,
+    cluster,
+)

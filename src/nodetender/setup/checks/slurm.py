@@ -1,0 +1,120 @@
+"""What matters on every Slurm cluster."""
+
+import os
+from collections.abc import Iterator
+
+from nodetender.setup.accounts import Account
+from nodetender.setup.findings import Finding, failed, warning
+from nodetender.setup.provisioners import find_provisioner
+from nodetender.setup.site import Site
+from nodetender.setup.slurm_facts import SlurmFacts
+
+_NOTICE_SECONDS = {"ec2": 120, "gce": 30, "azure": 30}
+_SECONDS_TO_ACT = 10  # of a notice: to see it, warn the jobs and requeue them
+_OLDEST_TRIED = (22, 5)
+_BAD_CONSTRAINTS_FIXED = {(23, 11): 11, (24, 5): 6, (24, 11): 1}  # going by Slurm's source
+
+
+def job_requeue(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    if slurm.config.text("JobRequeue").lower() in ("0", "no"):
+        why = "JobRequeue is off, so a job that loses its node ends for good unless it asked for --requeue"
+        yield failed(why, slurm_conf=("JobRequeue=1",))
+
+
+def job_output(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    if slurm.config.text("JobFileAppend").lower() in ("0", "no"):
+        why = "JobFileAppend is off, so a requeued job's output file is truncated when it starts again"
+        yield warning(why, slurm_conf=("JobFileAppend=1",))
+
+
+def kill_wait(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    provisioner = find_provisioner(slurm)
+    clouds = {site.settings.agent.cloud, provisioner and provisioner.cloud}
+    clouds |= {provider.kind for provider in site.settings.providers.values()}
+    notices = [seconds for cloud, seconds in _NOTICE_SECONDS.items() if cloud in clouds]
+    wait, notice = slurm.config.number("KillWait"), min(notices, default=max(_NOTICE_SECONDS.values()))
+    if (notices or site.settings.pools) and wait >= notice:
+        why = (
+            f"KillWait is {wait} s and a spot notice gives {notice} s, "
+            "so a node can die while Slurm still waits for its requeued job to end"
+        )
+        found = failed if notices and wait > notice else warning
+        yield found(why, slurm_conf=(f"KillWait={notice - _SECONDS_TO_ACT}",))
+
+
+def unkillable_step_timeout(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    timeout = slurm.config.number("UnkillableStepTimeout", 60)
+    least = max(60, 5 * slurm.config.number("MessageTimeout", 10))
+    if timeout < least:
+        why = (
+            f"UnkillableStepTimeout is {timeout} s, less than a minute or five times MessageTimeout, "
+            'so a job that is merely slow to end drains its node with "Kill task failed"'
+        )
+        yield warning(why, slurm_conf=(f"UnkillableStepTimeout={max(least, 180)}",))
+
+
+def reboot_program(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    if not slurm.config.text("RebootProgram"):
+        found = failed if site.settings.drains.reboot_nodes else warning
+        why = "there is no RebootProgram, so a node with unkillable processes cannot be rebooted"
+        yield found(why, slurm_conf=("RebootProgram=/sbin/reboot",))
+
+
+def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    elastic = site.settings.pools or slurm.config.text("ResumeProgram")
+    if elastic and slurm.version < (23, 2) and "cloud" not in slurm.listed("PrivateData"):
+        found = failed if site.settings.pools else warning
+        why = "this Slurm hides cloud nodes that are powered down, so nodetender cannot see them"
+        yield found(why, slurm_conf=(slurm.extended("PrivateData", "cloud"),))
+
+
+def slurm_version(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    name, series = slurm.config.text("SLURM_VERSION"), slurm.version[:2]
+    if series < _OLDEST_TRIED:
+        yield warning(f"Slurm {name} is older than any that nodetender was tried on", "upgrade Slurm")
+    fixed = next((patch for each, patch in _BAD_CONSTRAINTS_FIXED.items() if each == series), None)
+    if series < (24, 11) if fixed is None else slurm.version < (*series, fixed):
+        why = f"Slurm {name} can leave a job that lost its node pending for ever, as BadConstraints"
+        mend = (
+            "upgrade to 23.11.11, 24.05.6, 24.11.1 or later; "
+            'until then, [repairs] held_jobs = "act" and cancel_and_requeue = "act" cure such jobs'
+        )
+        yield warning(why, mend)
+
+
+def slurm_permissions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    account = site.controller_account
+    if account.uid != 0 and account.name != slurm.user:
+        why = (
+            f"{account.name} is neither root nor SlurmUser, and may lack permission to change nodes and jobs"
+        )
+        yield warning(why, f"run the controller as root or {slurm.user}")
+    asker = Account.of(os.geteuid())
+    if asker.uid != 0 and asker.name != slurm.user and {"jobs", "nodes"} & set(slurm.listed("PrivateData")):
+        why = f"PrivateData may hide jobs or nodes from {asker.name}, so `plan` and `doctor` may miss some"
+        yield warning(why, f"run them as root or {slurm.user}")
+
+
+def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    fallback = site.settings.jobs.fallback
+    named = {
+        "[scope] partitions": site.settings.scope.partitions,
+        "[jobs] fallback": [*fallback, *fallback.values()],
+    }
+    for place, names in named.items():
+        if unknown := [name for name in names or () if "*" not in name and name not in slurm.partitions]:
+            why = f"{place} names {', '.join(unknown)}, and Slurm shows no such partition"
+            yield failed(why, f"choose from {', '.join(slurm.partitions)}")
+
+
+CHECKS = (
+    job_requeue,
+    job_output,
+    kill_wait,
+    unkillable_step_timeout,
+    reboot_program,
+    hidden_cloud_nodes,
+    slurm_version,
+    slurm_permissions,
+    partition_names,
+)

@@ -1,0 +1,130 @@
+"""The files that `init` writes, all into the folder of the settings, and what is then left to do."""
+
+import os
+import shlex
+import shutil
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nodetender.errors import UsageError
+from nodetender.schedulers.choice import make_scheduler
+from nodetender.settings.loading import load_settings, parse_settings
+from nodetender.settings.root import Settings
+from nodetender.settings.scheduler import SchedulerSettings
+from nodetender.setup.accounts import Account
+from nodetender.setup.doctor import examine_slurm
+from nodetender.setup.installation import PROLOG_WRAPPER, program
+from nodetender.setup.provisioners import Provisioner, find_provisioner
+from nodetender.setup.settings_text import settings_text
+from nodetender.setup.site import Site
+from nodetender.setup.slurm_facts import SlurmFacts, read_slurm_facts
+from nodetender.setup.units import CONTROLLER_UNIT, units
+from nodetender.text import counted, printable
+
+SLURM_LINES = "slurm.conf.add"
+_USUAL_BIN_DIRS = ("/bin", "/usr/bin", "/usr/local/bin")
+_USUAL_CONF = Path("/etc/slurm/slurm.conf")
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    path: Path
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetUp:
+    found: str
+    drafts: tuple[Draft, ...]
+    steps: tuple[str, ...]
+
+
+def draft_set_up(path: Path, user: str) -> SetUp:
+    """Changes nothing. Settings that exist are a person's: they get no draft, and the rest is made to fit."""
+    if Account.named(user) is None:
+        raise UsageError(f"--user: there is no user {user!r}")
+    existing = load_settings(path) if os.access(path, os.F_OK) else None
+    scheduler = _as_found(existing.scheduler if existing else SchedulerSettings())
+    facts = read_slurm_facts(scheduler) if scheduler.kind == "slurm" else None
+    provisioner = find_provisioner(facts) if facts else None
+    text = settings_text(scheduler, provisioner)
+    settings = existing or parse_settings(text)
+    if user != "root" and (settings.exports or settings.hosts):
+        raise UsageError("with [hosts] or [exports] the controller must run as root; leave out --user")
+    view = make_scheduler(settings).read()
+
+    drafts = [] if existing else [Draft(path, text)]
+    drafts += [Draft(path.with_name(name), unit) for name, unit in units(path, user).items()]
+    if facts:
+        wrapper = None if provisioner else _prolog_wrapper(scheduler)
+        drafts += [Draft(path.with_name(PROLOG_WRAPPER), wrapper)] if wrapper else []
+        prolog = path.with_name(PROLOG_WRAPPER) if wrapper else None
+        site = Site(settings, path, view.nodes, sees_scheduler=True, prolog_wrapper=prolog)
+        drafts.append(Draft(path.with_name(SLURM_LINES), _slurm_lines(site, facts)))
+    found = f"Cluster {view.cluster} has {counted(len(view.nodes), 'node')}."
+    if existing:
+        found += f" The settings in {path} stay as they are."
+    elif provisioner:
+        found += f" {provisioner.name} launches them, so nodetender is set up beside it, with no pools."
+    steps = _steps(path, settings, user, provisioner, slurm=facts is not None)
+    return SetUp(found, tuple(drafts), tuple(steps))
+
+
+def _as_found(scheduler: SchedulerSettings) -> SchedulerSettings:
+    """What this shell knows of where Slurm is. Neither a systemd unit nor a prolog inherits that."""
+    if scheduler.kind != "slurm":
+        return scheduler
+    conf, scontrol = os.environ.get("SLURM_CONF"), shutil.which("scontrol")
+    folder = Path(scontrol).absolute().parent if scontrol else None
+    found = {
+        "conf": scheduler.conf or (Path(conf).absolute() if conf else None),
+        "bin_dir": scheduler.bin_dir or (None if str(folder) in _USUAL_BIN_DIRS else folder),
+    }
+    return scheduler.model_copy(update=found)
+
+
+def _prolog_wrapper(scheduler: SchedulerSettings) -> str | None:
+    if scheduler.bin_dir is None and scheduler.conf in (None, _USUAL_CONF):
+        return None
+    lines = ["#!/bin/sh", "# A PrologSlurmctld. Slurm starts it with no word of where Slurm itself is."]
+    if scheduler.bin_dir:
+        lines.append(f"export PATH={shlex.quote(str(scheduler.bin_dir))}:/usr/bin:/bin")
+    if scheduler.conf:
+        lines.append(f"export SLURM_CONF={shlex.quote(str(scheduler.conf))}")
+    lines += [shlex.quote(str(program("nodetender-prolog"))), "exit 0  # anything else would requeue the job"]
+    return "\n".join(lines) + "\n"
+
+
+def _slurm_lines(site: Site, facts: SlurmFacts) -> str:
+    """What `doctor` would ask for."""
+    paragraphs = []
+    for _, finding in examine_slurm(site, facts):
+        if finding.slurm_conf or finding.mend.startswith("in slurm.conf"):
+            said = printable(
+                ". ".join(filter(None, (finding.why, finding.mend.removeprefix("in slurm.conf, "))))
+            )
+            comment = textwrap.wrap(f"Now {said}.", 100, initial_indent="# ", subsequent_indent="# ")
+            paragraphs.append("\n".join([*comment, *finding.slurm_conf]))
+    if not paragraphs:
+        return "# slurm.conf needs no change.\n"
+    head = "# For slurm.conf, each in place of any line with the same key. Then restart slurmctld and slurmd."
+    return "\n\n".join([head, *paragraphs]) + "\n"
+
+
+def _steps(
+    path: Path, settings: Settings, user: str, provisioner: Provisioner | None, *, slurm: bool
+) -> Iterator[str]:
+    folder = shlex.quote(str(path.parent))
+    if slurm:
+        where = f"{provisioner.name}'s own Slurm settings" if provisioner else "slurm.conf"
+        yield f"Read {path.with_name(SLURM_LINES)}, and put what you agree with into {where}."
+    if user != "root":
+        yield f"install -d -o {user} {shlex.quote(str(settings.state_dir))}"
+    yield f"cp {folder}/{CONTROLLER_UNIT} /etc/systemd/system/ && systemctl enable --now nodetender"
+    yield (
+        f"On each compute node, with nodetender and {folder} in the same places: "
+        f"cp {folder}/nodetender-*.service /etc/systemd/system/ && systemctl enable --now nodetender-agent"
+    )
+    yield f'Run `nodetender doctor` and `nodetender plan`, and set the repairs in {path} to "act" one by one.'
