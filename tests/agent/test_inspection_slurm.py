@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from nodetender.agent import inspection
+from nodetender.agent.examiner import Examiner
 from nodetender.agent.inspection import (
     Standing,
     Verdict,
@@ -17,6 +19,9 @@ from nodetender.agent.inspection import (
     send_signal,
 )
 from nodetender.model.checks import Checks
+from nodetender.model.reports import Culprit, Question
+from nodetender.schedulers.slurm.adapter import Slurm
+from nodetender.schedulers.slurm.tools import SlurmTools
 from tests.agent.dead_mount import mount_swallowing
 from tests.agent.private_node import V1, call, libc, on_private_node, wait_for
 
@@ -51,12 +56,20 @@ def run(*command, **options):
 
 
 def running_jobs():
-    return run("squeue", "--noheader", "--states=running,suspended,configuring", "--Format=JobID").split()
+    return inspection.running_jobs(Slurm(SlurmTools()), "n1")
 
 
-def submit(script):
+def submit(script, *options):
     return run(
-        "sbatch", "--parsable", "--chdir=/run/work", "--wrap", script, user=NOBODY, group=NOBODY, cwd="/"
+        "sbatch",
+        "--parsable",
+        "--chdir=/run/work",
+        *options,
+        "--wrap",
+        script,
+        user=NOBODY,
+        group=NOBODY,
+        cwd="/",
     )
 
 
@@ -93,7 +106,8 @@ def start_slurm(node, proctrack):
 def a_kill_failure_is_explained(node, proctrack):
     # The freezer would take the process out of the cgroup by which Slurm tracks it; a dead mount does not.
     mount_swallowing(Path("/run/nfs"))
-    bystander = submit("trap 'touch warned' USR1; srun sleep 601 & while :; do sleep 600 & wait; done")
+    script = "trap 'touch warned' USR1; srun sleep 601 & while :; do sleep 600 & wait; done"
+    bystander = submit(script, "--array=5")  # which the scheduler names 1_5, and its processes 1
     job = submit("exec stat -f /run/nfs")
     wait_for(lambda: len(jobs := local_jobs()) == 2 and jobs[bystander].step_tasks, 60)
     victim = wait_for(lambda: (shell := local_jobs()[job].batch_shell) and shell.name == "stat" and shell)
@@ -109,6 +123,8 @@ def a_kill_failure_is_explained(node, proctrack):
     assert stuck.process.cgroup_job == (job if proctrack == "cgroup" else None)
     assert all(other.process.is_stepd and other.job == job for other in others)
     assert kill_leftovers(running_jobs) == ()
+    health = Examiner(running_jobs, Checks()).examine(Question("q1", kill=True), now=0)
+    assert health.culprits == (Culprit(victim.pid, "nobody", job, "stat -f /run/nfs"),)
 
     call(libc.umount2, b"/run/nfs", MNT_FORCE | MNT_DETACH)
     wait_for(lambda: inspect_node(running_jobs, Checks()).verdict is Verdict.CLEAN, 60)

@@ -66,7 +66,7 @@ def test_without_a_check_of_the_sites_other_failures_are_only_reported(reason):
     assert (ward.wait(100), ward.alarms) == ([], [("left-out", "n1")])
 
 
-@pytest.mark.parametrize("reason", SLURMS_DOWNS)
+@pytest.mark.parametrize("reason", [*SLURMS_DOWNS, "nodetender: lost: it was gone"])
 def test_a_node_that_was_away_returns_once_it_has_itself_run_the_sites_check(reason):
     ward = Ward(CHECK)
     ward.drain("n1", reason, CLEAN, down=True)

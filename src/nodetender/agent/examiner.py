@@ -1,7 +1,6 @@
 """From inspections of this node to the health that its agent reports."""
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from nodetender.agent.inspection.text import one_line
 from nodetender.errors import NodetenderError
 from nodetender.model.checks import Checks
 from nodetender.model.reports import Culprit, Health, Question, Verdict
+from nodetender.redaction import redacted
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Examiner:
         self._evidence: Evidence | None = None
         self._last_check: tuple[Question, float, CheckResult] | None = None
 
-    def examine(self, question: Question | None) -> Health:
+    def examine(self, question: Question | None, now: float) -> Health:
         """Unless a question asks for it, nothing is killed and the site's check is not run."""
         answers = question.id if question else None
         try:
@@ -53,15 +53,15 @@ class Examiner:
         if evidence.verdict is not Verdict.CLEAN:
             self._last_check = None
         elif question and self._checks.command and not self._dry_run:  # NHC, for one, may change things
-            evidence = replace(evidence, site_check=self._site_check(question))
+            evidence = replace(evidence, site_check=self._site_check(question, now))
         culprits = [
-            Culprit(each.process.pid, each.owner, each.job, one_line(each.command, 120))
+            Culprit(each.process.pid, each.owner, each.job, one_line(redacted(each.command), 120))
             for each in evidence.dirt
             if not each.process.is_stepd
         ]
         return Health(
             verdict=evidence.verdict,
-            gist=evidence.gist,
+            gist=redacted(evidence.gist),  # every user can read a report
             answers=answers,
             culprits=tuple(culprits[:_MOST_CULPRITS]),
             unkillable=any(each.standing is Standing.STUCK for each in evidence.dirt),
@@ -89,16 +89,22 @@ class Examiner:
             return False
         killed = kill_leftovers(self._running_jobs)
         for each in killed:
-            log.info("killed pid %d of job %s (%s: %s)", each.process.pid, each.job, each.owner, each.command)
+            log.info(
+                "killed pid %d of job %s (%s: %s)",
+                each.process.pid,
+                each.job,
+                each.owner,
+                redacted(each.command),
+            )
         return bool(killed)
 
-    def _site_check(self, question: Question) -> CheckResult:
+    def _site_check(self, question: Question, now: float) -> CheckResult:
         if self._last_check:
             asked, at, result = self._last_check
-            if asked == question and (result.passed or time.monotonic() - at < _RETRY_SECONDS):
+            if asked == question and (result.passed or now - at < _RETRY_SECONDS):
                 return result
         result = run_site_check(self._checks.command, self._checks.command_seconds)
-        self._last_check = (question, time.monotonic(), result)
+        self._last_check = (question, now, result)
         return result
 
 

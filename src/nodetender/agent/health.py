@@ -10,11 +10,13 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from nodetender.agent.examiner import Examiner, health_in_service
 from nodetender.agent.inspection import MountFault, check_mounts, killed_processes, running_jobs
 from nodetender.agent.reporter import Reporter
+from nodetender.agent.this_machine import is_another_machine
 from nodetender.model.checks import MOUNT_PERIOD, Checks
 from nodetender.model.nodes import Closer, Node, Purpose
 from nodetender.model.ports import Scheduler, SchedulerError
@@ -78,7 +80,7 @@ class HealthWatch:
             self._changed_at, self._poll_at, self._examined_at = now, now, -math.inf
         if now >= self._poll_at:
             self._poll(now)
-            self._poll_at = now + self._period(now) * random.uniform(1, 1.2)
+            self._poll_at = now + self._period(now) * random.uniform(1, 1.1)
 
     def _glance(self, now: float) -> bool:
         if now < self._glance_at:
@@ -102,6 +104,8 @@ class HealthWatch:
             return
         if self._on_node:
             self._on_node(node)
+        if node.in_maintenance:  # the controller will not even withdraw its question from such a node
+            node = replace(node, question=None)
         before, self._node = self._node, node
         if not _is_in_care(node):
             health = health_in_service(self._faults)
@@ -120,7 +124,7 @@ class HealthWatch:
 
     def _examine(self, node: Node, now: float) -> Health:
         self._examined_at = now
-        return self._examiner.examine(node.question)
+        return self._examiner.examine(node.question, now)
 
     def _read_node(self, now: float) -> Node | None:
         try:
@@ -128,6 +132,8 @@ class HealthWatch:
             trouble = "" if node else f"the scheduler has no node {self._reporter.node}"
         except SchedulerError as error:
             node, trouble = None, str(error)
+        if node and is_another_machine(node):  # an orphan must not answer for its namesake
+            node, trouble = None, f"{node.name} is another machine, at {node.address}"
         if trouble and trouble != self._trouble:
             log.warning("cannot report this node's health: %s", trouble)
         if node is None and self._node is None and self._changed_at == -math.inf:

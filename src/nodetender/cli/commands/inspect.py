@@ -1,6 +1,5 @@
 """`inspect`"""
 
-import socket
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,13 +22,17 @@ _GIB = 1024**3
 def inspect(
     context: typer.Context,
     node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="This node's name, if it is not the short host name.")
+        str | None,
+        typer.Option(
+            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default the short host name."
+        ),
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Run the site's own check too.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what ended jobs left on this node, and its memory and mounts. Exits 1 unless it is clean."""
     from nodetender.agent.inspection import Verdict, inspect_node
+    from nodetender.agent.this_machine import own_name
     from nodetender.errors import UsageError
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
@@ -38,7 +41,7 @@ def inspect(
     checks, scheduler = settings.drains.checks, make_scheduler(settings)
     if check and not checks.command:
         raise UsageError("--check needs [drains] check in the settings")
-    name = node or socket.gethostname().partition(".")[0]
+    name = node or own_name()
     evidence = inspect_node(
         lambda: _running(scheduler, name), checks if check else replace(checks, command=())
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nodetender.model.nodes import Closer, Node, Power, Purpose
+from nodetender.model.nodes import Cause, Closer, Node, Power, Purpose
 from nodetender.model.reports import Health
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.nodes.completing import stuck_jobs
@@ -50,10 +50,12 @@ def _of_closed(snapshot: Snapshot, settings: Settings, node: Node) -> Trouble | 
         return Trouble(UNDER_REPAIR, "repair", UNDER_REPAIR)
     if closure.purpose is Purpose.MOUNT:
         return Trouble(MOUNT, "return", "drained for a required mount")
+    if closure.purpose is Purpose.LOST and node.power is Power.ON and node.name not in settings.pool_of:
+        return Trouble(Cause.UNRESPONSIVE.value, "check", "given up for lost")
     if closure.by is Closer.SCHEDULER and not was_overwritten(snapshot, node):
         return Trouble(str(closure.cause), settings.drains.policy_for(closure), closure.text)
     if node.misregistered and closure.by is Closer.OTHER:  # its reasons for this are too many to know
-        return Trouble("invalid registration", "report", closure.text)
+        return Trouble(Cause.INVALID_REGISTRATION.value, "report", closure.text)
     return None
 
 

@@ -1,0 +1,205 @@
+"""The health watch and the reporter, with real processes and mounts, in virtual time."""
+
+import signal
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from nodetender.agent.health import HealthWatch
+from nodetender.agent.reporter import Reporter
+from nodetender.model.checks import Checks
+from nodetender.model.jobs import Job, Phase
+from nodetender.model.nodes import Node
+from nodetender.model.ports import SchedulerError
+from nodetender.model.reports import Health, NodeReport, NoticeReport, Question, Verdict
+from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.slurm.reasons import closure_from
+from tests.agent.private_node import on_private_node, wait_for
+
+KILL_FAILED = closure_from("Kill task failed", 1)
+NOTICE = NoticeReport("preemption", 5000)
+CLEAN = Health(Verdict.CLEAN, "clean")
+
+
+class OneNode:
+    """A scheduler of one node, which counts its calls."""
+
+    def __init__(self, **facts):
+        self.node = Node("n1", **facts)
+        self.jobs = {}
+        self.calls = []
+        self.away = set()
+
+    def change(self, **facts):
+        self.node = replace(self.node, **facts)
+
+    def _called(self, kind):
+        self.calls.append(kind)
+        if kind in self.away:
+            raise SchedulerError("no answer")
+
+    def read_node(self, name):
+        self._called("node")
+        return self.node
+
+    def local_job_ids(self, node):
+        self._called("jobs")
+        return {job: job for job in self.jobs}
+
+    def read_some(self, nodes):
+        self._called("jobs")
+        return SchedulerView(
+            "hpc", {"n1": self.node}, {id: Job(id, p, p.name) for id, p in self.jobs.items()}
+        )
+
+    def perform(self, calls):
+        self.calls.append("write")
+        if "write" in self.away:
+            return ["no answer"]
+        self.change(report=calls[0].over(self.node))
+        return [None]
+
+
+class Watched(OneNode):
+    def __init__(self, checks=None, dry_run=False, **facts):
+        super().__init__(**facts)
+        reporter = Reporter(self, "n1", dry_run=dry_run)
+        self._watch = HealthWatch(self, reporter, checks or Checks(min_swap_free=0), dry_run=dry_run)
+        self._now = 0
+
+    def after(self, seconds):
+        self.calls = []
+        for _ in range(seconds):
+            self._now += 1
+            self._watch.step(self._now)
+        return self.node.report and self.node.report.health
+
+
+def job_process(node, job):
+    return node.start(job=job, cgroup=f"slurm/uid_1/job_{job}")
+
+
+@on_private_node
+def test_a_quiet_agent_calls_once_a_minute_at_most_whatever_runs_or_a_person_has_drained(node):
+    job_process(node, "7")
+    for facts in ({"busy": True}, {"closure": closure_from("bad DIMM", 1)}):
+        watched = Watched(Checks(mounts=("/",)), **facts)
+        watched.after(1)
+        assert watched.calls == ["node", "write"]
+        watched.after(600)
+        assert watched.calls in (["node"] * 9, ["node"] * 10)
+
+
+@on_private_node
+def test_a_killed_process_that_stays_makes_it_keen_and_its_end_is_reported_at_once(node):
+    watched, victim = (
+        Watched(),
+        node.start("sh", "-c", "read -r _", "--token=abc", job="7", stdin=subprocess.PIPE),
+    )
+    watched.after(1)
+    node.freezer.freeze(victim.pid)
+    victim.kill()
+    watched.change(closure=KILL_FAILED, question=Question("q1"))
+    health = watched.after(30)
+    assert (health.verdict, health.answers, health.unkillable) == (Verdict.DIRTY, "q1", True)
+    assert [(c.pid, c.job, c.command) for c in health.culprits] == [
+        (victim.pid, "7", "sh -c read -r _ --token=***")
+    ]
+    assert "abc" not in health.gist
+    node.freezer.thaw()
+    victim.wait()
+    assert watched.after(1) == replace(CLEAN, answers="q1")
+    watched.after(600)
+    watched.change(question=Question("q2"))
+    assert watched.after(7).answers == "q2"
+    watched.change(closure=None, question=None)
+    watched.after(7)
+    watched.after(55 - 7)
+    assert watched.calls == []
+
+
+@on_private_node
+def test_only_an_ended_jobs_process_is_killed_and_only_when_the_controller_asks(node):
+    ended, running = job_process(node, "7"), job_process(node, "8")
+    for question, dry_run in ((None, False), (Question("q1"), False), (Question("q1", kill=True), True)):
+        watched = Watched(dry_run=dry_run, closure=KILL_FAILED, question=question)
+        watched.jobs = {"7": Phase.ENDED, "8": Phase.RUNNING}
+        health = watched.after(1)
+        assert health is None if dry_run else (health.verdict, health.unkillable) == (Verdict.DIRTY, False)
+        assert ended.poll() is None
+
+    assert not Watched(question=Question("q1", kill=True), in_maintenance=True).after(1).answers
+    watched = Watched(closure=KILL_FAILED, question=Question("q2", kill=True))
+    watched.jobs, watched.away = {"8": Phase.UNKNOWN}, {"jobs"}
+    assert watched.after(1).verdict is Verdict.UNKNOWN
+    assert ended.poll() is None
+    watched.away = set()
+    assert watched.after(5).verdict is Verdict.CLEAN
+    assert (wait_for(ended.poll), running.poll()) == (-signal.SIGKILL, None)
+
+
+@on_private_node
+def test_the_sites_check_runs_once_for_each_question_and_again_while_it_fails(node):
+    runs, mended = node.folder / "runs", node.folder / "mended"
+    check = ("sh", "-c", f"echo >>{runs}; echo no GPU; test -e {mended}")
+    watched = Watched(Checks(command=check, min_swap_free=0), closure=KILL_FAILED)
+    assert (watched.after(10), runs.exists()) == (CLEAN, False)
+    watched.change(question=Question("q1"))
+    assert watched.after(30).gist == "the site's check failed with status 1: no GPU"
+    mended.touch()
+    assert watched.after(150) == replace(CLEAN, answers="q1", checked=True)
+    watched.change(question=Question("q2"))
+    assert watched.after(100) == replace(CLEAN, answers="q2", checked=True)
+    assert runs.read_text() == "\n" * 3
+
+
+@on_private_node
+def test_a_mount_that_goes_and_comes_back_is_reported_within_seconds(node):
+    home = node.folder / "home"
+    home.mkdir()
+    mount = ["mount", "-t", "tmpfs", "tmpfs", home]
+    subprocess.run(mount, check=True)
+    watched = Watched(Checks(mounts=(str(home),)))
+    assert watched.after(1).failed_mounts == ()
+    subprocess.run(["umount", home], check=True)
+    assert watched.after(21).failed_mounts == (str(home),)
+    subprocess.run(mount, check=True)
+    assert watched.after(11).failed_mounts == ()
+
+
+@on_private_node
+def test_an_orphan_does_not_answer_for_the_machine_that_has_its_name_now(node):
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    assert Watched(address="192.0.2.9", booted_at=1, question=Question("q1")).after(5) is None
+    assert Watched(address="127.0.0.1", booted_at=1, question=Question("q1")).after(1).answers == "q1"
+
+
+def test_each_part_of_the_report_outlives_changes_to_the_other_and_a_restart():
+    scheduler = OneNode()
+    reporter = Reporter(scheduler, "n1")
+    assert all([reporter.set_notice(NOTICE), reporter.set_notice(NOTICE)])
+    assert all(reporter.set_health(CLEAN, scheduler.node) for _ in range(3))
+    assert scheduler.calls == ["write"] * 2
+    Reporter(scheduler, "n1").set_health(replace(CLEAN, answers="q1"))
+    assert scheduler.node.report.notice == NOTICE
+    Reporter(scheduler, "n1").set_notice(None)
+    assert (scheduler.node.report.notice, scheduler.node.report.health.answers) == (None, "q1")
+
+
+def test_the_last_boots_notice_is_dropped():
+    scheduler = OneNode(report=NodeReport("another boot", 1, NOTICE))
+    Reporter(scheduler, "n1").set_health(CLEAN)
+    assert scheduler.node.report.notice is None
+    assert scheduler.node.report.boot == Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def test_a_report_that_failed_or_was_wiped_is_written_again():
+    scheduler = OneNode(booted_at=9e9)  # by a clock that is far ahead of ours
+    reporter = Reporter(scheduler, "n1")
+    scheduler.away = {"write"}
+    assert not reporter.set_notice(NOTICE)
+    scheduler.away = set()
+    for _ in range(2):
+        scheduler.change(report=None)
+        assert reporter.set_health(CLEAN, scheduler.node)
+        assert scheduler.node.current_report.notice == NOTICE
