@@ -43,7 +43,7 @@ class HandEvacuation:
             overdue = time.time() > deadline + _PATIENCE
             try:
                 view = self._evacuator.read(self.nodes)
-                pause = self._evacuator.advance(evacuations, view)
+                pause = self._evacuator.advance(evacuations, view, {})
             except SchedulerError as error:
                 if overdue:
                     raise

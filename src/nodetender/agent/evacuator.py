@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from nodetender.agent.setup import Setup
@@ -26,7 +26,6 @@ _AT_ONCE = 8
 
 class Evacuator:
     def __init__(self, setup: Setup) -> None:
-        self.view: SchedulerView | None = None
         self._setup, self._scheduler = setup, setup.scheduler
         self._signals: dict[str, JobSignal | None] = {}
         self._watched: set[str] = set()  # a requeued job is on no node, and neither is a dependent
@@ -38,7 +37,7 @@ class Evacuator:
         """Raises SchedulerError."""
         began = time.monotonic()
         whole = began - self._queue_read_at > _QUEUE_SECONDS
-        view = self.view = self._scheduler.read_some(nodes, self._watched, waiting=whole)
+        view = self._scheduler.read_some(nodes, self._watched, waiting=whole)
         if whole:
             self._queue_read_at = began
         else:
@@ -50,11 +49,15 @@ class Evacuator:
             self._watched.update(view.evicted_by(name))
         return view
 
+    def watch(self, jobs: Iterable[str]) -> None:
+        """Have these jobs in every later read, wherever they are."""
+        self._watched.update(jobs)
+
     def advance(
-        self, evacuations: Sequence[Evacuation], view: SchedulerView, warned_locally: Collection[str] = ()
+        self, evacuations: Sequence[Evacuation], view: SchedulerView, warned_locally: Mapping[str, int]
     ) -> float | None:
         """The seconds until the next read, or None when nothing is left to do."""
-        known = Knowledge(self._signals, frozenset(warned_locally), self._setup.restart_after)
+        known = Knowledge(self._signals, warned_locally, self._setup.restart_after)
         steps = [next_step(evacuation, view, known, time.time()) for evacuation in evacuations]
         moves = list(dict.fromkeys(move for step in steps for move in step.moves))
         repeated, self._last_moves = moves == self._last_moves, moves

@@ -1,7 +1,7 @@
 """The evacuation of the node that we run on, with or without the scheduler."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nodetender.agent.evacuator import Evacuator
 from nodetender.agent.last_resort import LastResort, Situation
@@ -27,6 +27,7 @@ class OwnEvacuation:
         self._evacuator = Evacuator(setup)
         self._last_resort = None if dry_run else LastResort(setup, evacuation)
         self._raw_ids: Mapping[str, str] = {}
+        self._warned_locally: dict[str, int] = {}
         self._trouble = ""
 
     @property
@@ -65,16 +66,27 @@ class OwnEvacuation:
             return None
         if node.reachable:
             last_resort.situation = self._situation(view)
-        signalled = [job for job, raw in self._raw_ids.items() if raw in last_resort.signalled]
-        pause = self._evacuator.advance([evacuation], view, _still_warned(view, name, signalled))
+        if last_resort.signalled:
+            self._learn_raw_ids(view)
+            self._recall_local_warnings(view, last_resort.signalled)
+        pause = self._evacuator.advance([evacuation], view, self._warned_locally)
         if not evacuation.called_off and node.power is Power.ON:
             deadline = None if evacuation.occasion is Occasion.REBALANCE else evacuation.deadline
             self._reporter.set_notice(NoticeReport(evacuation.occasion, deadline, evacuation.survives))
-        if {job.id for job in view.jobs_seen_on(name)} - self._raw_ids.keys():
-            self._raw_ids = {**self._raw_ids, **self._setup.scheduler.local_job_ids(name)}
-            return 0 if last_resort.signalled and pause is None and not signalled else pause
+        self._learn_raw_ids(view)
         stranded = not node.reachable and view.jobs_on(name) and not evacuation.called_off
         return _RETRY if pause is None and stranded else pause
+
+    def _learn_raw_ids(self, view: SchedulerView) -> None:
+        if {job.id for job in view.jobs_seen_on(self.evacuation.node)} - self._raw_ids.keys():
+            self._raw_ids = {**self._raw_ids, **self._setup.scheduler.local_job_ids(self.evacuation.node)}
+
+    def _recall_local_warnings(self, view: SchedulerView, signalled: Collection[str]) -> None:
+        for job in view.jobs_seen_on(self.evacuation.node):
+            # A job that is completing may have been requeued, and count as its next run already.
+            if self._raw_ids.get(job.id) in signalled and job.phase is not Phase.COMPLETING:
+                self._warned_locally.setdefault(job.leader or job.id, job.restarts)
+        self._evacuator.watch(self._warned_locally)
 
     def _situation(self, view: SchedulerView) -> Situation:
         warned, requeued = set(), set()
@@ -99,14 +111,3 @@ class OwnEvacuation:
         self._evacuator.learn_signals(view, [name])
         for job in view.jobs_on(name):
             log.info("job %s: would %s", job.id, self._evacuator.treatment(job))
-
-
-def _still_warned(view: SchedulerView, node: str, signalled: list[str]) -> set[str]:
-    """Of the jobs that got a signal from us, those still in that run. A later run is on another node."""
-    jobs = (job for each in signalled if (job := view.jobs.get(each)) and node in job.nodes)
-    leaders = (view.jobs.get(job.leader or job.id, job) for job in jobs)
-    return {
-        job.id
-        for job in leaders
-        if job.phase is not Phase.COMPLETING  # which may be a requeue, and so count as the next run
-    }

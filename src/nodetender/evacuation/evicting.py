@@ -1,7 +1,7 @@
 """The next move for one job: claim it, warn it, requeue it, and let it start again."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nodetender.evacuation.moves import Move, Wait
 from nodetender.evacuation.timing import AFTERMATH, dismissal_time, term_time
@@ -14,6 +14,7 @@ from nodetender.model.snapshot import SchedulerView
 _CLAIM_SECONDS = 2  # in which the last of several nodes that claimed a job at once has written its claim
 _HOLD_SECONDS = 4  # for which holds are tried before the job is warned without them
 _MUCH_SOONER = 5
+_CUT_SHORT = "it ended on our signal, not because its work was done"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,7 @@ class Knowledge:
     """What whoever drives has found out besides the view. The controller needs none of it."""
 
     signals: Mapping[str, JobSignal | None]  # None if a job asked for none; missing while that is unknown
-    warned_locally: frozenset[str] = frozenset()  # while the scheduler could not be reached
+    warned_locally: Mapping[str, int] = field(default_factory=dict)  # the run that had its signal by our hand
     restart_after: float | None = None  # seconds from the requeue; None leaves the restart to others
 
 
@@ -42,17 +43,28 @@ class Evicting:
         ours = seen if seen and seen.node == self.evacuation.node else None
         if ours and was_requeued(job, ours, self.now):
             yield from self._restart(ours)
-        elif job.id in self.known.warned_locally and not (seen and self._is_warned(seen)):
-            warned = replace(self._fresh_claim(), progress=Progress.WARNED)
-            yield Move("claim", RecordEviction(job, seen, warned), "it was warned on its node")
-            yield Wait(self.now, may_end=True)
+        elif (run := self.known.warned_locally.get(job.id)) is not None and not _covers(seen, run):
+            yield from self._catch_up(seen, run)
         elif ours and awaits_rerun(job, ours):
-            yield Move("requeue", Rerun(job), "it ended on our signal, not because its work was done")
+            yield Move("requeue", Rerun(job), _CUT_SHORT)
             yield Wait(self.now, may_end=True)
         elif job.phase is Phase.COMPLETING:
             yield Wait(self.now + 0.5, may_end=bool(ours and self._is_warned(ours)))
         elif job.phase in (Phase.RUNNING, Phase.CONFIGURING) and self._is_within_reach():
             yield from self._running(seen)
+
+    def _catch_up(self, seen: Eviction | None, run: int) -> Iterator[Move | Wait]:
+        """It had its signal while the scheduler could not be reached. An ended job takes no record."""
+        job = self.job
+        if job.phase is Phase.COMPLETING:
+            yield Wait(self.now + 0.5, may_end=True)
+        elif job.phase is not Phase.ENDED:
+            warned = replace(self._fresh_claim(), progress=Progress.WARNED, run=run)
+            yield Move("claim", RecordEviction(job, seen, warned), "it was warned on its node")
+            yield Wait(self.now, may_end=job.restarts == run)
+        elif job.restarts == run and job.requeueable and not job.cancelled:
+            yield Move("requeue", Rerun(job), _CUT_SHORT)
+            yield Wait(self.now, may_end=True)
 
     def _running(self, seen: Eviction | None) -> Iterator[Move | Wait]:
         evacuation, job = self.evacuation, self.job
@@ -135,7 +147,7 @@ class Evicting:
         return here and node is not None and node.reachable and not node.down
 
     def _is_warned(self, eviction: Eviction) -> bool:
-        return eviction.run == self.job.restarts and eviction.progress is not Progress.CLAIMED
+        return eviction.run == self.job.restarts and _covers(eviction, eviction.run)
 
     def _will_be_signalled(self) -> bool:
         return self.job.requeueable and self.known.signals.get(self.job.id) is not None
@@ -162,6 +174,13 @@ class Evicting:
             started_at=int(self.job.started_at or self.now),
             width=len({node for part in self.view.components_of(self.job) for node in part.nodes}),
         )
+
+
+def _covers(eviction: Eviction | None, run: int) -> bool:
+    """It tells of that run's warning, or of a later run."""
+    if eviction is None:
+        return False
+    return eviction.run > run or (eviction.run == run and eviction.progress is not Progress.CLAIMED)
 
 
 def awaits_rerun(job: Job, eviction: Eviction) -> bool:

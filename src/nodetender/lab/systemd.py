@@ -28,6 +28,7 @@ _SHIPPED = ("nodetender-agent.service", "nodetender-shutdown.service")
 _BOOT = f"""#!/bin/sh
 set -eu
 if [ "${{1:-}}" != inside ]; then
+    echo "$NODE" >/etc/hostname
     mkdir "$CGROUP/$(cat /proc/sys/kernel/random/boot_id)"
     echo 0 >"$CGROUP/$(cat /proc/sys/kernel/random/boot_id)/cgroup.procs"
     # A pid namespace's end is how its init powers off (SIGINT) or reboots (SIGHUP).
