@@ -88,8 +88,9 @@ def evacuate(
         raise NodetenderError(
             "interrupted; run it again, so that jobs that had their signal are requeued"
         ) from None
-    folded = hostlists.fold(evacuation.nodes)
-    print_line(f"No job is left on {folded}. To reopen: scontrol update nodename={folded} state=resume")
+    print_line(
+        f"No job is left on {hostlists.fold(evacuation.nodes)}. Resume it in the scheduler to reopen it."
+    )
 
 
 def _confirm(question: str) -> None:

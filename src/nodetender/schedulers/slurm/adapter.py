@@ -1,6 +1,5 @@
 """Slurm as a `model.ports.Scheduler`."""
 
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -17,6 +16,7 @@ from nodetender.schedulers.slurm.config import SlurmConfig, read_config
 from nodetender.schedulers.slurm.declared_signals import read_declared_signal
 from nodetender.schedulers.slurm.evictions import change_evictions, evictions_of
 from nodetender.schedulers.slurm.job_calls import change_jobs
+from nodetender.schedulers.slurm.job_memory import JobMemory
 from nodetender.schedulers.slurm.jobs import read_jobs
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import read_nodes
@@ -29,13 +29,14 @@ _CONFIG_SECONDS = 60
 class Slurm:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
+        self._memory = JobMemory(tools)
         self._config: SlurmConfig | None = None
         self._config_read_at = 0.0
 
     def read(self) -> SchedulerView:
         with self._current_config() as config:
             nodes = read_nodes(self._tools, port=_port(config))
-            return _view(config, nodes, read_jobs(self._tools, config.requeue_delay))
+            return _view(config, nodes, self._memory.recall(read_jobs(self._tools, config.requeue_delay)))
 
     def read_some(
         self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
@@ -64,8 +65,8 @@ class Slurm:
         return [nodes.get(call) if isinstance(call, NodeCall) else jobs.get(call) for call in calls]
 
     def config(self) -> SlurmConfig:
-        if self._config is None or time.monotonic() - self._config_read_at > _CONFIG_SECONDS:
-            self._config, self._config_read_at = read_config(self._tools), time.monotonic()
+        if self._config is None or self._tools.elapsed() - self._config_read_at > _CONFIG_SECONDS:
+            self._config, self._config_read_at = read_config(self._tools), self._tools.elapsed()
         return self._config
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -23,6 +24,13 @@ class SlurmTools:
         self._env["SLURM_TIME_FORMAT"] = "%s"
         if conf:
             self._env["SLURM_CONF"] = str(conf)
+
+    def now(self) -> float:
+        """The adapter's only clocks are these two, so that a simulation can replace them."""
+        return time.time()
+
+    def elapsed(self) -> float:
+        return time.monotonic()
 
     def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
         """Raises SchedulerError only if the tool is missing or does not end in time."""
