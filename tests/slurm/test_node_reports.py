@@ -109,6 +109,7 @@ def test_a_question_is_read_from_among_the_sites_words(comment, question):
     ("reason", "by", "cause"),
     [
         ("Kill task failed (JobId=7 StepId=batch)", Closer.SCHEDULER, Cause.KILL_FAILED),
+        ("Kill task failed (JobId=7)", Closer.SCHEDULER, Cause.KILL_FAILED),
         ("Kill task failed : Not responding", Closer.SCHEDULER, Cause.KILL_FAILED),
         (
             "gres/gpu count reported lower than configured (0 < 4)",

@@ -133,7 +133,7 @@ class HealthWatch:
         except SchedulerError as error:
             node, trouble = None, str(error)
         if node and is_another_machine(node):  # an orphan must not answer for its namesake
-            node, trouble = None, f"{node.name} is another machine, at {node.address}"
+            trouble, node = f"{node.name} is another machine, at {node.address}", None
         if trouble and trouble != self._trouble:
             log.warning("cannot report this node's health: %s", trouble)
         if node is None and self._node is None and self._changed_at == -math.inf:

@@ -70,7 +70,7 @@ SCENARIO = Scenario(
         slurm_conf=("KillWait=1", "MessageTimeout=2", "UnkillableStepTimeout=10"),
         settings={
             "interval": "2s",
-            # With proctrack/linuxproc, 26.05 never gives up on the kill, and leaves the job completing.
+            # With proctrack/linuxproc, 26.05 does not give up on the kill, and leaves the job completing.
             "drains": {"settle": f"{SETTLE}s", "reboot_nodes": "n2", "completing_timeout": "25s"},
         },
     ),

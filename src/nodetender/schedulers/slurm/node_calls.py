@@ -55,6 +55,8 @@ def _is_overtaken(call: NodeCall, now: Node) -> bool:
         return False  # it often registers just then, and needs these all the more
     if (seen.closure, seen.power, seen.rebooting) != (now.closure, now.power, now.rebooting):
         return True
+    if now.in_maintenance and not seen.in_maintenance:
+        return True
     return now.power is not Power.ON and now.busy and not seen.busy  # draining it now would requeue that job
 
 
