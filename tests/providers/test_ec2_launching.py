@@ -131,7 +131,6 @@ def test_a_missing_region_is_named(ec2):
 def test_after_a_lost_reply_instances_that_are_not_listed_yet_are_found_by_their_token(ec2):
     launch = lose_the_reply(ec2, "sp-1", "sp-2", "sp-3")
     ec2.stand_in.habits.unlisted = {1, 2}
-    assert ec2.census() == {}  # one of three would read as a shortage
     assert len(ec2.send(again(launch))) == len(ec2.cloud.instances()) == 3
 
 

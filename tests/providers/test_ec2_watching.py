@@ -113,10 +113,10 @@ def test_a_failed_status_check_is_trouble_in_both_reads_until_it_passes(ec2, eag
     sick, well = ec2.launch("sp-1", "sp-2")
     ec2.census(sick, well)
     ec2.stand_in.habits.impaired[sick.id] = check, time.time() - 600
-    for read in (ec2.status, ec2.census, ec2.status):
+    for read in (ec2.census, ec2.status):
         assert [key for key, each in read(sick, well).items() if each.trouble] == [sick.id]
     ec2.stand_in.habits.impaired.clear()
-    assert ec2.status(sick, well)[sick.id].trouble is None
+    assert not any(each.trouble for read in (ec2.census, ec2.status) for each in read(sick, well).values())
 
 
 def test_a_check_that_has_only_just_failed_is_no_trouble_yet(ec2):
@@ -143,12 +143,10 @@ def test_a_scheduled_end_is_trouble_unless_it_is_over(ec2, event, trouble):
     assert ec2.census(made)[made.id].trouble == trouble
 
 
-def test_status_checks_that_cannot_be_read_are_logged_once_and_hide_no_reclaim(ec2, eager_health, caplog):
+def test_status_checks_that_cannot_be_read_are_logged_once_and_spoil_no_census(ec2, eager_health, caplog):
     [made] = ec2.launch("sp-1")
     ec2.stand_in.habits.errors["DescribeInstanceStatus"] = [Ec2Refusal(403, "UnauthorizedOperation")] * 2
-    ec2.status(made)
-    ec2.cloud.end(made.id, "preempted")
-    assert ec2.status(made)[made.id].reason == PREEMPTED
+    assert list(ec2.census(made)) == list(ec2.census(made)) == [made.id]
     assert caplog.text.count("cannot read EC2's status checks") == 1
 
 

@@ -126,16 +126,15 @@ def test_once_an_insert_is_accepted_no_error_is_a_refusal(gce):
     assert len(gce.send(again(launch))) == len(gce.stand_in.calls(CREATE)) == 1
 
 
-def test_an_insert_that_is_still_at_work_is_unknown_and_its_vms_are_withheld_until_it_is_over(
-    gce, monkeypatch
-):
+def test_an_insert_that_is_still_at_work_is_unknown_and_the_next_call_waits_for_it(gce, monkeypatch):
     monkeypatch.setattr(launching, "_LONGEST_WAIT", 0.1)
+    launch = gce.plan("sp-1", "sp-2")
     gce.stand_in.habits.inserts_finish = False
-    assert failure(gce.launch, "sp-1", "sp-2").refusal is None
+    assert failure(gce.send, launch).refusal is None
     gce.restart()
-    assert gce.census() == {}
+    assert failure(gce.send, again(launch)).refusal is None
     gce.stand_in.habits.inserts_finish = True
-    assert len(gce.census()) == 2
+    assert (len(gce.send(again(launch))), len(gce.stand_in.calls(CREATE))) == (2, 1)
 
 
 def test_a_request_id_that_has_been_forgotten_makes_no_second_vm(gce):

@@ -16,13 +16,8 @@ class Doubts:
     """
 
     def __init__(self) -> None:
-        self._unanswered: dict[str, Launch] = {}
+        self._unanswered: set[str] = set()
         self._only_throttled: set[str] = set()
-
-    @property
-    def unanswered(self) -> list[Launch]:
-        """Those under way, and those whose outcome stayed unknown."""
-        return list(self._unanswered.values())
 
     @contextmanager
     def attempt(self, launch: Launch) -> Iterator[bool]:
@@ -31,16 +26,16 @@ class Doubts:
         sent_before = launch.sent_at > launch.created_at or launch.answered_at is not None
         in_doubt = token in self._unanswered or (sent_before and token not in self._only_throttled)
         self._only_throttled.discard(token)
-        self._unanswered[token] = launch
+        self._unanswered.add(token)
         try:
             yield in_doubt
         except ProviderError as error:
             if error.refusal:
-                self._unanswered.pop(token, None)
+                self._unanswered.discard(token)
             if error.refusal is Refusal.THROTTLED:
                 self._only_throttled.add(token)
             raise
-        self._unanswered.pop(token, None)
+        self._unanswered.discard(token)
 
 
 @contextmanager

@@ -223,7 +223,8 @@ class Gce(StandIn):
         positions = defaultdict(itertools.count)
         for truth in instances:
             position = next(positions[truth.token])
-            name, labels = f"other-{truth.id}", {"nodetender-cluster": truth.cluster} if truth.cluster else {}
+            name = f"other-{truth.id}"
+            labels = {f"nodetender-{key}": value for key in ("cluster", "pool") if (value := getattr(truth, key))}
             if truth.token in self._inserts:
                 _, body = self._inserts[truth.token]
                 name = list(body["perInstanceProperties"])[-1 - position]  # no order is promised

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes a new EC2 instance the node that nodetender launched it to be. Use it as the launch template's user data.
-# With --name it only prints the node's name.
+# Makes a new EC2 instance the node that nodetender launched it to be. Use it as the launch template's user
+# data. With --name it only prints the node's name.
 set -eu
 
 service=${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}
@@ -53,5 +53,5 @@ per_boot=/var/lib/cloud/scripts/per-boot/nodetender
 # slurmd and the agent both take their node's name from the host name.
 echo "$node" >/etc/hostname
 hostname "$node"
-systemctl restart slurmd.service
-systemctl restart nodetender-agent.service
+systemctl restart slurmd.service nodetender-agent.service
+systemctl start nodetender-shutdown.service

@@ -30,5 +30,5 @@ fi
 # slurmd and the agent both take their node's name from the host name.
 echo "$node" >/etc/hostname
 hostname "$node"
-systemctl restart slurmd.service
-systemctl restart nodetender-agent.service
+systemctl restart slurmd.service nodetender-agent.service
+systemctl start nodetender-shutdown.service

@@ -1,7 +1,6 @@
 """Failed status checks and scheduled ends, which EC2 reports apart from an instance's state."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator, Mapping
 
@@ -28,12 +27,11 @@ class Health:
         self.troubles: Mapping[str, str] = {}  # by id, whoever's the instance is
         self._api = api
         self._read_at = float("-inf")
-        self._reading = threading.Lock()
         self._failing = False
 
     def refresh(self) -> None:
-        """If it is time to. A failure keeps the last answer: it must not hide a reclaim."""
-        if time.monotonic() - self._read_at < _PERIOD or not self._reading.acquire(blocking=False):
+        """If it is time to. A failure keeps the last answer, and does not spoil the census."""
+        if time.monotonic() - self._read_at < _PERIOD:
             return
         try:
             statuses = (status for filters in _QUESTIONS for status in self._api.statuses(filters))
@@ -43,9 +41,7 @@ class Health:
             if not self._failing:
                 log.warning("cannot read EC2's status checks and scheduled events: %s", error)
             self._failing = True
-        finally:
-            self._read_at = time.monotonic()
-            self._reading.release()
+        self._read_at = time.monotonic()
 
 
 def _troubles(status: Record) -> Iterator[str]:

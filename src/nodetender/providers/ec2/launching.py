@@ -2,8 +2,6 @@
 
 import re
 import time
-from collections import Counter
-from collections.abc import Collection
 from typing import Any
 
 from nodetender.model.instances import Instance, Refusal
@@ -31,15 +29,6 @@ class Launcher:
         with self._doubts.attempt(launch) as in_doubt:
             return self._run_again(request, launch) if in_doubt else self._run(request)
 
-    def half_listed(self, instances: Collection[Instance]) -> set[str]:
-        """The tokens of unanswered launches of which these may be only the first to show."""
-        shown = Counter(instance.token for instance in instances)
-        return {
-            launch.token
-            for launch in self._doubts.unanswered
-            if shown[launch.token] < len(launch.nodes) and not _has_had_time_to_show(launch)
-        }
-
     def _run(self, request: Record) -> list[Instance]:
         self._pace.wait()
         return _as_requested(self._api.run(request), request)
@@ -47,7 +36,7 @@ class Launcher:
     def _run_again(self, request: Record, launch: Launch) -> list[Instance]:
         # Look first, because EC2 does not say for how long it remembers a token.
         found = self._find({f"tag:{tags.TOKEN}": [launch.token]}, request)
-        conclusive = _has_had_time_to_show(launch)
+        conclusive = time.time() - launch.created_at > LISTED_WITHIN
         if len(found) >= len(launch.nodes) or (found and conclusive):
             return found
         try:
@@ -66,10 +55,6 @@ class Launcher:
     def _find(self, filters: Filters, request: Record) -> list[Instance]:
         with proving_nothing():
             return _as_requested(list(self._api.instances(filters)), request)
-
-
-def _has_had_time_to_show(launch: Launch) -> bool:
-    return time.time() - launch.created_at > LISTED_WITHIN
 
 
 def _as_requested(records: list[Record], request: Record) -> list[Instance]:

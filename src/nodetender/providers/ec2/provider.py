@@ -35,10 +35,7 @@ class Ec2Provider:
     def census(self, cluster: str, known: Collection[str]) -> Listing:
         instances = self._watch(cluster).census(known)
         self.census_period = max(_SHORTEST_CENSUS_PERIOD, len(instances) * _CENSUS_PERIOD_PER_INSTANCE)
-        # Part of a launch would pass for all of it, and the other nodes would be launched a second time.
-        withheld = self._launcher.half_listed(instances)
-        shown = (each for each in instances if each.token not in withheld or each.id in known)
-        return Listing(tuple(shown), complete=True)
+        return Listing(tuple(instances), complete=True)
 
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         instances = self._launcher.launch(cluster, launch)

@@ -56,8 +56,6 @@ class Watch:
         (changing if len(strangers) <= _MOST_BY_ID else steady).update(strangers)
 
         self._note([*self._api.instances_by_id(changing), *self._no_longer_running(steady)], began)
-        if known:
-            self._health.refresh()
         return [
             each
             for each in self._recall(known)
@@ -71,7 +69,7 @@ class Watch:
         with self._lock:
             seen = {key for key, sighting in self._latest.items() if sighting.at >= began}
         self._note(self._api.instances_by_id(set(known) - seen - gone), began)
-        if seen:
+        if seen:  # here and not in the status read, which nothing may hold up
             self._health.refresh()
         with self._lock:
             self._latest = {

@@ -35,7 +35,7 @@ class Launcher:
             operation = None
             if in_doubt:
                 with proving_nothing():
-                    operation = operation_of(self._api, zone, launch.token)
+                    operation = self._earlier_operation(launch)
                     # Operations are forgotten after some days, and request ids with them.
                     if operation is None and (listed := self._listed(launch)):
                         return listed
@@ -46,6 +46,10 @@ class Launcher:
             if not made:
                 raise failed_launch(errors)
             return made
+
+    def _earlier_operation(self, launch: Launch) -> Record | None:
+        found = self._api.operations(launch.offering.zone, "clientOperationId", launch.token)
+        return next((each for each in found if each.get("operationType") == "bulkInsert"), None)
 
     def _wait(self, zone: str, operation: Record) -> Record:
         deadline = time.monotonic() + _LONGEST_WAIT
@@ -77,11 +81,6 @@ class Launcher:
     def _listed(self, launch: Launch) -> list[Instance]:
         vms = self._api.vms(launch.offering.zone, names.TOKEN, names.to_label(launch.token))
         return [instance for instance in map(instance_from, vms) if instance.node]
-
-
-def operation_of(api: GceApi, zone: str, token: str) -> Record | None:
-    found = api.operations(zone, "clientOperationId", token)
-    return next((each for each in found if each.get("operationType") == "bulkInsert"), None)
 
 
 def _body(cluster: str, launch: Launch) -> Record:

@@ -6,18 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nodetender.model.instances import Instance, InstanceState, Listing
-from nodetender.model.ports import ProviderError
 from nodetender.providers.gce import names
 from nodetender.providers.gce.api import GceApi
 from nodetender.providers.gce.endings import Ending, endings
-from nodetender.providers.gce.launching import operation_of
-from nodetender.providers.gce.records import instance_from, zone_and_number
+from nodetender.providers.gce.records import instance_from
 
 # A VM is STOPPING from when its system is told to shut down, and a preempted one then has this long.
 # Its jobs are writing their checkpoints, and must not be started elsewhere yet.
 SHUTDOWN_SECONDS = 30
 _GOING = "Compute Engine is shutting it down"
-_LONGEST_INSERT = 900
 
 
 class Watch:
@@ -27,7 +24,6 @@ class Watch:
         self._endings: dict[str, Ending] = {}
         self._stopping_since: dict[str, float] = {}
         self._deleting: set[str] = set()
-        self._finished: set[str] = set()  # the tokens whose bulk insert is over
         self._lock = threading.Lock()
 
     def deleting(self, ids: Collection[str]) -> None:
@@ -35,14 +31,8 @@ class Watch:
 
     def census(self, known: Collection[str]) -> Listing:
         with self._lock:
-            known = set(known)
             instances, complete = self._list()
-            if self._notice_finished_inserts(instances, known):
-                instances, complete = self._list()  # the first may have been taken half-way through
-            self._finished &= {each.token for each in instances}
-            # Part of a launch would pass for all of it, and the other nodes would be launched a second time.
-            shown = [each for each in instances if not self._may_be_half_made(each, known)]
-            return Listing(tuple(self._with_endings(shown, known)), complete)
+            return Listing(tuple(self._with_endings(instances, set(known))), complete)
 
     def _list(self) -> tuple[list[Instance], bool]:
         label = names.to_label(self._cluster)
@@ -61,30 +51,10 @@ class Watch:
         self._stopping_since = stopping_since
         return instances, complete
 
-    def _may_be_half_made(self, instance: Instance, known: Collection[str]) -> bool:
-        is_new = time.time() - (instance.launched_at or 0) < _LONGEST_INSERT
-        is_ours = instance.node is not None and instance.id not in known
-        return is_new and is_ours and instance.token not in self._finished
-
-    def _notice_finished_inserts(self, instances: Sequence[Instance], known: Collection[str]) -> bool:
-        unsure = {
-            each.token: zone_and_number(each.id)[0]
-            for each in instances
-            if each.token and self._may_be_half_made(each, known)
-        }
-        for token, zone in unsure.items():
-            try:
-                operation = operation_of(self._api, zone, token)
-            except ProviderError:
-                continue  # the next read asks again
-            if operation is None or operation.get("status") == "DONE":
-                self._finished.add(token)
-        return not self._finished.isdisjoint(unsure)
-
     def _with_endings(self, listed: Sequence[Instance], known: set[str]) -> Iterator[Instance]:
         missing = known.difference(each.id for each in listed)
         stopped = known.intersection(each.id for each in listed if each.state.ended)
-        self._deleting.intersection_update(known)
+        self._deleting &= known
         self._endings = {key: each for key, each in self._endings.items() if key in missing or key in stopped}
         self._endings.update(endings(self._api, (missing | stopped).difference(self._endings)))
         for instance in listed:

@@ -1,0 +1,140 @@
+"""Real Slurm, the real controller and the real boot scripts, through each provider."""
+
+import pytest
+
+from nodetender.lab.cloud_faults import Capacity
+from nodetender.lab.spec import Pool, Spec
+from tests.providers.lab_clouds import Ec2Lab, GceLab, start_cloud_lab
+
+# A pool for each test, so that none meets another's back-off.
+SPEC = Spec(
+    pools=(
+        Pool("reclaim", "re-[1-4]", {"orphan_grace": "2s"}),
+        Pool("scarce", "sc-[1-2]"),
+        Pool("lossy", "lo-[1-2]"),
+        Pool("steady", "st-[1-3]", {"min_instances": 1}),
+        Pool("quota", "qu-[1-2]"),
+    ),
+    slurm_conf=("SuspendTimeout=3", "ResumeTimeout=600", "SuspendExcNodes=st-1"),
+    settings={"interval": "2s"},
+)
+
+
+@pytest.fixture(scope="module", params=[Ec2Lab(), GceLab()], ids=["ec2", "gce"])
+def cloud(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def shared_lab(start_module_lab, cloud):
+    lab, _ = start_cloud_lab(start_module_lab, cloud, SPEC)
+    with lab:
+        # Named like our nodes, and there throughout.
+        lab.strangers = [lab.cloud.add("re-1", cluster, "reclaim").id for cluster in ("lab2", None)]
+        lab.wait_until("the always-on node is up", lambda: lab.node("st-1").idle)
+        yield lab
+
+
+@pytest.fixture
+def lab(shared_lab):
+    yield shared_lab
+    shared_lab.cloud.mend()
+
+
+def instances(lab, pool):
+    return [each for each in lab.cloud.instances() if each.pool == pool]
+
+
+def launches(lab, pool):
+    return [call for call in lab.cloud.calls if call.verb == "launch" and call.pool == pool]
+
+
+def run_to_the_end(lab, job):
+    lab.wait_until(f"job {job} ends", lambda: lab.job(job).finished, 150)
+    assert lab.job(job).state == "COMPLETED"
+
+
+def survive_a_reclaim(lab, *options):
+    """Gives the instance that was reclaimed."""
+    job = lab.submit('hostname -I >>runs; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600', *options)
+    lab.wait_until("the job runs", lambda: lab.read("runs"), 90)
+    [first] = [each for each in lab.cloud.alive() if each.address == lab.read("runs").strip()]
+    lab.cloud.end(first.id, "preempted")
+    run_to_the_end(lab, job)
+    assert len(set(lab.read("runs").split())) == 2
+    return first
+
+
+def test_a_job_whose_instance_is_reclaimed_finishes_on_another_through_the_command_provider(start_lab):
+    lab = start_lab(Spec(pools=SPEC.pools[:1], slurm_conf=SPEC.slurm_conf[:1], settings=SPEC.settings))
+    first = survive_a_reclaim(lab)
+    assert {each["instance"]: each["end_reason"] for each in lab.history()}[first.id] == "preempted"
+
+
+def test_a_job_whose_instance_is_reclaimed_finishes_on_another(lab, cloud):
+    first = survive_a_reclaim(lab, "--partition=reclaim", "--nodes=2")
+    assert len(launches(lab, "reclaim")[0].targets) == 2  # one call, and yet each knew its own name
+    history = {each["instance"]: each for each in lab.history()}
+    assert history[cloud.id_of(first)]["end_reason"] == "preempted"
+    for truth in instances(lab, "reclaim"):
+        row = history[cloud.id_of(truth)]
+        assert (row["node"], row["address"]) == (truth.node, truth.address)
+
+
+def test_the_boot_script_names_the_host_for_good_and_starts_the_daemons(lab, cloud):
+    host = lab.host("st-1")
+    assert host.run("cat", "/etc/hostname").stdout == "st-1\n"
+    assert (host.folder / "systemctl.log").read_text().splitlines() == [
+        "restart slurmd.service nodetender-agent.service",
+        "start nodetender-shutdown.service",
+    ]
+    if cloud.kind == "ec2":  # Compute Engine itself runs the script at every boot
+        host.run("cmp", "/var/boot/script", "/var/lib/cloud/scripts/per-boot/nodetender")
+
+
+def test_with_no_spot_capacity_a_job_starts_on_demand_at_once(lab, cloud):
+    lab.cloud.faults.capacity = [Capacity(0, pool="scarce", market="spot")]
+    job = lab.submit("true", "--partition=scarce")
+    run_to_the_end(lab, job)  # in a quarter of ResumeTimeout
+    assert lab.job(job).restarts == 0
+    assert [(c.offering.market, c.offering.type, c.offering.zone) for c in launches(lab, "scarce")] == [
+        *(("spot", kind, zone) for kind in cloud.types for zone in cloud.zones),
+        ("on-demand", cloud.types[0], cloud.zones[0]),
+    ]
+
+
+def test_a_lost_reply_makes_no_second_instance_when_the_fall_back_changes_zone(lab, cloud):
+    lab.cloud.faults.capacity = [Capacity(1, pool="lossy", zone=cloud.zones[0])]
+    lab.cloud.faults.launch_reply = "lost"
+    job = lab.submit("true", "--partition=lossy", "--nodes=2")
+    lab.wait_until("half of the launch is made", lambda: instances(lab, "lossy"))
+    lab.wait_until("its reply is missed", lambda: any(e["outcome"] == "unknown" for e in lab.events()))
+    lab.cloud.faults.launch_reply = None
+    run_to_the_end(lab, job)
+    made = instances(lab, "lossy")
+    assert [each.offering.zone for each in made] == list(cloud.zones)
+    assert sorted(each.node for each in made) == ["lo-1", "lo-2"]
+
+
+def test_an_always_on_node_that_stops_is_deleted_and_replaced(lab):
+    first = lab.cloud.instance_of("st-1")
+    lab.inject("stop", "st-1")
+    lab.wait_until("another takes its place", lambda: len(instances(lab, "steady")) > 1, 120)
+    lab.wait_until("it is up", lambda: lab.node("st-1").idle)
+    assert [each.alive for each in instances(lab, "steady")] == [False, True]
+    assert lab.cloud.instance_of("st-1").id != first.id
+
+
+def test_a_quota_error_costs_one_call_for_each_market_and_then_stops_the_pool(lab):
+    lab.cloud.faults.launch_error = "quota"
+    job = lab.submit("true", "--partition=quota")
+    lab.wait_until("a person is told", lambda: any(e["action"] == "pool-stopped" for e in lab.events()))
+    lab.wait_until("the job waits", lambda: lab.job(job).state == "PENDING")
+    lab.sleep(6)  # three passes, in which nothing may happen
+    assert [call.offering.market for call in launches(lab, "quota")] == ["spot", "on-demand"]
+
+
+def test_an_orphan_is_reaped_and_nobody_elses_instance_was_ever_touched(lab):
+    orphan = lab.cloud.add(None, pool="reclaim")
+    lab.wait_until("the orphan is gone", lambda: not lab.cloud.instance(orphan.id).alive)
+    assert [lab.cloud.instance(each).state for each in lab.strangers] == ["running", "running"]
