@@ -84,10 +84,7 @@ def test_a_job_whose_instance_is_reclaimed_finishes_on_another(lab, cloud):
 def test_the_boot_script_names_the_host_for_good_and_starts_the_daemons(lab, cloud):
     host = lab.host("st-1")
     assert host.run("cat", "/etc/hostname").stdout == "st-1\n"
-    assert (host.folder / "systemctl.log").read_text().splitlines() == [
-        "restart slurmd.service nodetender-agent.service",
-        "start nodetender-shutdown.service",
-    ]
+    assert (host.folder / "systemctl.log").read_text() == "restart slurmd.service nodetender-agent.service\n"
     if cloud.kind == "ec2":  # Compute Engine itself runs the script at every boot
         host.run("cmp", "/var/boot/script", "/var/lib/cloud/scripts/per-boot/nodetender")
 

@@ -221,7 +221,9 @@ class Ec2(StandIn):
             state = "shutting-down"
         parameters, tags = self._launches.get(truth.token, ({}, None))
         if tags is None:  # somebody else made it
-            tags = {f"nodetender:{key}": value for key in ("cluster", "pool") if (value := getattr(truth, key))}
+            tags = {
+                f"nodetender:{key}": value for key in ("cluster", "pool") if (value := getattr(truth, key))
+            }
         if state == "terminated" and self.habits.terminated_lose_tags:
             tags = {}
         reason = _REASONS.get(truth.reason, truth.reason)

@@ -224,7 +224,9 @@ class Gce(StandIn):
         for truth in instances:
             position = next(positions[truth.token])
             name = f"other-{truth.id}"
-            labels = {f"nodetender-{key}": value for key in ("cluster", "pool") if (value := getattr(truth, key))}
+            labels = {
+                f"nodetender-{key}": value for key in ("cluster", "pool") if (value := getattr(truth, key))
+            }
             if truth.token in self._inserts:
                 _, body = self._inserts[truth.token]
                 name = list(body["perInstanceProperties"])[-1 - position]  # no order is promised

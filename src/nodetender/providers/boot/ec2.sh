@@ -54,4 +54,3 @@ per_boot=/var/lib/cloud/scripts/per-boot/nodetender
 echo "$node" >/etc/hostname
 hostname "$node"
 systemctl restart slurmd.service nodetender-agent.service
-systemctl start nodetender-shutdown.service

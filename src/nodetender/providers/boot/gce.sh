@@ -31,4 +31,3 @@ fi
 echo "$node" >/etc/hostname
 hostname "$node"
 systemctl restart slurmd.service nodetender-agent.service
-systemctl start nodetender-shutdown.service
