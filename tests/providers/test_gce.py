@@ -159,6 +159,7 @@ def test_an_unreachable_zone_is_unknown_and_the_others_are_still_served(gce, nam
         PREEMPTED,
         4,
     )
+    assert not any(ZONES[0] in request.path for request in gce.stand_in.calls(LIST_OPERATIONS))
     assert list(gce.terminate(dark, doomed)) == [dark.id]
     assert (gce.truth(dark).alive, gce.truth(doomed).alive) == (True, False)
 
@@ -168,6 +169,14 @@ def test_a_vm_that_vanished_with_no_operation_to_show_for_it_is_merely_absent(gc
     gce.cloud.end(gce.truth(made).id)
     gce.stand_in.habits.forgetful = True
     assert gce.census(made) == {}
+
+
+def test_operations_that_cannot_be_read_are_logged_and_asked_for_again(gce, caplog):
+    [made] = gce.launch("sp-1")
+    gce.cloud.end(gce.truth(made).id, "preempted")
+    gce.stand_in.habits.errors[LIST_OPERATIONS] = [GceRefusal(403, "forbidden")]
+    assert (gce.census(made), "forbidden" in caplog.text) == ({}, True)
+    assert gce.census(made)[made.id].reason == PREEMPTED
 
 
 def test_a_mass_preemption_is_confirmed_in_one_read_with_few_calls_and_asked_about_once(gce):

@@ -31,19 +31,20 @@ class GceApi:
         self._connection: tuple[requests.Session, str] | None = None
         self._connecting = threading.Lock()
 
-    def all_vms(self, label: str, value: str) -> tuple[list[Record], bool]:
-        """Those with this label, and whether every zone answered."""
+    def all_vms(self, label: str, value: str) -> tuple[list[Record], set[str]]:
+        """Those with this label, and the zones that did not answer, with "" for any that went unnamed."""
         gaps = "unreachables,warning/code,items/*/warning/code"
         fields = f"kind,nextPageToken,{gaps},items/*/instances({_VM_FIELDS})"
         vms: list[Record] = []
-        complete = True
+        unreachable: list[str] = []
         for page in self._pages("aggregated/instances", f'labels.{label} = "{value}"', fields):
-            zones = page.get("items", {}).values()
-            vms.extend(vm for zone in zones for vm in zone.get("instances", ()))
-            warnings = {part.get("warning", {}).get("code") for part in (page, *zones)}
-            if page.get("unreachables") or warnings & {"UNREACHABLE", "PARTIAL_SUCCESS"}:
-                complete = False
-        return vms, complete
+            zones = page.get("items", {})
+            vms.extend(vm for zone in zones.values() for vm in zone.get("instances", ()))
+            unreachable.extend(page.get("unreachables", ()))
+            for scope, part in {"": page, **zones}.items():
+                if part.get("warning", {}).get("code") in ("UNREACHABLE", "PARTIAL_SUCCESS"):
+                    unreachable.append(scope)
+        return vms, {scope.rpartition("/")[2] for scope in unreachable}
 
     def vms(self, zone: str, label: str, value: str) -> list[Record]:
         fields = f"kind,nextPageToken,items({_VM_FIELDS})"

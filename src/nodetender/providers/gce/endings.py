@@ -1,5 +1,6 @@
 """Whether a VM has ended, and why. A deleted VM just vanishes, but the zone's operations remember it."""
 
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +12,8 @@ from nodetender.providers.batches import batches
 from nodetender.providers.gce.api import GceApi
 from nodetender.providers.gce.errors import Record, errors_of, lacked_capacity
 from nodetender.providers.gce.records import instance_id, moment, zone_and_number
+
+log = logging.getLogger(__name__)
 
 _PER_CALL = 50
 _MOST_PER_READ = 1000
@@ -42,8 +45,8 @@ def endings(api: GceApi, ids: Collection[str]) -> Mapping[str, Ending]:
             for batch in batches(numbers, _PER_CALL):
                 for operation in api.operations(zone, "targetId", *batch):
                     history[instance_id(zone, operation["targetId"])].append(operation)
-        except ProviderError:
-            continue
+        except ProviderError as error:
+            log.warning("cannot find out what became of VMs in %s: %s", zone, error)
     return {each: ending for each, operations in history.items() if (ending := _ending(operations))}
 
 

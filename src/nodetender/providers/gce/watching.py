@@ -9,7 +9,7 @@ from nodetender.model.instances import Instance, InstanceState, Listing
 from nodetender.providers.gce import names
 from nodetender.providers.gce.api import GceApi
 from nodetender.providers.gce.endings import Ending, endings
-from nodetender.providers.gce.records import instance_from
+from nodetender.providers.gce.records import instance_from, zone_and_number
 
 # A VM is STOPPING from when its system is told to shut down, and a preempted one then has this long.
 # Its jobs are writing their checkpoints, and must not be started elsewhere yet.
@@ -31,12 +31,14 @@ class Watch:
 
     def census(self, known: Collection[str]) -> Listing:
         with self._lock:
-            instances, complete = self._list()
-            return Listing(tuple(self._with_endings(instances, set(known))), complete)
+            instances, unreachable = self._list()
+            # To ask such a zone about its VMs would hold up the news from all the others.
+            within_reach = {each for each in known if zone_and_number(each)[0] not in unreachable}
+            return Listing(tuple(self._with_endings(instances, within_reach)), complete=not unreachable)
 
-    def _list(self) -> tuple[list[Instance], bool]:
+    def _list(self) -> tuple[list[Instance], set[str]]:
         label = names.to_label(self._cluster)
-        vms, complete = self._api.all_vms(names.CLUSTER, label)
+        vms, unreachable = self._api.all_vms(names.CLUSTER, label)
         now = time.monotonic()
         instances, stopping_since = [], {}
         for vm in vms:
@@ -49,7 +51,7 @@ class Watch:
                     instance = replace(instance, state=InstanceState.RUNNING, ended_at=None, trouble=_GOING)
             instances.append(instance)
         self._stopping_since = stopping_since
-        return instances, complete
+        return instances, unreachable
 
     def _with_endings(self, listed: Sequence[Instance], known: set[str]) -> Iterator[Instance]:
         missing = known.difference(each.id for each in listed)
