@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 
@@ -77,7 +79,9 @@ class Ec2Api:
         """Made on first use, because looking for credentials can be a network call."""
         with self._connecting:
             if self._session is None:
-                session = boto3.Session(region_name=self._settings.region)
+                core = botocore.session.get_session()
+                core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+                session = boto3.Session(botocore_session=core, region_name=self._settings.region)
                 if session.get_credentials() is None:  # a client made now would never look again
                     raise NoCredentialsError
                 self._session = session
@@ -90,3 +94,9 @@ class Ec2Api:
                 )
                 self._clients[tries] = self._session.client("ec2", config=config)
             return self._clients[tries]
+
+
+def _timestamp(text: str) -> datetime:
+    """EC2 writes ISO 8601. botocore's own reader tries every format, and takes two fifths of a census."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)

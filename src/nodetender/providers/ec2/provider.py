@@ -13,7 +13,7 @@ from nodetender.providers.ec2.watching import Watch
 from nodetender.settings.providers import Ec2Options, Ec2Settings
 
 _SHORTEST_CENSUS_PERIOD = 10.0
-_CENSUS_PERIOD_PER_INSTANCE = 0.03  # which holds the census to about a twentieth of a core
+_CENSUS_PERIOD_PER_INSTANCE = 0.03  # which holds the census to a few percent of a core
 
 
 class Ec2Provider:

@@ -1,6 +1,6 @@
 """Following one cluster's instances at little cost.
 
-botocore needs about 2 ms for each instance that it reads, so only the census lists them all. The status read
+botocore needs about 1 ms for each instance that it reads, so only the census lists them all. The status read
 asks about those that are changing, and which of the rest have stopped running.
 """
 
@@ -36,7 +36,7 @@ class Watch:
         self._health = health
         self._ours = {f"tag:{tags.CLUSTER}": [cluster]}
         self._latest: dict[str, _Sighting] = {}
-        self._counted: Mapping[str, Instance] = {}  # what the last census said
+        self._well: Mapping[str, Instance] = {}  # at the last census
         self._terminated_due = float("-inf")
         self._lock = threading.Lock()
 
@@ -46,21 +46,18 @@ class Watch:
                 self._latest.setdefault(instance.id, _Sighting(instance, time.monotonic(), listed=False))
 
     def status(self, known: Collection[str]) -> list[Instance]:
-        """Those that have ended or are in trouble, and all that differ from the last census."""
+        """All but those that the last census found well, and that have not changed since."""
         began = time.monotonic()
-        before = self._recall(known)
-        steady = {each.id for each in before if each.state is InstanceState.RUNNING and each.address}
-        changing = {each.id for each in before if each.state is not InstanceState.TERMINATED} - steady
+        unsettled = [each for each in self._news(known) if not _is_steady(each)]
+        changing = {each.id for each in unsettled if each.state is not InstanceState.TERMINATED}
+        with self._lock:
+            strangers = set(known).difference(self._latest)
         # After a restart every instance is a stranger, and the census that is under way will meet them.
-        strangers = set(known).difference(each.id for each in before)
-        (changing if len(strangers) <= _MOST_BY_ID else steady).update(strangers)
-
+        if len(strangers) <= _MOST_BY_ID:
+            changing |= strangers
+        steady = set(known).difference(changing, (each.id for each in unsettled))
         self._note([*self._api.instances_by_id(changing), *self._no_longer_running(steady)], began)
-        return [
-            each
-            for each in self._recall(known)
-            if each.state.ended or each.trouble or each != self._counted.get(each.id)
-        ]
+        return self._news(known)
 
     def census(self, known: Collection[str]) -> list[Instance]:
         began = time.monotonic()
@@ -78,8 +75,9 @@ class Watch:
                 if key in gone or sighting.at >= began - (0 if sighting.listed else LISTED_WITHIN)
             }
             ids = list(self._latest)
-        self._counted = {each.id: each for each in self._recall(ids)}
-        return list(self._counted.values())
+        counted = self._recall(ids)
+        self._well = {each.id: each for each in counted if _is_steady(each) and not each.trouble}
+        return counted
 
     def _no_longer_running(self, ids: Collection[str]) -> Iterator[Record]:
         if len(ids) <= _MOST_BY_ID:
@@ -109,6 +107,12 @@ class Watch:
                 elif not (last and last.listed and last.at > began):
                     self._latest[instance.id] = _Sighting(instance, max(last.at, began) if last else began)
 
+    def _news(self, ids: Iterable[str]) -> list[Instance]:
+        with self._lock:
+            latest, well = self._latest, self._well
+            changed = [each for each in ids if each in latest and latest[each].instance is not well.get(each)]
+        return self._recall(changed)
+
     def _recall(self, ids: Iterable[str]) -> list[Instance]:
         with self._lock:
             instances = [self._latest[each].instance for each in ids if each in self._latest]
@@ -117,3 +121,7 @@ class Watch:
             replace(each, trouble=troubles[each.id]) if each.id in troubles and not each.state.ended else each
             for each in instances
         ]
+
+
+def _is_steady(instance: Instance) -> bool:
+    return instance.state is InstanceState.RUNNING and instance.address is not None
