@@ -3,8 +3,8 @@
     sudo python -m benchmarks.ec2_watch [--instances 10000]
 
 Real Slurm and the real controller at its default interval, against the tests' stand-in for EC2. No host boots
-behind the instances, so Slurm shows their nodes as powering up. It measures from one census to the next, which
-at full size takes up to a quarter of an hour in all.
+behind the instances, so Slurm shows their nodes as powering up. It measures from one census to the next.
+At full size it takes about eight minutes.
 """
 
 import argparse

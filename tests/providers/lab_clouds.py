@@ -1,4 +1,4 @@
-"""A lab whose controller reaches the fake cloud as EC2 or Compute Engine, and whose nodes run the boot script."""
+"""A lab whose cloud speaks as EC2 or Compute Engine, and whose nodes run the boot script."""
 
 from dataclasses import replace
 from importlib.resources import files

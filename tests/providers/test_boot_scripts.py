@@ -36,7 +36,7 @@ def test_each_instance_finds_the_name_that_the_controller_has_for_it(cloud_rig):
         "r1n2",
         "r2n2",
         "sp-1",
-        "a-0123abcd",
+        "a-nt0123abcd",
     )
     made = cloud_rig.launch(*nodes)
     assert tuple(ask_name(cloud_rig, cloud_rig.truth(each)).stdout.strip() for each in made) == nodes

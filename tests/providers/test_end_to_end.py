@@ -20,7 +20,10 @@ SPEC = Spec(
 )
 
 
-@pytest.fixture(scope="module", params=[Ec2Lab(), GceLab()], ids=["ec2", "gce"])
+CLOUDS = [pytest.param(c, id=c.kind, marks=pytest.mark.xdist_group(c.kind)) for c in (Ec2Lab(), GceLab())]
+
+
+@pytest.fixture(scope="module", params=CLOUDS)
 def cloud(request):
     return request.param
 

@@ -56,13 +56,13 @@ def test_clusters_whose_names_differ_only_in_what_labels_forbid_stay_apart(gce):
     assert [len(gce.provider.census(each, ()).instances) for each in ("HPC.1", "hpc.1", "hpc-1")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("node", "pool"), [("GPU_1", "a"), ("1st", "a"), ("n" * 55, "a"), ("n1", "p" * 64)])
+@pytest.mark.parametrize(("node", "pool"), [("GPU_1", "a"), ("1st", "a"), ("n" * 53, "a"), ("n1", "p" * 64)])
 def test_a_name_that_compute_engine_cannot_hold_is_refused_before_any_call(gce, node, pool):
     assert (failure(gce.launch, node, pool=pool).refusal, gce.stand_in.requests) == (Refusal.CONFIG, [])
 
 
 def test_a_successor_does_not_wait_for_its_predecessors_name(gce):
-    node = "n" * 54
+    node = "n" * 52
     assert len({each.id for each in gce.launch(node) + gce.launch(node)}) == 2
 
 

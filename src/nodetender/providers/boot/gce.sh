@@ -5,11 +5,11 @@ set -eu
 
 service=http://${GCE_METADATA_HOST:-metadata.google.internal}
 
-# The VM's name is the node's, a hyphen and eight hexadecimal digits.
+# The VM's name is the node's, then "-nt" and eight hexadecimal digits.
 find_node() {
     curl --silent --fail --noproxy '*' --max-time 5 --header 'Metadata-Flavor: Google' \
         "$service/computeMetadata/v1/instance/name" |
-        sed -n 's/^\([a-z][a-z0-9-]*\)-[0-9a-f]\{8\}$/\1/p' | grep .
+        sed -n 's/^\([a-z][a-z0-9-]*\)-nt[0-9a-f]\{8\}$/\1/p' | grep .
 }
 
 # Early in a boot the service may not answer.

@@ -16,7 +16,7 @@ POOL = "nodetender-pool"
 TOKEN = "nodetender-token"
 
 _LONGEST = 63
-_SUFFIX = 8
+_SUFFIX = 10
 _LONGEST_NODE = _LONGEST - _SUFFIX - 1
 
 
@@ -50,4 +50,5 @@ def node_of(name: str, token: str) -> str | None:
 
 
 def _suffix(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()[:_SUFFIX]
+    # With digits alone, a VM that a person named "sp-1-20270203" would boot as node sp-1.
+    return f"nt{hashlib.sha256(token.encode()).hexdigest()}"[:_SUFFIX]
