@@ -1,0 +1,85 @@
+"""The installed programs, as a person or Slurm starts them when things are not in order."""
+
+import json
+import socket
+import subprocess
+import sysconfig
+import time
+
+import psutil
+import pytest
+
+from nodetender.controller import wakeups
+from nodetender.controller.probes import probe_hosts
+from nodetender.hooks.wake import wake
+from nodetender.model.decisions import Probe
+from nodetender.programs import ProgramError, run_program
+
+
+def program(name, *arguments, **options):
+    argv = [f"{sysconfig.get_path('scripts')}/{name}", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=120, check=False, **options)
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "nodetender.toml"
+    path.write_text(f'state_dir = "{tmp_path}/state"\n[scheduler]\nbin_dir = "{tmp_path}"\n')
+    return path
+
+
+def test_without_slurm_plan_fails_with_one_sentence_and_writes_nothing(config):
+    done = program("nodetender", "--config", config, "plan")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "cannot find scontrol" in done.stderr
+    assert "bin_dir" in done.stderr
+    assert list(config.parent.iterdir()) == [config]
+
+
+def test_bad_settings_exit_2_and_name_their_line(config):
+    config.write_text("\nintervall = '5s'")
+    done = program("nodetender", "run", env={"NODETENDER_CONFIG": str(config)})
+    assert done.returncode == 2
+    assert done.stderr == f"nodetender: {config}:2: intervall: unknown key; did you mean 'interval'?\n"
+
+
+def test_ignoring_needs_neither_scheduler_nor_controller(config):
+    assert (
+        program("nodetender", "--config", config, "ignore", "n[1-2]", "--reason", "new GPUs").returncode == 0
+    )
+    events = json.loads(program("nodetender", "--config", config, "events", "--json").stdout)
+    assert [(event["action"], event["target"]) for event in events] == [("ignore", "n1"), ("ignore", "n2")]
+    assert "new GPUs" in events[0]["why"]
+
+
+def test_the_prolog_exits_0_even_when_scontrol_fails(tmp_path):
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho broken >&2; exit 1\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    done = program("nodetender-prolog", env={"PATH": str(tmp_path), "SLURM_JOB_NODELIST": "n1"})
+    assert (done.returncode, done.stderr) == (0, "nodetender-prolog: scontrol failed: broken\n")
+
+
+def test_a_wake_up_reaches_the_first_listener_and_needs_none(tmp_path):
+    path = tmp_path / "wake"
+    wake(str(path))
+    with wakeups.listening(path) as (first,), wakeups.listening(path) as second:
+        assert second == []
+        wake(str(path))
+        assert first.recv(1, socket.MSG_DONTWAIT) == b""
+    assert not path.exists()
+
+
+def test_a_program_that_hangs_is_ended_with_its_children(tmp_path):
+    with pytest.raises(ProgramError, match="no answer within 1 s"):
+        run_program(["sh", "-c", f"sleep 600 & echo $! > {tmp_path}/pid; wait"], timeout=1)
+    pid, deadline = int((tmp_path / "pid").read_text()), time.monotonic() + 30
+    while psutil.pid_exists(pid) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_host_that_refuses_the_connection_is_alive():
+    with socket.create_server(("127.0.0.1", 0)) as listening, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        probes = [Probe(*each.getsockname()) for each in (listening, closed)]
+        assert probe_hosts(probes) == dict.fromkeys(probes, True)
