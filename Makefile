@@ -1,7 +1,8 @@
 # Each target does its own set-up, on Debian or Ubuntu.
 #
-#   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11]
+#   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1]
 #   make test [PYTEST="-k orphan"] [SLURM=24.11]
+#   make bench, make soak, make bundle [EXTRAS=ec2]
 
 BIN := .venv/bin
 WHY_ROOT := to run real Slurm daemons in namespaces of their own
@@ -11,11 +12,11 @@ ifdef SLURM
 export NODETENDER_LAB_SLURM := $(SLURM)
 endif
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint bench soak bundle lock
 
 demo:
 	@scripts/set-up demo
-	@scripts/as-root "$(WHY_ROOT)" $(BIN)/nodetender demo $(SCENARIOS)
+	@scripts/as-root "$(WHY_ROOT)" $(BIN)/nodetender demo $(if $(DASHBOARD),--dashboard) $(SCENARIOS)
 
 test: lint
 	@scripts/as-root "$(WHY_ROOT)" $(BIN)/pytest -q -p no:cacheprovider -n $(WORKERS) --dist loadgroup $(PYTEST)
@@ -26,6 +27,17 @@ lint:
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@if grep -q '^\[\[tool.importlinter.contracts' pyproject.toml; then $(BIN)/lint-imports; fi
+
+bench:
+	@scripts/set-up test
+	@scripts/as-root "$(WHY_ROOT)" benchmarks/run
+
+soak:
+	@scripts/set-up test
+	@scripts/as-root "$(WHY_ROOT)" $(BIN)/python benchmarks/soak.py
+
+bundle:
+	@scripts/make-bundle $(EXTRAS)
 
 lock:
 	uv pip compile --universal --python-version 3.11 --all-extras --group dev pyproject.toml \
