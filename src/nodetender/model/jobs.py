@@ -67,6 +67,7 @@ class Job:
     stall: Stall | None = None  # when held by the scheduler
     misfit: str | None = None  # when unplaceable: why no node could run it; "" if one could, None if unknown
     depends_on: tuple[str, ...] = ()  # jobs, and whole arrays, that it still waits for
+    judges: tuple[str, ...] = ()  # those arrays of which it asks whether every task succeeded
     singleton: bool = False  # waits for its owner's earlier jobs of the same name
     takes_notes: bool = False  # the scheduler has a place where its owner can read what we did
     interruptions: Interruptions = Interruptions()
@@ -79,7 +80,7 @@ class Job:
     ended_at: float | None = None
     exit_code: int | None = None  # 128 + N after signal N
     cancelled: bool = False
-    cancelled_by_us: bool = False  # half-way through a Resubmit
+    cancelled_by_us: bool = False  # as far as the job shows: it ended just after a Resubmit began
     annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
 
     @property

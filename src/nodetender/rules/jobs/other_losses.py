@@ -23,6 +23,8 @@ def notice_other_losses(snapshot: Snapshot, settings: Settings) -> Iterator[Deci
             snapshot, job
         ).last_run >= job.restarts - 1:
             continue
+        if (eviction := snapshot.scheduler.evictions.get(job.id)) and eviction.run == job.restarts - 1:
+            continue  # an evacuation has its own books
         if node := _lost_node(snapshot, job, run):
             target, why = Target.of_job(job.id, node.name), "the node went down"
             yield note(

@@ -85,18 +85,12 @@ def _clear(
 
 
 def return_cleared_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """Those that are powered down. One that answers again has to pass the checks of `rules.nodes`."""
     scheduler = snapshot.scheduler
     if scheduler is None:
         return
-    heard = (
-        snapshot.now - max(snapshot.scheduler_back_at, scheduler.started_at or 0) >= scheduler.hearing_time
-    )
     for node in scheduler.nodes.values():
-        ours = node.closure and node.closed_for(Purpose.LOST) and node.closure.text.startswith(_REASON)
-        if not ours or node.name in settings.pool_of or not scheduler.is_idle(node):
-            continue
-        if node.power is Power.OFF or (node.power is Power.ON and node.reachable and heard):
-            why = "its jobs are cleared, and it " + (
-                "answers again" if node.powered else "can be powered up afresh"
-            )
+        ours = node.power is Power.OFF and node.closure and node.closure.text == _REASON
+        if ours and node.name not in settings.pool_of and scheduler.is_idle(node):
+            why = "its jobs are cleared, and it can be powered up afresh"
             yield Action("return", Target.of_node(node.name), why, "stuck_jobs", Reopen(node), continues=True)

@@ -19,6 +19,7 @@ from nodetender.settings.root import Settings
 
 CURE = "cure"
 
+_RESUBMIT = "cancel-and-requeue"
 _DAY = 86400
 _KEEN_SECONDS = 20
 _QUIET_SECONDS = 600
@@ -54,10 +55,13 @@ def cure_unplaceable_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[De
     dependents = dependents_of(components, scheduler.jobs.values()) if guarded else []
     loose = [job for job in dependents if not _stays_held(job, snapshot.now)]
     yield from _hold_only(snapshot, scheduler, dependents, loose)
+    judged = {array for job in scheduler.jobs.values() for array in job.judges} if rows else set()
     for row in rows.values():
         job = scheduler.jobs.get(row.subject)
         if job is None:
             yield from _forget(snapshot, row)
+        elif job.array in judged and job.stall is Stall.UNPLACEABLE and job.restarts == row.data["restarts"]:
+            yield from _spare_array(job, row)
         elif row.step == Step.RESUBMITTING:
             ready = not dependents_of(scheduler.components_of(job), loose)
             yield from _resubmit(snapshot, scheduler, job, row, ready)
@@ -118,6 +122,17 @@ def _escalate(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> 
         yield Report("still-unplaceable", target, why, needs_person=True)
 
 
+def _spare_array(job: Job, row: Repair) -> Iterator[Decision]:
+    """An array remembers for good that one of its tasks was cancelled, whatever that task does later."""
+    if row.step == Step.RESUBMITTING:
+        yield note(replace(row, step=Step.RELEASED))
+    why = (
+        f"a release did not cure it, and cancelling it would fail array {job.array} for the jobs that depend "
+        "on its success. Restart the scheduler and release it, or have them depend on the tasks instead"
+    )
+    yield Report("still-unplaceable", Target.of_job(job.id), why, needs_person=True)
+
+
 def _resubmit(
     snapshot: Snapshot, scheduler: SchedulerView, job: Job, row: Repair, ready: bool
 ) -> Iterator[Decision]:
@@ -125,10 +140,13 @@ def _resubmit(
     done = replace(row, step=Step.RESUBMITTED, stepped_at=now, data={"restarts": run + 1})
     after = (done, hasten(snapshot, scheduler, job))
     stalled = job.stall is Stall.UNPLACEABLE
-    if job.cancelled_by_us or (stalled and job.restarts == run and ready):
+    # If the owner's cancellation beat ours, our mark is stuck on the ended job. But that call was overtaken,
+    # and an overtaken call leaves no attempt behind.
+    cut_short = job.cancelled_by_us and (_RESUBMIT, str(target)) in snapshot.ledger.attempts
+    if cut_short or (stalled and job.restarts == run and ready):
         why = "it keeps its id and its dependents, and loses what its last run left behind"
         yield Action(
-            "cancel-and-requeue",
+            _RESUBMIT,
             target,
             why,
             "cancel_and_requeue",

@@ -1,6 +1,5 @@
 """Changing jobs."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -39,7 +38,9 @@ def _note(edits: JobEdits, notes: Sequence[calls.NoteInterruption]) -> None:
 def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
     def claimed(call: calls.Hold, comment: str) -> str:
         key = job_marks.as_word(call.key)
-        return job_marks.with_claims(comment, [*_other_claims(comment, key), Claim(key, call.until)])
+        return job_marks.with_claims(
+            comment, [*_other_claims(edits.tools.now(), comment, key), Claim(key, call.until)]
+        )
 
     edits.require(holds, lambda call, job: job.phase is call.job.phase and job.holder in (None, Holder.US))
     edits.annotate(holds, claimed)
@@ -49,7 +50,7 @@ def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
 def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
     def unclaimed(call: calls.Release, comment: str) -> str:
         return job_marks.with_claims(
-            comment, _other_claims(comment, call.key and job_marks.as_word(call.key))
+            comment, _other_claims(edits.tools.now(), comment, call.key and job_marks.as_word(call.key))
         )
 
     edits.require(releases, lambda call, job: True)
@@ -63,8 +64,7 @@ def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
     edits.annotate(releases, lambda call, _: left[call.job.id])
 
 
-def _other_claims(comment: str, key: str | None) -> list[Claim]:
-    now = time.time()
+def _other_claims(now: float, comment: str, key: str | None) -> list[Claim]:
     return [claim for claim in job_marks.read_claims(comment) if claim.key != key and claim.until > now]
 
 

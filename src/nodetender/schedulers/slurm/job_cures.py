@@ -1,6 +1,5 @@
 """Freeing the jobs that Slurm holds by itself."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -8,7 +7,6 @@ from functools import cache
 from nodetender import hostlists
 from nodetender.model.job_calls import JobCall, Resubmit, Unstall
 from nodetender.model.jobs import Job
-from nodetender.model.ports import OVERTAKEN
 from nodetender.schedulers.slurm import job_marks
 from nodetender.schedulers.slurm.job_edits import JobEdits
 from nodetender.schedulers.slurm.job_needs import read_needs
@@ -25,21 +23,19 @@ def unstall(edits: JobEdits, cures: Sequence[Unstall]) -> None:
 def resubmit(edits: JobEdits, cures: Sequence[Resubmit]) -> None:
     """On 22.05 only a job that has ended is rid of what its last run left in its record."""
     edits.require(
-        cures, lambda call, job: job.requeueable and (job.cancelled_by_us or _still_stalled(call, job))
+        cures,
+        lambda call, job: (
+            job.requeueable
+            and (job.cancelled_by_us if call.job.cancelled_by_us else _still_stalled(call, job))
+        ),
     )
     fresh = [call for call in edits.sound(cures) if not edits.now(call).cancelled_by_us]
-    began = time.time()
+    began = edits.tools.now()
     edits.annotate(fresh, lambda _, text: job_marks.with_cancellation(text, began))
     edits.cancel(fresh)
     edits.command(cures, "requeue")
     edits.annotate(cures, _unmarked)
     edits.command(cures, "release")
-    # Where the owner's cancellation came first, our mark must not pass it off as ours.
-    theirs = [call for call in fresh if edits.errors.get(call) == OVERTAKEN]
-    for call in theirs:
-        del edits.errors[call]
-    edits.annotate(theirs, _unmarked)
-    edits.errors.update(dict.fromkeys(theirs, OVERTAKEN))
 
 
 def _keep_off(edits: JobEdits, cures: Sequence[Unstall]) -> None:

@@ -1,6 +1,5 @@
 """Facts about a few jobs that one listing cannot give. Losing them at a restart only makes us do less."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -51,7 +50,7 @@ class JobMemory:
     def _judge(self, jobs: dict[str, Job]) -> None:
         """Whether any node could run a requeued job in BadConstraints. It takes two calls for each job."""
         stalled = [job for job in jobs.values() if job.stall is Stall.UNPLACEABLE and job.restarts]
-        began = time.monotonic()
+        began = self._tools.elapsed()
         verdicts = {
             job.id: verdict
             for job in stalled
@@ -65,8 +64,8 @@ class JobMemory:
                 misfit = misfit_in(partitions(), job.partitions, read_needs(self._tools, job.id)) or ""
             except SchedulerError:
                 misfit = None  # one job's odd request must not cost us the whole listing
-            verdicts[job.id] = _Verdict((job.restarts, job.partitions), time.monotonic(), misfit)
-            if time.monotonic() - began > _JUDGING_SECONDS:
+            verdicts[job.id] = _Verdict((job.restarts, job.partitions), self._tools.elapsed(), misfit)
+            if self._tools.elapsed() - began > _JUDGING_SECONDS:
                 break
         self._verdicts = verdicts
         jobs.update({id: replace(jobs[id], misfit=verdict.misfit) for id, verdict in verdicts.items()})

@@ -1,7 +1,7 @@
 """Moving pending jobs between partitions."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from nodetender.model.job_calls import JobCall, Move, MoveBack
@@ -21,7 +21,7 @@ def move(edits: JobEdits, moves: Sequence[Move]) -> None:
 
     def objection(call: Move) -> str | None:
         needs = read_needs(edits.tools, call.job.id)
-        return _objection(call, needs, partitions(), groups(call.job.user))
+        return _objection(call, needs, partitions(), groups)
 
     edits.require(moves, _still_waits)
     edits.decline(moves, objection)
@@ -47,7 +47,7 @@ def _still_waits(call: JobCall, job: Job) -> bool:
 
 
 def _objection(
-    call: Move, needs: Needs, partitions: Mapping[str, Partition], groups: Sequence[str]
+    call: Move, needs: Needs, partitions: Mapping[str, Partition], groups: Callable[[str], Sequence[str]]
 ) -> str | None:
     if _OPT_OUT.search(needs.comment):
         return "its owner has opted out"

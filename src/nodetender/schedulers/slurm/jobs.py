@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import time
 from collections.abc import Collection
 
 from nodetender import hostlists
@@ -53,6 +52,7 @@ _STALLS = {
 }
 
 _DEPENDENCY = re.compile(r"after\w*:(\d+(?:_\d+)?)")  # a whole array reads "7_*"
+_JUDGEMENT = re.compile(r"after(?:not)?ok:(\d+)_\*")
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 
 
@@ -60,12 +60,12 @@ def read_jobs(tools: SlurmTools, requeue_delay: int, *filters: str) -> dict[str,
     """Jobs that have ended stay listed for MinJobAge, which is how we learn their exit codes."""
     # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
     fence = new_fence()
-    layout = ",".join(f"{field}:|" for field in _FIELDS) + f"{fence},admin_comment:{fence}"
+    layout = ",".join(f"{field}:|" for field in _FIELDS) + f"{fence}=,admin_comment:{fence}"
     finished = tools.attempt(
         "squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={layout}", *filters
     )
     if finished.status == 0:
-        return parse_jobs(finished.stdout, fence, requeue_delay, time.time())
+        return parse_jobs(finished.stdout, fence, requeue_delay, tools.now())
     if filters and "Invalid job id" in finished.stderr:  # the one job that was asked for is forgotten
         return {}
     raise SchedulerError(f"squeue failed: {finished.complaint}")
@@ -87,7 +87,7 @@ def parse_jobs(output: str, fence: str, requeue_delay: int, now: float) -> dict[
     jobs = {}
     for record in records:
         try:
-            line, comment = record.split(f"|{fence}")
+            line, comment = record.split(f"|{fence}=")
             fields = dict(zip(_FIELDS, line.split("|", len(_FIELDS) - 1), strict=True))
             job = _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
         except ValueError:
@@ -129,6 +129,7 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
         claims=claims,
         stall=_stall(reason) if held else None,
         depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
+        judges=tuple(_JUDGEMENT.findall(dependency)) if dependency else (),
         singleton="singleton" in dependency,
         takes_notes=True,
         interruptions=job_marks.read_interruptions(comment),

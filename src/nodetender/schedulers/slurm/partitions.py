@@ -5,7 +5,7 @@ Slurm checks little of this when root changes a job's partition; 26.05 does not 
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodetender import hostlists
@@ -29,10 +29,11 @@ class Partition:
     settings: Mapping[str, str]
     machines: Sequence[Machine]
 
-    def shuts_out(self, needs: Needs, user: str, groups: Collection[str]) -> str | None:
+    def shuts_out(self, needs: Needs, user: str, groups_of: Callable[[str], Collection[str]]) -> str | None:
         """Why this owner could not have submitted this job here."""
         if self.settings.get("State", "UP") != "UP":
             return f"partition {self.name} is not up"
+        groups = groups_of(user) if self.settings.get("AllowGroups", "ALL") != "ALL" else ()
         lists = {"Groups": groups, "Accounts": [needs.account], "Qos": [needs.qos]}
         closed = [key for key, names in lists.items() if not self._admits(key, names)]
         if closed or (self.settings.get("RootOnly") == "YES" and user != "root"):
