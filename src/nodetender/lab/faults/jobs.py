@@ -1,0 +1,55 @@
+"""Faults that leave a node's jobs held as BadConstraints."""
+
+from nodetender import hostlists
+from nodetender.lab.cluster import Lab
+from nodetender.lab.faults import Fault
+from nodetender.lab.faults.instances import cut_power
+
+
+def botch_reclaim(lab: Lab, node: str) -> None:
+    """Up to 23.11, a node that goes down while its requeued job is COMPLETING wedges that job."""
+    jobs = _jobs_on(lab, node)
+    in_pool = lab.cloud.instance_of(node).cluster is not None
+    cut_power(lab, node)
+    if in_pool:
+        lab.run("scontrol", "update", f"nodename={node}", "state=power_down_force")
+    elif jobs:
+        lab.run("scontrol", "requeue", ",".join(jobs))
+    lab.wait_until("its jobs are requeued", lambda: not any(lab.job(job).state == "RUNNING" for job in jobs))
+    lab.run("scontrol", "update", f"nodename={node}", "state=down", "reason=Not responding")
+
+
+def repartition(lab: Lab, node: str) -> None:
+    jobs = _jobs_on(lab, node)
+    if not jobs:
+        return
+    partition = lab.job(jobs[0]).partition
+    members = hostlists.expand(
+        lab.run("sinfo", "--noheader", f"--partition={partition}", "--format=%N").stdout
+    )
+    others = ",".join(name for name in members if name != node)
+    lab.run("scontrol", "requeue", ",".join(jobs))
+    lab.wait_until("its jobs are pending", lambda: all(lab.job(job).state == "PENDING" for job in jobs))
+    lab.run("scontrol", "update", f"partition={partition}", f"nodes={others}")
+    try:
+        lab.run("scontrol", "update", f"jobid={','.join(jobs)}", "starttime=now")
+        lab.wait_until("Slurm has looked at them", lambda: all(_is_judged(lab, job) for job in jobs))
+    finally:
+        lab.run("scontrol", "update", f"partition={partition}", f"nodes={','.join(members)}")
+
+
+def _jobs_on(lab: Lab, node: str) -> list[str]:
+    return [job.id for job in lab.jobs() if job.state == "RUNNING" and node in job.nodes]
+
+
+def _is_judged(lab: Lab, job: str) -> bool:
+    seen = lab.job(job)
+    return seen.state != "PENDING" or seen.reason not in ("None", "BeginTime")
+
+
+FAULTS = (
+    Fault(
+        "botched-reclaim", "it dies, and is given up in the order that wedges jobs on 22.05", botch_reclaim
+    ),
+    Fault("repartition", "its jobs are requeued while it is briefly out of their partition", repartition),
+)
