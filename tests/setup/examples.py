@@ -26,6 +26,7 @@ CONFIG = {
     "ResumeProgram": WAKE,
     "SuspendProgram": WAKE,
     "ResumeFailProgram": WAKE,
+    "ResumeTimeout": "600 sec",
     "ResumeRate": "300 nodes/min",
     "SuspendRate": "60 nodes/min",
     "SuspendTime": "300 sec",

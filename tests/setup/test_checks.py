@@ -15,6 +15,7 @@ SINGLE = POOL + "single_use = true\n"
 NO_PROLOG = {"PrologSlurmctld[0]": NULL}
 WHOLE = {"partition": "OverSubscribe=EXCLUSIVE"}
 OLD = {"SLURM_VERSION": "22.05.8", "CommunicationParameters": "NoAddrCache", "PrivateData": "cloud"}
+REBOOTS = '[drains]\nreboot_nodes = "n1"'
 GCE, EC2 = '[agent]\ncloud = "gce"', '[agent]\ncloud = "ec2"'
 
 
@@ -58,7 +59,8 @@ def test_a_sound_set_up_passes(settings, changes):
         (POOL, {"KillWait": "600 sec"}, "kill-wait warning", "KillWait=110"),
         ("", {"MessageTimeout": "100 sec"}, "unkillable-step-timeout warning", "UnkillableStepTimeout=500"),
         ("", {"RebootProgram": NULL}, "reboot-program warning", "RebootProgram="),
-        ('[drains]\nreboot_nodes = "n1"', {"RebootProgram": NULL}, "reboot-program failed", "RebootProgram="),
+        (REBOOTS, {"RebootProgram": NULL}, "reboot-program failed", "RebootProgram="),
+        (REBOOTS, {"ResumeTimeout": "60 sec"}, "reboot-timeout warning", "ResumeTimeout="),
         ('[scope]\npartitions = ["spp"]', {}, "partition-names failed", "sp, static"),
         ('[jobs]\nfallback = { "sp" = "od" }', {}, "partition-names failed", "sp, static"),
         (POOL, {"ResumeProgram": NULL}, "power-programs failed", f"ResumeProgram={WAKE}"),
@@ -124,6 +126,17 @@ def test_a_provisioner_is_known_by_its_resume_program(resume, name):
 def test_a_pool_that_names_no_node_fails():
     (finding,) = head_node.node_names(site(POOL.replace("sp-[1-4]", "spot-[1-4]")))
     assert (finding.status, "no node" in finding.why, "spot-[1-4]" in finding.why) == ("failed", True, True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "statuses"), [(0o600, []), (0o644, ["warning"]), (0o666, ["failed", "warning"])]
+)
+def test_settings_that_others_can_write_or_learn_a_password_from_are_found(tmp_path, mode, statuses):
+    (path := tmp_path / "settings.toml").touch()
+    path.chmod(mode)
+    findings = list(head_node.settings_file(site('[notify]\nurls = ["json://a:hush@localhost"]', path)))
+    assert [finding.status for finding in findings] == statuses
+    assert "hush" not in str(findings)
 
 
 def test_a_closed_folder_on_the_way_is_named_as_the_obstacle(tmp_path):

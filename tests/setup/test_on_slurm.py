@@ -79,7 +79,7 @@ def test_stale_entries_shared_nodes_and_missing_permissions_are_found(lab):
     found = doctor(lab, *settings_with(lab, text), user="slurm")
     assert "/etc/other-hosts:1 sp-1" in found["hosts-and-exports"]
     assert "OverSubscribe=EXCLUSIVE" in found["single-use-sharing"]
-    assert "slurm has no permission to write the ledger" in found["file-permissions"]
+    assert "slurm has no permission to write in /var/lib/nodetender" in found["file-permissions"]
     assert found["controller"].startswith("failed")
     assert not {"prolog", "power-programs", "hook-permissions", "suspend-exceptions", "node-names"} & set(
         found

@@ -102,10 +102,8 @@ def _slurm_lines(site: Site, facts: SlurmFacts) -> str:
     paragraphs = []
     for _, finding in examine_slurm(site, facts):
         if finding.slurm_conf or finding.mend.startswith("in slurm.conf"):
-            said = printable(
-                ". ".join(filter(None, (finding.why, finding.mend.removeprefix("in slurm.conf, "))))
-            )
-            comment = textwrap.wrap(f"Now {said}.", 100, initial_indent="# ", subsequent_indent="# ")
+            said = [printable(text) for text in (finding.why, finding.mend) if text]
+            comment = [f"# {line}" for text in said for line in textwrap.wrap(text, 100)]
             paragraphs.append("\n".join([*comment, *finding.slurm_conf]))
     if not paragraphs:
         return "# slurm.conf needs no change.\n"

@@ -19,7 +19,9 @@ def plan_uninstall(settings: Settings, *, everything: bool) -> list[Parting]:
 def refuse_beside_a_controller(settings: Settings) -> None:
     running = controller_is_running(settings)
     if running is None:
-        raise NodetenderError("cannot tell whether the controller is running; run this as root")
+        raise NodetenderError(
+            "cannot tell whether the controller is running; `nodetender doctor` may say why"
+        )
     if running:
         raise NodetenderError("the controller is running; stop it first: systemctl disable --now nodetender")
 

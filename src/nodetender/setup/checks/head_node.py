@@ -14,6 +14,7 @@ from nodetender.model.decisions import Kind
 from nodetender.model.nodes import Power
 from nodetender.model.records import Topic
 from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
+from nodetender.redaction import redacted
 from nodetender.setup.findings import Finding, failed, warning
 from nodetender.setup.site import Site
 from nodetender.text import counted, printable
@@ -28,7 +29,9 @@ def controller(site: Site) -> Iterator[Finding]:
     elif site.running is False:
         yield failed("the controller is not running, so nothing is repaired", "systemctl start nodetender")
     elif site.running is None:
-        yield warning("this user cannot tell whether the controller is running", "run this as root")
+        yield warning(
+            "cannot tell whether the controller is running", "run this as a user who can read the ledger"
+        )
     elif site.decided and site.decided.snapshot.memo(Topic.PAUSED):
         yield warning("nodetender is paused", "nodetender unpause")
 
@@ -40,15 +43,29 @@ def file_permissions(site: Site) -> Iterator[Finding]:
     state = settings.state_dir
     if account.obstacle(_nearest(state), os.W_OK | os.X_OK):
         mend = f"run the controller as the folder's owner, or: install -d -o {account.name} {state}"
-        yield failed(f"{account.name} has no permission to write the ledger in {state}", mend)
+        yield failed(f"{account.name} has no permission to write in {state}", mend)
     if settings.hosts and account.obstacle(_nearest(settings.hosts.path.parent), os.W_OK | os.X_OK):
         why = f"{account.name} has no permission to replace {settings.hosts.path}"
         yield failed(why, "run the controller as root")
     if settings.exports and account.uid != 0:
         yield failed(f"{account.name} has no permission to change NFS exports", "run the controller as root")
-    if site.settings_path.stat().st_mode & 0o002:
-        why = f"anybody can write {site.settings_path}, which names programs that nodetender runs"
-        yield failed(why, f"chmod o-w {site.settings_path}")
+
+
+def settings_file(site: Site) -> Iterator[Finding]:
+    path, settings = site.settings_path, site.settings
+    mode = path.stat().st_mode if path and path.is_file() else 0
+    if mode & 0o002:
+        yield failed(
+            f"anybody can write {path}, which names programs that nodetender runs", f"chmod o-w {path}"
+        )
+    urls = [
+        url.get_secret_value()
+        for url in (settings.database, *settings.notify.urls, settings.notify.owner_url)
+        if url
+    ]
+    if mode & 0o004 and any(redacted(url) != url for url in urls):
+        mend = "keep [notify] URLs in a file of their own, and the database's password in ~/.pgpass"
+        yield warning(f"anybody can read {path}, which holds a password", mend)
 
 
 def node_names(site: Site) -> Iterator[Finding]:
@@ -144,6 +161,7 @@ def _folded(nodes: list[str]) -> str:
 CHECKS = (
     controller,
     file_permissions,
+    settings_file,
     node_names,
     pool_repairs,
     providers,

@@ -60,6 +60,13 @@ def reboot_program(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(why, slurm_conf=("RebootProgram=/sbin/reboot",))
 
 
+def reboot_timeout(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    drains, timeout = site.settings.drains, slurm.config.number("ResumeTimeout", 60)
+    if drains.reboot_nodes and drains.reboot_timeout is None and timeout <= 60:
+        why = f"ResumeTimeout is {timeout} s, so a node that takes longer to reboot is set aside"
+        yield warning(why, slurm_conf=("ResumeTimeout=900",))
+
+
 def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
     elastic = site.settings.pools or slurm.config.text("ResumeProgram")
     if elastic and slurm.version < (23, 2) and "cloud" not in slurm.listed("PrivateData"):
@@ -113,6 +120,7 @@ CHECKS = (
     kill_wait,
     unkillable_step_timeout,
     reboot_program,
+    reboot_timeout,
     hidden_cloud_nodes,
     slurm_version,
     slurm_permissions,
