@@ -34,7 +34,10 @@ def measure(lab, rounds=6):
         lab.wait_until("it has made its passes", lambda: fleet.passes(lab) >= goal, 600)
         return fleet.cpu_seconds(process), int(query(lab, "SELECT coalesce(sum(count), 0) FROM writes"))
 
-    before, now = after(4), after(rounds)
+    earlier, before = after(2), after(3)
+    while before[1] != earlier[1]:  # it is still adopting
+        earlier, before = before, after(3)
+    now = after(rounds)
     return (now[0] - before[0]) / rounds, fleet.peak_megabytes(process), now[1] - before[1]
 
 
@@ -75,7 +78,8 @@ def busy(size):
     conf = [f"NodeName={name} NodeAddr={address} State=IDLE" for name, address in addresses.items()]
     conf += [f"PartitionName=big Nodes={nodes}", "SlurmdTimeout=0", "MaxJobCount=100000"]
     with Lab(fleet.spec(nodes, conf)) as lab:
-        allocate = f"for n in $(seq {size // 100}); do salloc -Q -I10 -p big -N100 --no-shell || exit 1; done"
+        # At once, before slurmctld finds out that nobody answers.
+        allocate = f"salloc --immediate=60 --partition=big --nodes={size} --no-shell"
         lab.run("sh", "-c", allocate, timeout=900)
         for _ in range(jobs // 1000):
             lab.submit("true", "--partition=big", "--array=1-1000")
