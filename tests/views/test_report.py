@@ -17,7 +17,11 @@ def test_interruptions_are_added_up_by_pool_and_type():
     ended = {"launched_at": NOW - 3 * HOUR, "ended_at": NOW - HOUR, "end_reason": "preempted"}
     found = last_day(
         record("sp-1", offering=SMALL, **ended),
-        record("sp-2", offering=Offering("small", "b", "spot"), **ended),
+        record(
+            "sp-2",
+            offering=Offering("small", "b", "spot"),
+            **ended | {"end_reason": "evacuating: preemption"},
+        ),
         record("sp-3", offering=LARGE, launched_at=NOW - 100 * HOUR),
         *reclaim(NOW - HOUR, "sp-1", "1", seconds=4),
         *reclaim(NOW - HOUR, "sp-2", "2", seconds=40, nodes=2),

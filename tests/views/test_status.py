@@ -80,4 +80,5 @@ def test_ten_thousand_troubled_nodes_fit_on_a_screen():
     assert len(lines) <= 30
     assert lines[2] == "Needs a person"
     assert "(1,111 nodes)" in lines[3]
+    assert all(moment.text.startswith("(1 of 300) ") for moment in found.lately)
     assert len(found.needs_person[0].targets) == 1111

@@ -72,6 +72,19 @@ def test_a_refusal_in_the_past_is_part_of_the_story():
     assert told.moments[0].text == "Did not mark sp-1 down (it is lost), because the node is ignored."
 
 
+def test_a_repair_names_its_trouble_once():
+    steps = [("dirty", "pid 9 is stuck"), ("settling", "it is clean")]
+    events = [
+        Target.of_node("sp-1").event(NOW, name, f"Kill task failed: {why}", Outcome.REPORTED)
+        for name, why in steps
+    ]
+    told = tell(Table(POOL, *events), "sp-1")
+    assert [moment.text for moment in told.moments] == [
+        "sp-1: Kill task failed: pid 9 is stuck.",
+        "sp-1 is clean.",
+    ]
+
+
 def test_a_long_story_keeps_its_end_and_says_that_it_is_cut():
     told = tell(Table(POOL, *reclaim(NOW)), "sp-1", last=2)
     assert [moment.action for moment in told.moments] == ["return", "recovered"]

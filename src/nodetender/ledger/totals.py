@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from nodetender.ledger import tables
 from nodetender.ledger.store import Ledger
-from nodetender.model.instances import PREEMPTED, Offering
+from nodetender.model.instances import Offering
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,8 @@ def usage(ledger: Ledger, since: float, until: float) -> list[Usage]:
     columns = tables.instances.c
     offering = sa.cast(columns.offering, sa.Text)  # PostgreSQL cannot group by JSON
     end = sa.case((columns.ended_at < until, columns.ended_at), else_=until)
+    # The provider says "preempted"; an instance that we ended on its notice has "preemption" in our words.
+    preempted = columns.end_reason.contains("preempt")
 
     def seconds_from(column: sa.ColumnElement[float]) -> sa.ColumnElement[float]:
         start = sa.case((column < since, since), else_=column)
@@ -36,7 +38,7 @@ def usage(ledger: Ledger, since: float, until: float) -> list[Usage]:
             columns.pool,
             offering,
             sa.func.count(),
-            sa.func.count(sa.case((columns.end_reason == PREEMPTED, 1))),
+            sa.func.count(sa.case((preempted, 1))),
             seconds_from(columns.launched_at),
             sa.func.count(columns.orphan_since),
             seconds_from(columns.orphan_since),

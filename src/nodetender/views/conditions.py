@@ -19,7 +19,7 @@ from nodetender.views.node_states import State
 from nodetender.views.present import Present
 from nodetender.views.sentences import to_do
 
-_MOST_WORDINGS = 3  # of one condition, before they share a line
+_MOST_WORDINGS = 4  # of one condition, before they share a line
 _NOT_DONE = re.compile(r"(.*) \[not done: (.*)\]", re.DOTALL)
 _STANDSTILLS = ("left-out", "no-evidence")
 _REPAIRS = {

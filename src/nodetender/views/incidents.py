@@ -11,7 +11,7 @@ from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome
-from nodetender.views.sentences import Moment, moment
+from nodetender.views.sentences import Moment, in_turn, moment
 
 _FOR_A_PERSON = ("left-out", "misregistered", "quarantined")  # these are over when one has returned the node
 _BEGINNINGS = (
@@ -115,5 +115,5 @@ def _incident(ledger: Ledger, node: str, cut: Mapping[int, Event]) -> Incident:
         node_back_at=last.at if _ends(last) else None,
         jobs=tuple(jobs),
         recoveries=tuple(recoveries),
-        moments=tuple(moment(events[number]) for number in sorted(events)),
+        moments=tuple(in_turn(events[number] for number in sorted(events))),
     )

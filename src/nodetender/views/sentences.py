@@ -1,15 +1,16 @@
 """Events in plain sentences."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome
-from nodetender.views.names import clipped, subject
-from nodetender.views.verbs import SIGHTS, VERBS
+from nodetender.views.names import clipped, folded, subject
+from nodetender.views.verbs import ROUTINE, SIGHTS, VERBS
 
-_LONGEST_SUBJECT = 60
+_LONGEST_LIST = 40
+_MOST_APART = 3
 _TOGETHER_SECONDS = 60
 
 _GOOD = ("cured", "recovered", "reopen", "return", "up")
@@ -33,23 +34,33 @@ class Moment:
     about: str | None = None  # a name that `why` takes
 
 
-def moment(event: Event, targets: Collection[str] = ()) -> Moment:
-    """The event, standing for all of `targets` if there are several."""
-    several = len(targets) > 1
-    name = clipped(subject(event.kind, targets if several else [event.target]), _LONGEST_SUBJECT)
-    known = event.kind in (Kind.NODE, Kind.JOB, Kind.INSTANCE, Kind.POOL) and not several
-    text = _telling(event, name, several)
+def moment(event: Event) -> Moment:
+    name = subject(event.kind, [event.target])
+    text = _telling(event, name)
     if event.kind != Kind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
         text = text[0].upper() + text[1:]
-    about = event.target if known else None
+    about = event.target if event.kind in (Kind.NODE, Kind.JOB, Kind.INSTANCE, Kind.POOL) else None
     return Moment(event.at, full_stop(text), _tone(event), event.action, event.outcome, about)
 
 
+def in_turn(events: Iterable[Event]) -> Iterator[Moment]:
+    """Each step of a repair begins by naming the trouble. Read in order, once is enough."""
+    troubles: dict[str, str] = {}
+    for event in events:
+        trouble, colon, rest = event.why.partition(": ")
+        if event.kind == Kind.NODE and colon and troubles.get(event.target) == trouble:
+            event = replace(event, why=rest)
+        troubles[event.target] = "" if event.action == "return" else trouble
+        yield moment(event)
+
+
 def gathered(events: Iterable[Event]) -> list[Moment]:
-    """Like events that came together make one moment, so that 500 reclaims read as a few lines."""
+    """The gist: no routine steps, and like events as one moment, so that 500 reclaims are a few lines."""
     groups: list[list[Event]] = []
     latest: dict[tuple[str, str, str], list[Event]] = {}
     for event in events:
+        if event.action in ROUTINE and event.outcome == Outcome.DONE:
+            continue
         key = event.action, event.kind, event.outcome
         if key not in latest or event.at - latest[key][0].at > _TOGETHER_SECONDS:
             latest[key] = []
@@ -57,9 +68,16 @@ def gathered(events: Iterable[Event]) -> list[Moment]:
         latest[key].append(event)
     moments: list[Moment] = []
     for group in groups:
-        targets = list(dict.fromkeys(event.target for event in group))
-        moments += [moment(group[-1], targets)] if len(targets) > 3 else map(moment, group)
+        moments += [_one_for_all(group)] if len(group) > _MOST_APART else map(moment, group)
     return sorted(moments, key=lambda each: each.at)
+
+
+def _one_for_all(events: Sequence[Event]) -> Moment:
+    last = moment(events[-1])
+    text = f"(1 of {len(events):,}) {last.text}"
+    if events[-1].kind == Kind.NODE and (others := {e.target for e in events} - {events[-1].target}):
+        text += full_stop(f" Likewise {clipped(folded(others), _LONGEST_LIST)}")
+    return replace(last, text=text)
 
 
 def to_do(action: str, name: str) -> str:
@@ -70,9 +88,8 @@ def full_stop(text: str) -> str:
     return text if text.endswith((".", "?", "!")) else f"{text}."
 
 
-def _telling(event: Event, name: str, several: bool) -> str:
-    deed = to_do(event.action, name)
-    why = f"for {event.target}, {event.why}" if several else event.why
+def _telling(event: Event, name: str) -> str:
+    deed, why = to_do(event.action, name), event.why
     match event.outcome:
         case Outcome.DONE:
             done = VERBS[event.action][1].format(name) if event.action in VERBS else deed
@@ -87,11 +104,10 @@ def _telling(event: Event, name: str, several: bool) -> str:
             return f"Would {deed}: {why}"
         case Outcome.CLEARED:
             return f'{name}: "{event.action}" is over'
+    if event.needs_person:
+        return f"{name} needs a person: {why}"
     if event.outcome == Outcome.NOTED and event.action in SIGHTS:
-        sight = SIGHTS[event.action].format(name)
-        if several:
-            sight = sight.replace(" was ", " were ").replace(" is ", " are ")
-        return f"{sight}: {why}"
+        return f"{SIGHTS[event.action].format(name)}: {why}"
     return f"{name}{why.removeprefix('it')}" if why.startswith("it ") else f"{name}: {why}"
 
 

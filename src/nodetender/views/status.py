@@ -17,7 +17,7 @@ from nodetender.views.present import Present
 from nodetender.views.sentences import Moment, full_stop, gathered
 
 _RECENT_EVENTS = 2000
-_RECENT_MOMENTS = 12
+_RECENT_MOMENTS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +58,12 @@ class Status:
 
     @property
     def headline(self) -> str:
-        controller = " The controller is running." if self.controller_running else ""
+        controller = "; controller running." if self.controller_running else "."
         if not self.scheduler_readable:
-            return f"Nodes and jobs are unknown.{controller}"
+            return f"Nodes and jobs are unknown{controller}"
         pending = self.jobs[Phase.PENDING]
         running = counted(sum(self.jobs.values()) - pending, "job")
-        return f"{counted(self.node_count, 'node')}, {running} running and {pending:,} waiting.{controller}"
+        return f"{counted(self.node_count, 'node')}, {running} running, {pending:,} waiting{controller}"
 
 
 def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status:

@@ -13,7 +13,7 @@ from nodetender.model.records import Event
 from nodetender.settings.mistakes import suggestion
 from nodetender.views import conditions, portraits
 from nodetender.views.present import Present
-from nodetender.views.sentences import Moment, Tone, full_stop, moment
+from nodetender.views.sentences import Moment, Tone, full_stop, in_turn
 
 _MOST_INSTANCES = 20
 
@@ -83,7 +83,7 @@ def _story(
         conditions.warnings(present),
     )
     runs = () if kind is Kind.POOL else _runs(kind, own, instances)
-    moments = sorted(chain(runs, map(moment, events)), key=lambda each: each.at)
+    moments = sorted(chain(runs, in_turn(events)), key=lambda each: each.at)
     related = chain(*((event.node, event.job, event.instance) for event in reversed(events)))
     return Story(
         kind=kind,

@@ -57,3 +57,17 @@ SIGHTS = {
     "interrupted": "{} was interrupted",
     "up": "{} is up",
 }
+
+# Small steps, which belong in a story but not in a summary.
+ROUTINE = (
+    "address",
+    "ask",
+    "claim",
+    "clear-address",
+    "mark",
+    "note",
+    "power-down",
+    "prompt",
+    "restart",
+    "withdraw",
+)

@@ -10,7 +10,6 @@ from nodetender.ledger.store import LedgerError
 from nodetender.redaction import harmless
 from nodetender.text import counted, duration, local_time
 from nodetender.views import conditions, incidents, listings, report
-from nodetender.views.names import clipped
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
 from nodetender.views.sentences import full_stop
@@ -40,7 +39,6 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    "clipped": clipped,
     "counted": counted,
     "duration": duration,
     "figure": "{:,}".format,

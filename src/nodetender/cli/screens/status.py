@@ -32,7 +32,7 @@ def status_page(status: Status, *, in_full: bool = False) -> Page:
         page.line(warning, "bold yellow", "! ", "bold yellow")
     if status.needs_person:
         page.heading("Needs a person", "bold red")
-        _conditions(page, status.needs_person, status.at, None if in_full else _MOST_URGENT, "red", 3)
+        _conditions(page, status.needs_person, status.at, None if in_full else _MOST_URGENT, "red", 6)
     elif status.complete:
         page.heading("Nothing needs a person.", "green")
     for title, conditions in (
