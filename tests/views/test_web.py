@@ -1,5 +1,6 @@
 """The real server, on loopback, with real Chromium and the real promtool."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -7,7 +8,9 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +25,7 @@ from nodetender.model.records import Concern
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.web import serving
+from nodetender.web.pacing import Pacer
 from tests.rules.builders import job, node, theirs
 from tests.views.site import HOSTILE, SECRET, Site, free_port, hostile_rows, reclaim
 
@@ -140,6 +144,37 @@ def test_metrics_follow_the_events_name_no_node_and_satisfy_promtool(web):
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
     for name in re.findall(r"nodetender_\w+", ALERTS.read_text()):
         assert f"\n{name}" in metrics
+
+
+def test_with_the_scheduler_away_the_last_reading_is_shown_with_its_age(web):
+    web.pulse.snapshot = replace(web.pulse.snapshot, now=time.time() - 600)
+    web.ledger.write([Concern("unreadable", "cluster", "cluster", "cannot read the scheduler", 1, False)])
+
+    assert "as they were 10 min ago" in web.get("nodes").text
+    assert "\nnodetender_scheduler_up 0.0" in web.get("metrics").text
+    assert web.get("healthz").status == 200
+
+
+def test_a_standby_is_healthy_and_counts_nothing(web):
+    web.pulse.standby = True
+    assert web.get("healthz").status == 200
+    assert "nodetender_nodes" not in web.get("metrics").text
+
+
+def test_a_crowd_that_asks_for_one_page_has_it_made_once():
+    made = []
+
+    def make():
+        made.append(sum(range(2_000_000)))
+        return len(made)
+
+    async def crowd():
+        pacer = Pacer()
+        return await asyncio.gather(*(pacer.get("page", make) for _ in range(5)))
+
+    # In a thread, since Playwright may be running a loop in this one.
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(asyncio.run, crowd()).result() == [1] * 5
 
 
 def test_the_alert_rules_fire_when_they_should_and_not_before():

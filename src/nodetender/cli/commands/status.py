@@ -60,12 +60,12 @@ def _watch(look: Callable[[], "Status"], interval: float, in_full: bool, as_json
     from nodetender.cli.screens.status import watch_page
 
     if sys.stdout.isatty() and not as_json:
-        first = watch_page(look(), interval, in_full=in_full).text()
-        with Live(first, console=terminal(), screen=True, auto_refresh=False) as live:
-            live.refresh()
+        found = look()
+        with Live(console=terminal(), screen=True, auto_refresh=False) as live:
             while True:
+                live.update(watch_page(found, interval, in_full=in_full).text(), refresh=True)
                 time.sleep(interval)
-                live.update(watch_page(look(), interval, in_full=in_full).text(), refresh=True)
+                found = look()
     while True:
         if as_json:
             print_json_line(look())
