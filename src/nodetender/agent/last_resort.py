@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from nodetender.agent.inspection import JobProcesses, Process, local_jobs, send_signal
 from nodetender.agent.setup import Setup
 from nodetender.errors import NodetenderError
-from nodetender.evacuation.timing import term_time
+from nodetender.evacuation.timing import KILL_SECONDS, term_time
 from nodetender.model.evacuations import Evacuation, JobSignal, Occasion
 from nodetender.schedulers.slurm.declared_signals import signal_in_script
 from nodetender.schedulers.slurm.spool import read_spooled_script
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _SILENCE = 5  # seconds without an answer, after which the scheduler counts as unreachable
 _WARNING_SECONDS = 60  # before that, it may yet come back, and then dependents can be held
-_KILL_SECONDS = 3
 _TICK = 0.25
 
 
@@ -75,9 +74,8 @@ class LastResort:
             for job, processes in local_jobs().items():
                 self._warn(job, processes, situation, last_call)
             self._stop.wait(1)
-        # A node that dies while a requeued job is still ending leaves it stuck for minutes, or for good.
-        certain = evacuation.occasion in (Occasion.PREEMPTION, Occasion.SHUTDOWN)
-        if certain and left <= _KILL_SECONDS and (overdue := situation.requeued - self._killed):
+        overdue = situation.requeued - self._killed
+        if overdue and evacuation.loses_power and left <= KILL_SECONDS:
             self._killed |= overdue
             for job, processes in local_jobs().items():
                 if job in overdue:

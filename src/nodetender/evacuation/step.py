@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 
 from nodetender.evacuation.evicting import Evicting, Knowledge
 from nodetender.evacuation.moves import Move, Wait
-from nodetender.evacuation.timing import AFTERMATH
+from nodetender.evacuation.timing import AFTERMATH, LAST_SECONDS
 from nodetender.model.evacuations import Evacuation, Occasion
 from nodetender.model.job_calls import Hold, Release
 from nodetender.model.job_holds import dependents_of
-from nodetender.model.jobs import Holder, Job
-from nodetender.model.node_calls import Close, Retire
+from nodetender.model.jobs import Holder, Job, Phase
+from nodetender.model.node_calls import Close, MarkDown, Retire
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.snapshot import SchedulerView
 
-_LAST_SECONDS = 3
 _MANY_CLAIMS = 8
 
 
@@ -37,7 +36,10 @@ def next_step(evacuation: Evacuation, view: SchedulerView, known: Knowledge, now
     if node and not evacuation.called_off and (closing := close(node, _purpose(evacuation), evacuation)):
         return Step((closing,), now)
     step = evict_jobs(evacuation, view, known, now)
-    if node and (not (step.moves or step.requeues_ahead) or now >= evacuation.deadline - _LAST_SECONDS):
+    last_moment = now >= evacuation.deadline - LAST_SECONDS
+    if node and last_moment and now < evacuation.deadline and (down := _go_down(node, view, evacuation)):
+        return replace(step, moves=(*step.moves, down))
+    if node and (last_moment or not (step.moves or step.requeues_ahead)):
         return replace(step, moves=(*step.moves, *_give_up(node, evacuation)))
     return step
 
@@ -112,6 +114,14 @@ def _holds(evacuation: Evacuation, dependents: Sequence[Job], now: float) -> Ite
         if job.holder is None or (job.holder is Holder.US and not lasts):
             why = "a job that it waits for is about to be cut short"
             yield Move("hold", Hold(job, evacuation.node, until), why)
+
+
+def _go_down(node: Node, view: SchedulerView, evacuation: Evacuation) -> Move | None:
+    """The scheduler would wait for the dead node to confirm that its jobs have ended."""
+    only_ending = {job.phase for job in view.jobs_on(node.name)} == {Phase.COMPLETING}
+    if evacuation.loses_power and only_ending and node.closure and node.power is Power.ON and not node.down:
+        return Move("down", MarkDown(node, node.closure.text), "its jobs must not wait for it to answer")
+    return None
 
 
 def _give_up(node: Node, evacuation: Evacuation) -> Iterator[Move]:

@@ -4,7 +4,11 @@ from nodetender.model.evacuations import Eviction
 
 AFTERMATH = 120  # how long after its deadline an eviction still explains a job's end, and its holds last
 
-_TERM_SECONDS = 15
+# A node that dies under a job that is still ending strands the job for minutes, on 22.05 even for good.
+KILL_SECONDS = 4  # before the power goes, what is left of a requeued job is killed
+LAST_SECONDS = 2.5  # and this is the agent's last chance to tell the scheduler anything
+
+_TERM_SECONDS = 12  # for that long slurmd looks every second whether the job has gone, and later every ten
 _DISMISSAL_SECONDS = 30  # what Slurm, by default, leaves between TERM and KILL
 
 

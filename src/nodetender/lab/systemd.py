@@ -56,6 +56,13 @@ exec env container=lab SYSTEMD_UNIT_PATH={_HOME}/units SYSTEMD_GENERATOR_PATH={_
     --show-status=no --default-standard-output=null
 """
 
+# slurmd gets the host's /sys back: 22.05 refuses a cgroup v2 mount on a machine that also has v1.
+_SLURMD = """#!/bin/sh
+umount --lazy /sys
+mkdir /run/booted 2>/dev/null && exec slurmd -D -b
+exec slurmd -D
+"""
+
 _LAST = "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\nAllowIsolate=yes\n"
 _NOTHING = "[Service]\nType=oneshot\nExecStart=/bin/true\n"
 _UNITS = {
@@ -81,11 +88,11 @@ RuntimeDirectory=munge
 ExecStart=munged --force --key-file=/etc/munge/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed
 """,
     # As Slurm's own unit: jobs outlive a restart of the daemon.
-    "slurmd.service": """[Unit]
+    "slurmd.service": f"""[Unit]
 After=munge.service network-online.target
 Wants=network-online.target
 [Service]
-ExecStart=/bin/sh -c 'mkdir /run/booted && exec slurmd -D -b || exec slurmd -D'
+ExecStart=unshare --mount {_HOME}/slurmd
 KillMode=process
 """,
 }
@@ -140,6 +147,7 @@ def in_systemd(host: Host, *argv: str) -> str:
 
 def _files() -> Iterator[tuple[str, str]]:
     yield f"{_HOME}/boot", _BOOT
+    yield f"{_HOME}/slurmd", _SLURMD
     yield from ((f"{_HOME}/units/{name}", text) for name, text in _UNITS.items())
     for name in _SHIPPED:
         unit = (files("nodetender") / "units" / name).read_text()

@@ -25,6 +25,11 @@ class Evacuation:
     survives: bool = False  # the machine will still be there afterwards
     called_off: bool = False  # only the jobs that have been warned already are seen through
 
+    @property
+    def loses_power(self) -> bool:
+        """At the deadline, rather than some time after it or never."""
+        return self.occasion in (Occasion.PREEMPTION, Occasion.SHUTDOWN) and not self.called_off
+
 
 class Progress(StrEnum):
     CLAIMED = "claimed"

@@ -52,7 +52,7 @@ def _cut_power_later(lab: Lab, node: str, seconds: float) -> None:
     )  # a static node can be switched on again
 
     def cut() -> None:
-        if lab.cloud.instance(instance.id).alive:
+        if lab.cloud.instance(instance.id).state == "running":
             end(instance.id, "preempted")
 
     timer = threading.Timer(seconds, cut)

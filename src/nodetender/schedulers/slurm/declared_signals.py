@@ -11,6 +11,13 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 
 _IN_COMMENT = re.compile(r"nodetender:signal=([\w:@]+)")
 _SUBMIT_LINE = re.compile(r"^   SubmitLine=(.*)", re.MULTILINE)
+# The options that take no value in the next word.
+_SWITCHES = re.findall(
+    r"\S+",
+    "-H -O -Q -W -k -s -v --contiguous --exclusive --get-user-env --hold --ignore-pbs --nice --no-kill "
+    "--no-requeue --overcommit --oversubscribe --parsable --propagate --quiet --reboot --requeue "
+    "--spread-job --use-min-nodes --verbose --wait",
+)
 
 
 def read_declared_signal(tools: SlurmTools, job: Job, default: JobSignal | None) -> JobSignal | None:
@@ -18,7 +25,7 @@ def read_declared_signal(tools: SlurmTools, job: Job, default: JobSignal | None)
     if wish := _IN_COMMENT.search(read_fields(tools, job.id, "Comment")["Comment"]):
         return JobSignal.parse(wish[1])
     shown = _SUBMIT_LINE.search(tools.run("scontrol", "show", "job", job.id))
-    if shown and (spec := _last_option(_before_the_script(shown[1]), "--signal")):
+    if shown and (spec := signal_in_command(shown[1])):
         return JobSignal.parse(spec)
     # For a job without a script this prints nothing, or fails.
     return signal_in_script(tools.attempt("scontrol", "write", "batch_script", job.id, "-").stdout, default)
@@ -29,6 +36,10 @@ def signal_in_script(script: str, default: JobSignal | None) -> JobSignal | None
     wish = _IN_COMMENT.search(_last_option(words, "--comment") or "")
     spec = wish[1] if wish else _last_option(words, "--signal")
     return JobSignal.parse(spec) if spec else default
+
+
+def signal_in_command(command: str) -> str | None:
+    return _last_option(_before_the_script(command), "--signal")
 
 
 def _directives(script: str) -> Iterator[str]:
@@ -53,10 +64,9 @@ def _before_the_script(command: str) -> Iterator[str]:
         option = word.startswith("-")
         if word.startswith("--wrap") or not (option or may_be_a_value):
             return
-        if not option and word.endswith((".sh", ".sbatch", ".slurm")):
-            return
         yield word
-        may_be_a_value = option and "=" not in word and (word.startswith("--") or len(word) == 2)
+        whole = "=" in word or word in _SWITCHES or (len(word) > 2 and not word.startswith("--"))
+        may_be_a_value = option and not whole
 
 
 def _last_option(words: Iterable[str], option: str) -> str | None:

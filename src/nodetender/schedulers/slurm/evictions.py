@@ -12,6 +12,7 @@ from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.job_edits import JobEdits
+from nodetender.schedulers.slurm.job_fields import read_fields
 from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.marks import read_mark, with_mark
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -74,8 +75,14 @@ def _signal(tools: SlurmTools, call: Warn | Dismiss) -> str | SchedulerError | N
             options = [f"--signal={call.signal.name}", *(["--batch"] if call.signal.script_only else [])]
         else:
             tools.attempt("scontrol", "notify", call.job.id, call.why, timeout=_SIGNAL_SECONDS)
-            options = [] if call.cancel else ["--signal=TERM", "--full"]
+            options = [] if call.cancel else _term_options(tools, call.job)
         finished = tools.attempt("scancel", *options, call.job.id, timeout=_SIGNAL_SECONDS)
     except SchedulerError as error:
         return error
     return finished.complaint if finished.status else None
+
+
+def _term_options(tools: SlurmTools, job: Job) -> list[str]:
+    """Without --full the script gets nothing. With it, a job that has no script gets nothing."""
+    has_script = read_fields(tools, job.id, "BatchFlag")["BatchFlag"] != "0"
+    return ["--signal=TERM", *(["--full"] if has_script else [])]

@@ -1,0 +1,59 @@
+"""What an agent costs while nothing happens: memory, CPU with its children's, and calls to slurmctld.
+
+One node for each cloud's notices, on real Slurm, with a job running on each.
+"""
+
+import argparse
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from nodetender.lab.cluster import Lab
+from nodetender.lab.notices import with_notices
+from nodetender.lab.spec import Spec
+
+COUNTED = "/var/lib/counted"
+WRAPPER = '#!/bin/sh\ndate +%s.%N >>/run/host/calls\nexec "/usr/bin/${0##*/}" "$@"\n'
+
+
+def cpu_seconds(process):
+    times = process.cpu_times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def measure(cloud, seconds):
+    spec = Spec(
+        static_nodes="n1",
+        controller=False,
+        settings={"scheduler": {"bin_dir": COUNTED}},
+        files={f"{COUNTED}/{tool}": WRAPPER for tool in ("scontrol", "squeue", "scancel")},
+    )
+    with Lab(with_notices(spec, cloud)) as lab:
+        lab.submit("sleep 3000")
+        lab.sleep(20)
+        host = lab.host("n1")
+        (agent,) = (
+            p for p in psutil.Process(host.pid).children(recursive=True) if p.cmdline()[-1:] == ["agent"]
+        )
+        began, before = time.time(), cpu_seconds(agent)
+        lab.sleep(seconds)
+        share = (cpu_seconds(agent) - before) / (time.time() - began)
+        megabytes = sum(p.memory_info().rss for p in (agent, *agent.children())) / 1e6
+        calls = [at for at in map(float, (host.folder / "calls").read_text().split()) if at > began]
+    gaps = ", ".join(f"{later - earlier:.0f}" for earlier, later in itertools.pairwise(calls))
+    return f"{cloud}: {megabytes:.1f} MB, {share:.2%} of a core, {len(calls)} calls, {gaps} s apart"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=300)
+    seconds = parser.parse_args().seconds
+    with ThreadPoolExecutor() as labs:
+        for line in labs.map(measure, ("ec2", "gce", "azure"), itertools.repeat(seconds)):
+            print(line)
+
+
+if __name__ == "__main__":
+    main()

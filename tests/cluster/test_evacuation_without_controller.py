@@ -1,0 +1,193 @@
+"""The agent and `evacuate` on nodes in no pool, with no controller."""
+
+import pytest
+
+from nodetender.lab.faults.notices import announce, withdraw
+from nodetender.lab.notices import with_notices
+from nodetender.lab.spec import Spec
+from tests.cluster.evacuating import (
+    ONE_RERUN,
+    agent_log,
+    clear_queue,
+    comment,
+    held,
+    kill_agent,
+    only,
+    reached,
+    saver,
+    start_agent,
+    story,
+)
+
+NODES = ("n1", "n2", "n3", "n4")
+
+COUNTER = """
+import os, pathlib, time
+import submitit
+
+class Counter(submitit.helpers.Checkpointable):
+    total = runs = 0
+
+    def __call__(self):
+        self.runs += 1
+        self.total += 10 ** self.runs
+        with open("counter", "a") as log:
+            print("started", self.runs - 1, os.environ["SLURMD_NODENAME"], time.time(), file=log)
+        while self.runs < 4:
+            time.sleep(0.2)
+        return self.total
+
+executor = submitit.AutoExecutor("submitit")
+executor.update_parameters(timeout_min=600)
+job = executor.submit(Counter())
+pathlib.Path("counter-job").write_text(job.job_id)
+pathlib.Path("counter-result").write_text(str(job.result()))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(start_module_lab):
+    backfill = "SchedulerParameters=bf_interval=1"  # only the backfill scheduler starts heterogeneous jobs
+    spec = Spec(static_nodes="n[1-4]", controller=False, slurm_conf=(backfill,))
+    return start_module_lab(with_notices(spec, "azure"))
+
+
+@pytest.fixture
+def lab(cluster):
+    yield cluster
+    clear_queue(cluster)
+    for name in NODES:
+        withdraw(cluster, name)
+    cluster.wait_until(
+        "our drains are gone", lambda: not any("preemption" in n.reason for n in cluster.nodes())
+    )
+    cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume", check=False)
+
+
+def started_on(lab, nodes, script, log, *options):
+    with only(lab, *nodes):
+        job = lab.submit(script, *options)
+        reached(lab, log, "started 0")
+    return job
+
+
+def test_a_notice_hours_ahead_only_closes_the_node_and_its_withdrawal_reopens_it(lab):
+    started_on(lab, ["n1"], saver("far"), "far")
+    announce(lab, "n1", "reboot", 7200)
+    lab.wait_until(
+        "n1 is closed", lambda: lab.node("n1").reason.startswith("nodetender: notice: maintenance")
+    )
+    withdraw(lab, "n1")
+    lab.wait_until("n1 is open", lambda: "DRAIN" not in lab.node("n1").flags)
+    assert story(lab, "far") == ["started 0"]
+
+
+def test_a_far_notice_evacuates_when_its_time_nears(lab):
+    started_on(lab, ["n1"], saver("nears"), "nears")
+    posted = lab.now()
+    announce(lab, "n1", "reboot", 305)
+    assert reached(lab, "nears", "warned 0").at - posted > 3
+    reached(lab, "nears", "started 1")
+
+
+def test_an_administrators_drain_keeps_its_reason_through_a_notice_and_its_withdrawal(lab):
+    started_on(lab, ["n1"], saver("drained"), "drained")
+    lab.run("scontrol", "update", "nodename=n1", "state=drain", "reason=bad DIMM")
+    announce(lab, "n1", "preemption", 120)
+    reached(lab, "drained", "started 1")
+    withdraw(lab, "n1")
+    lab.sleep(2.5)
+    assert (lab.node("n1").reason, "DRAIN" in lab.node("n1").flags) == ("bad DIMM", True)
+
+
+@pytest.mark.parametrize(
+    "shape", [("--nodes=2",), ("--nodes=1", ":", "--nodes=1")], ids=["plain", "heterogeneous"]
+)
+def test_when_both_nodes_of_a_job_get_notice_it_is_signalled_and_requeued_once(lab, shape):
+    log = f"wide{len(shape)}"
+    job = started_on(lab, ["n1", "n2"], saver(log, seconds=3), log, *shape)
+    for name in ("n1", "n2"):
+        announce(lab, name, "preemption", 120)
+    reached(lab, log, "started 1")
+    lab.sleep(2)
+    assert story(lab, log) == ONE_RERUN
+    assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 1)
+
+
+def test_an_agent_that_is_killed_after_the_signal_goes_on_where_it_was(lab):
+    job = started_on(lab, ["n3"], saver("resumed", seconds=2), "resumed")
+    dependent = lab.submit("echo >>resumed-early", f"--dependency=afterany:{job}")
+    announce(lab, "n3", "preemption", 120)
+    reached(lab, "resumed", "warned 0")
+    kill_agent(lab, "n3")
+    lab.wait_until("the job seems complete", lambda: lab.job(job).state == "COMPLETED")
+    assert held(lab, dependent)
+    start_agent(lab, "n3")
+    reached(lab, "resumed", "started 1")
+    assert story(lab, "resumed") == ONE_RERUN
+    assert not held(lab, dependent)
+    assert not lab.read("resumed-early")
+
+
+def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
+    job = started_on(lab, ["n4"], saver("dry"), "dry")
+    kill_agent(lab, "n4")
+    announce(lab, "n4", "preemption", 120)
+    lab.run("sh", "-c", "timeout 4 nodetender agent --dry-run 2>>/run/host/agent.log; true", host="n4")
+    assert f"job {job}: would send it B:USR1, then requeue it" in agent_log(lab, "n4")
+    assert (story(lab, "dry"), lab.node("n4").reason, comment(lab, job)) == (["started 0"], "", "(null)")
+    withdraw(lab, "n4")
+    start_agent(lab, "n4")
+
+
+def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab):
+    job = started_on(lab, ["n1"], saver("hand"), "hand")
+    asked = lab.run("nodetender", "evacuate", "n1", input="n\n", check=False)
+    assert asked.returncode == 1
+    assert "send it B:USR1, then requeue it" in asked.stdout
+    assert lab.node("n1").reason == ""
+
+    lab.run("nodetender", "evacuate", "--yes", host="n1")
+    assert "n1" not in lab.job(job).nodes
+    reached(lab, "hand", "started 1")
+    assert story(lab, "hand") == ONE_RERUN
+    assert lab.node("n1").reason == "nodetender: evacuated by hand: by root"
+    assert "interrupted" not in comment(lab, job)  # so it does not count towards a fall-back
+
+
+@pytest.mark.parametrize(
+    ("user", "arguments", "status", "said"),
+    [
+        ("root", ["n[1,9]"], 2, "has no node n9"),
+        ("root", ["n1", "--within=soon"], 2, "not a duration"),
+        ("user1", ["n1"], 1, "run this as root"),
+    ],
+)
+def test_evacuate_explains_what_it_cannot_do_and_closes_nothing(lab, user, arguments, status, said):
+    done = lab.run("nodetender", "evacuate", "--yes", *arguments, user=user, check=False)
+    assert (done.returncode, said in done.stderr) == (status, True), done.stderr
+    assert lab.node("n1").idle
+
+
+def test_a_submitit_checkpointable_survives_three_preemptions(lab):
+    lab.write("counter.py", COUNTER)
+    lab.run("sh", "-c", "cd /home/shared; python counter.py >counter.out 2>&1 </dev/null &", user="user1")
+    for run in range(3):
+        announce(lab, reached(lab, "counter", f"started {run}").node, "preemption", 120)
+    lab.wait_until(
+        "result() has returned", lambda: lab.read("counter-result") or "Error" in lab.read("counter.out")
+    )
+    assert lab.read("counter-result") == "11110", lab.read("counter.out")
+    assert lab.job(lab.read("counter-job")).restarts == 3
+
+
+def test_with_slurmctld_away_the_agent_signals_by_itself_and_reruns_the_job_later(lab):
+    started_on(lab, ["n2"], saver("local"), "local")
+    lab.slurmctld.stop()
+    try:
+        announce(lab, "n2", "preemption", 58)
+        reached(lab, "local", "saved 0")
+    finally:
+        lab.slurmctld.start()
+    reached(lab, "local", "started 1")
+    assert story(lab, "local") == ONE_RERUN
