@@ -78,6 +78,7 @@ def test_a_wedged_array_task_keeps_its_id_and_every_kind_of_dependent(lab):
     ]
     after += [lab.submit(Work(log="after").script, STATIC, f"--dependency={kind}") for kind in kinds[:2]]
     lab.submit(Work(log="on-failure").script, STATIC, f"--dependency=afternotok:{task}")
+    lab.sleep(2)  # the controller has to see it run
     lab.inject("botched-reclaim", node)
 
     lab.wait_until("it runs again", lambda: len(marks(lab.read("wedged"), "started")) == 2, 30)
