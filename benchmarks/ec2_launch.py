@@ -10,7 +10,7 @@ import time
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.spec import Pool, Spec
-from tests.providers.lab_clouds import Ec2Lab, start_cloud_lab
+from tests.providers.lab_clouds import Ec2Lab, connect_cloud
 
 
 def main() -> None:
@@ -24,8 +24,9 @@ def main() -> None:
         slurm_conf=("ResumeRate=0", "ResumeTimeout=1800", f"MaxArraySize={count + 1}"),
         prolog=False,
     )
-    lab, ec2 = start_cloud_lab(Lab, Ec2Lab(), spec)
+    lab, ec2 = connect_cloud(Lab, Ec2Lab(), spec)
     with lab:
+        lab.controller.start()
         lab.cloud.faults.failed_boots = 10 * count
         began = time.time()
         lab.submit("true", f"--array=1-{count}" if options.array else f"--nodes={count}")

@@ -15,7 +15,7 @@ import psutil
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.spec import Pool, Spec
-from tests.providers.lab_clouds import Ec2Lab, start_cloud_lab
+from tests.providers.lab_clouds import Ec2Lab, connect_cloud
 from tests.providers.standins.ec2 import Bucket, Ec2
 
 RECLAIMS = 5
@@ -31,8 +31,9 @@ def main() -> None:
         slurm_conf=("ResumeRate=0", "ResumeTimeout=7200"),
         prolog=False,
     )
-    lab, ec2 = start_cloud_lab(Lab, Ec2Lab(), spec)
+    lab, ec2 = connect_cloud(Lab, Ec2Lab(), spec)
     with lab:
+        lab.controller.start()
         fill(lab, ec2, count)
         measure_cost(lab, ec2)
         measure_reclaims(lab)

@@ -3,21 +3,33 @@
 from dataclasses import replace
 from importlib.resources import files
 
+from nodetender.lab.host import environment
 from nodetender.lab.slurm_conf import HEAD_ADDRESS
+from nodetender.lab.systemd import start_with_systemd
 from tests.providers.standins import ec2, gce
 
 KEY_FILE = "/etc/nodetender/google-key.json"
-# A lab host has no systemd. Its first process starts munge and slurmd once /run/host/node names the node.
-SYSTEMCTL = """#!/bin/sh
-echo "$*" >>/run/host/systemctl.log
-case "$*" in *slurmd.service*) hostname >/run/host/node ;; esac
-"""
+_UNITS = "/etc/lab-systemd/units"
+# As in an image made by the docs: slurmd and the agent are installed, but only the boot script starts them.
+_IMAGE = {
+    f"{_UNITS}/multi-user.target": "[Unit]\nWants=munge.service boot.service\n",
+    f"{_UNITS}/boot.service": """[Unit]
+After=munge.service
+[Service]
+Type=oneshot
+EnvironmentFile=/run/host/boot.env
+ExecStart=/var/boot/run
+StandardError=append:/run/host/console.log
+""",
+}
 
 
 class Ec2Lab:
     kind = "ec2"
     types, zones = ("c7i.large", "c6i.large"), ("subnet-a", "subnet-b")
     stand_in_class = ec2.Ec2
+    # Like cloud-init: user data once, and from then on only the per-boot scripts.
+    at_boot = "mkdir /var/boot/done || exec run-parts /var/lib/cloud/scripts/per-boot; /var/boot/script"
 
     def launch_options(self):
         return {"template": ec2.TEMPLATE, "instance_types": self.types, "subnets": self.zones}
@@ -35,6 +47,7 @@ class GceLab:
     kind = "gce"
     types, zones = ("c3-standard-4", "n2-standard-4"), gce.ZONES[:2]
     stand_in_class = gce.Gce
+    at_boot = "/var/boot/script"
 
     def launch_options(self):
         return {"template": gce.TEMPLATE, "machine_types": self.types, "zones": self.zones}
@@ -48,16 +61,14 @@ class GceLab:
         return gce.id_of(truth)
 
 
-def start_cloud_lab(start_lab, cloud, spec):
-    """Gives the lab, with its controller running, and the stand-in."""
+def connect_cloud(start_lab, cloud, spec):
+    """Gives a lab whose controller is ready to be started, and the stand-in."""
     launch = {"markets": ["spot", "on-demand"], **cloud.launch_options()}
-    script = files("nodetender").joinpath(f"providers/boot/{cloud.kind}.sh").read_text()
     lab = start_lab(
         replace(
             spec,
             pools=tuple(replace(pool, settings={"launch": launch, **pool.settings}) for pool in spec.pools),
             settings={**spec.settings, "providers": {"lab": {"kind": cloud.kind, "command": None}}},
-            files={"/var/boot/script": script, "/var/boot/bin/systemctl": SYSTEMCTL},
             controller=False,
         )
     )
@@ -66,12 +77,27 @@ def start_cloud_lab(start_lab, cloud, spec):
     settings = lab.head.path("/etc/nodetender/nodetender.toml")
     kind = f'kind = "{cloud.kind}"'
     settings.write_text(settings.read_text().replace(kind, f"{kind}\n{cloud.connect(lab, stand_in)}"))
-
-    def boot(instance_id, host):
-        variables = [f"{k}={v}" for k, v in stand_in.boot_environment(instance_id, HEAD_ADDRESS).items()]
-        host.run("env", "PATH=/var/boot/bin:/usr/bin:/bin", *variables, "/var/boot/script")
-        lab.cloud.bind(instance_id, host.run("hostname").stdout.strip())  # so that faults can name the node
-
-    lab.machines.on_boot.append(boot)
-    lab.controller.start()
     return lab, stand_in
+
+
+def start_booting_lab(start_lab, cloud, spec):
+    """Its hosts come up under real systemd, knowing no more than a real instance would."""
+    script = files("nodetender").joinpath(f"providers/boot/{cloud.kind}.sh").read_text()
+    image = {**_IMAGE, "/var/boot/script": script, "/var/boot/run": f"#!/bin/sh\n{cloud.at_boot}\n"}
+
+    def start(spec):
+        lab, stand_in = connect_cloud(start_lab, cloud, replace(spec, files={**spec.files, **image}))
+
+        def boot(instance_id, host):
+            variables = {
+                "PATH": environment()["PATH"],
+                **stand_in.boot_environment(instance_id, HEAD_ADDRESS),
+            }
+            (host.folder / "boot.env").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
+            (host.folder / "node").write_text(instance_id)  # the host name that the cloud gives it
+
+        lab.machines.on_boot.append(boot)
+        lab.controller.start()
+        return lab
+
+    return start_with_systemd(spec, start)

@@ -1,10 +1,14 @@
-"""Real Slurm, the real controller and the real boot scripts, through each provider."""
+"""Real Slurm and systemd, the real controller and the real boot scripts, through each provider."""
+
+from contextlib import suppress
 
 import pytest
 
 from nodetender.lab.cloud_faults import Capacity
+from nodetender.lab.errors import LabError
 from nodetender.lab.spec import Pool, Spec
-from tests.providers.lab_clouds import Ec2Lab, GceLab, start_cloud_lab
+from nodetender.lab.systemd import in_systemd
+from tests.providers.lab_clouds import Ec2Lab, GceLab, start_booting_lab
 
 # A pool for each test, so that none meets another's back-off.
 SPEC = Spec(
@@ -30,7 +34,7 @@ def cloud(request):
 
 @pytest.fixture(scope="module")
 def shared_lab(start_module_lab, cloud):
-    lab, _ = start_cloud_lab(start_module_lab, cloud, SPEC)
+    lab = start_booting_lab(start_module_lab, cloud, SPEC)
     with lab:
         # Named like our nodes, and there throughout.
         lab.strangers = [lab.cloud.add("re-1", cluster, "reclaim").id for cluster in ("lab2", None)]
@@ -46,6 +50,11 @@ def lab(shared_lab):
 
 def instances(lab, pool):
     return [each for each in lab.cloud.instances() if each.pool == pool]
+
+
+def name_of(lab, instance):
+    """As its own host has it. The cloud knows nothing of nodes."""
+    return lab.machines.host(instance).run("hostname").stdout.strip()
 
 
 def launches(lab, pool):
@@ -79,17 +88,28 @@ def test_a_job_whose_instance_is_reclaimed_finishes_on_another(lab, cloud):
     assert len(launches(lab, "reclaim")[0].targets) == 2  # one call, and yet each knew its own name
     history = {each["instance"]: each for each in lab.history()}
     assert history[cloud.id_of(first)]["end_reason"] == "preempted"
-    for truth in instances(lab, "reclaim"):
+    for truth in (each for each in instances(lab, "reclaim") if each.alive):
         row = history[cloud.id_of(truth)]
-        assert (row["node"], row["address"]) == (truth.node, truth.address)
+        assert (row["node"], row["address"]) == (name_of(lab, truth), truth.address)
 
 
-def test_the_boot_script_names_the_host_for_good_and_starts_the_daemons(lab, cloud):
-    host = lab.host("st-1")
-    assert host.run("cat", "/etc/hostname").stdout == "st-1\n"
-    assert (host.folder / "systemctl.log").read_text() == "restart slurmd.service nodetender-agent.service\n"
-    if cloud.kind == "ec2":  # Compute Engine itself runs the script at every boot
-        host.run("cmp", "/var/boot/script", "/var/lib/cloud/scripts/per-boot/nodetender")
+def test_the_boot_script_names_the_host_and_starts_the_daemons_at_every_boot(lab):
+    [instance] = instances(lab, "steady")
+    host = lab.machines.host(instance)
+
+    def up_since():
+        units = ("slurmd", "nodetender-agent", "nodetender-shutdown")
+        with suppress(LabError):
+            if in_systemd(host, "systemctl", "is-active", *units).split() == ["active"] * 3:
+                return host.run("cat", "/proc/sys/kernel/random/boot_id").stdout
+        return None
+
+    first_boot = lab.wait_until("its daemons run", up_since)
+    assert name_of(lab, instance) == "st-1"
+    with suppress(LabError):  # the command goes down with the host
+        in_systemd(host, "systemctl", "reboot", "--force")  # an orderly one would evacuate the node
+    lab.wait_until("they run again", lambda: up_since() not in (None, first_boot))
+    assert name_of(lab, instance) == "st-1"
 
 
 def test_with_no_spot_capacity_a_job_starts_on_demand_at_once(lab, cloud):
@@ -113,16 +133,16 @@ def test_a_lost_reply_makes_no_second_instance_when_the_fall_back_changes_zone(l
     run_to_the_end(lab, job)
     made = instances(lab, "lossy")
     assert [each.offering.zone for each in made] == list(cloud.zones)
-    assert sorted(each.node for each in made) == ["lo-1", "lo-2"]
+    assert sorted(name_of(lab, each) for each in made) == ["lo-1", "lo-2"]
 
 
 def test_an_always_on_node_that_stops_is_deleted_and_replaced(lab):
-    first = lab.cloud.instance_of("st-1")
-    lab.inject("stop", "st-1")
+    [first] = instances(lab, "steady")
+    lab.cloud.stop(first.id)
     lab.wait_until("another takes its place", lambda: len(instances(lab, "steady")) > 1, 120)
     lab.wait_until("it is up", lambda: lab.node("st-1").idle)
     assert [each.alive for each in instances(lab, "steady")] == [False, True]
-    assert lab.cloud.instance_of("st-1").id != first.id
+    assert name_of(lab, instances(lab, "steady")[1]) == "st-1"
 
 
 def test_a_quota_error_costs_one_call_for_each_market_and_then_stops_the_pool(lab):
