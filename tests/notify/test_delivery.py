@@ -176,9 +176,9 @@ def test_a_controller_notifies_and_stops_while_the_endpoint_hangs(site, hook):
     with command[2].open("a") as settings:
         settings.write(f'[scheduler]\nbin_dir = "{site.folder}"\n')
     private_run = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /run && exec "$@"', "sh"]
-    with subprocess.Popen([*private_run, *command], stderr=subprocess.PIPE, text=True) as controller:
+    with subprocess.Popen([*private_run, *command]) as controller:
         try:
-            assert any("started" in line for line in controller.stderr)
+            until(lambda: list(site.folder.glob("notify/*.json")))
             site.write(trouble("n1"))
             until(lambda: hook.calls)
             controller.terminate()

@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, Power
+from nodetender.model.reports import NodeReport
 from nodetender.settings.loading import parse_settings
 from nodetender.setup.installation import program
 from nodetender.setup.site import Site
 from nodetender.setup.slurm_facts import parse_slurm_facts
 
 WAKE, PROLOG = program("nodetender-wake"), program("nodetender-prolog")
+
+REPORT = NodeReport("boot", 1)
 
 CONFIG = {
     "ClusterName": "hpc",
@@ -50,7 +53,7 @@ def slurm(partition="OverSubscribe=NO", **changes):
     return parse_slurm_facts(config, partitions)
 
 
-def site(settings=POOL, path=Path("/dev/null"), **facts):
-    nodes = [Node(f"sp-{n}", elastic=True, partitions=("sp",)) for n in range(1, 5)]
-    nodes.append(Node("n1", partitions=("static",)))
-    return Site(parse_settings(settings), path, {n.name: n for n in nodes}, sees_scheduler=True, **facts)
+def site(settings=POOL, path=Path("/dev/null"), report=REPORT):
+    nodes = [Node(f"sp-{n}", elastic=True, power=Power.OFF, partitions=("sp",)) for n in range(1, 5)]
+    nodes.append(Node("n1", partitions=("static",), report=report))
+    return Site(parse_settings(settings), path, {n.name: n for n in nodes}, sees_scheduler=True)

@@ -123,6 +123,10 @@ def test_a_provisioner_is_known_by_its_resume_program(resume, name):
     assert (provisioner and provisioner.name) == name
 
 
+def test_a_node_that_is_up_without_an_agent_is_named():
+    assert "reported from n1;" in dict(examine_slurm(site(report=None), slurm()))["agents"].why
+
+
 def test_a_pool_that_names_no_node_fails():
     (finding,) = head_node.node_names(site(POOL.replace("sp-[1-4]", "spot-[1-4]")))
     assert (finding.status, "no node" in finding.why, "spot-[1-4]" in finding.why) == ("failed", True, True)

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nodetender.hostlists import fold
+from nodetender.text import printable
+
+_LONGEST_HOST_LIST = 200
+
 
 class Status(StrEnum):
     FAILED = "failed"  # something that the settings ask for cannot work
@@ -21,6 +26,10 @@ class Finding:
     def remedy(self) -> str:
         lines = f"in slurm.conf: {' '.join(self.slurm_conf)}" if self.slurm_conf else ""
         return "; ".join(filter(None, (lines, self.mend)))
+
+
+def hosts(names: list[str]) -> str:
+    return printable(fold(names), _LONGEST_HOST_LIST)
 
 
 def failed(why: str, mend: str = "", *, slurm_conf: tuple[str, ...] = ()) -> Finding:

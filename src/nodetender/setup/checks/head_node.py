@@ -8,19 +8,16 @@ from pathlib import Path
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.guard import Ground
 from nodetender.errors import NodetenderError
-from nodetender.hostlists import fold
 from nodetender.model.calls import Publish
 from nodetender.model.decisions import Kind
-from nodetender.model.nodes import Power
 from nodetender.model.records import Topic
 from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
 from nodetender.redaction import redacted
-from nodetender.setup.findings import Finding, failed, warning
+from nodetender.setup.findings import Finding, failed, hosts, warning
 from nodetender.setup.site import Site
-from nodetender.text import counted, printable
+from nodetender.text import counted
 
 _MOST_LISTED = 10
-_LONGEST_HOST_LIST = 200
 
 
 def controller(site: Site) -> Iterator[Finding]:
@@ -74,11 +71,11 @@ def node_names(site: Site) -> Iterator[Finding]:
         if unknown := [node for node in pool.nodes if node not in site.nodes]:
             what = "no node that the scheduler shows" if len(unknown) == len(pool.nodes) else "unknown nodes"
             mend = f"correct [pools.{name}] nodes, or define them (in slurm.conf, with State=CLOUD)"
-            yield failed(f"pool {name} names {what}: {_folded(unknown)}", mend)
+            yield failed(f"pool {name} names {what}: {hosts(unknown)}", mend)
     named = {"[scope] nodes": settings.scope.nodes, "[drains] reboot_nodes": settings.drains.reboot_nodes}
     for place, nodes in named.items() if site.sees_scheduler else ():
         if unknown := [node for node in nodes or () if node not in site.nodes]:
-            yield warning(f"{place} names unknown nodes: {_folded(unknown)}", "correct the host list")
+            yield warning(f"{place} names unknown nodes: {hosts(unknown)}", "correct the host list")
 
 
 def pool_repairs(site: Site) -> Iterator[Finding]:
@@ -128,13 +125,6 @@ def dashboard(site: Site) -> Iterator[Finding]:
         yield failed("[web] needs the web extra", "pip install 'nodetender[web]'")
 
 
-def agents(site: Site) -> Iterator[Finding]:
-    up = (node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down)
-    if silent := [node.name for node in up if node.current_report is None]:
-        why = f"no agent has reported from {_folded(silent)}; without one, a drained node is never returned"
-        yield warning(why, "on each of them: systemctl enable --now nodetender-agent")
-
-
 def cluster(site: Site) -> Iterator[Finding]:
     """What is wrong now. The set-up is not at fault, so none of it fails the check."""
     if site.decided is None:
@@ -154,10 +144,6 @@ def _nearest(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
 
 
-def _folded(nodes: list[str]) -> str:
-    return printable(fold(nodes), _LONGEST_HOST_LIST)
-
-
 CHECKS = (
     controller,
     file_permissions,
@@ -168,6 +154,5 @@ CHECKS = (
     hosts_and_exports,
     notifications,
     dashboard,
-    agents,
     cluster,
 )

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 
+from nodetender.model.nodes import Power
 from nodetender.setup.accounts import Account
-from nodetender.setup.findings import Finding, failed, warning
+from nodetender.setup.findings import Finding, failed, hosts, warning
 from nodetender.setup.provisioners import find_provisioner
 from nodetender.setup.site import Site
 from nodetender.setup.slurm_facts import SlurmFacts
@@ -114,6 +115,13 @@ def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield failed(why, f"choose from {', '.join(slurm.partitions)}")
 
 
+def agents(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    up = (node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down)
+    if silent := [node.name for node in up if node.current_report is None]:
+        why = f"no agent has reported from {hosts(silent)}; without one, a drained node is never returned"
+        yield warning(why, "on each of them: systemctl enable --now nodetender-agent")
+
+
 CHECKS = (
     job_requeue,
     job_output,
@@ -125,4 +133,5 @@ CHECKS = (
     slurm_version,
     slurm_permissions,
     partition_names,
+    agents,
 )
