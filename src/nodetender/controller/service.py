@@ -46,6 +46,7 @@ class Service:
             ledger, leadership = stack.enter_context(take_office(settings, self._pulse, dry_run=dry_run))
             self._threads.permit = leadership.require
             if not dry_run:
+                notifying(settings)  # a standby must not find out at its take-over that these are wrong
                 stack.enter_context(serving(settings, self._pulse))
             log.info(
                 "started: %s", "a dry run, which changes nothing" if dry_run else f"ledger {ledger.name}"
