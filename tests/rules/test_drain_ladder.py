@@ -212,6 +212,19 @@ def test_a_crash_before_the_reboot_was_sent_costs_neither_the_repair_nor_a_secon
     assert ward.wait(60) == [("return", "n1")]
 
 
+def test_a_node_that_the_scheduler_will_not_reboot_is_set_aside():
+    ward = Ward(MAY_REBOOT)
+    ward.drain("n1", health=DIRTY)
+    while ("claim", "n1") not in ward.done:
+        ward.wait(5)
+    ward.wait(5, obey=False)
+    intent = ward.table.decided.verdict.allowed[0].before[0]
+    for _ in range(16):
+        ward.table.ledger.write([intent])  # each call fails, so nothing that follows one is written
+        ward.wait(5, obey=False)
+    assert "refused to reboot" in ward.table.calls[0].reason
+
+
 def test_a_pause_begins_no_repair_but_lets_one_end():
     ward = Ward(MAY_REBOOT)
     ward.drain("n1", health=DIRTY)

@@ -1,5 +1,6 @@
 """`inspect`"""
 
+import os
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,6 +42,8 @@ def inspect(
     checks, scheduler = settings.drains.checks, make_scheduler(settings)
     if check and not checks.command:
         raise UsageError("--check needs [drains] check in the settings")
+    if os.geteuid() != 0:
+        typer.echo("nodetender: only root sees every process, so this may miss some", err=True)
     name = node or own_name()
     evidence = inspect_node(
         lambda: _running(scheduler, name), checks if check else replace(checks, command=())

@@ -41,7 +41,7 @@ def follow_reboot(visit: Visit) -> Iterator[Decision]:
         yield visit.note(step=Step.REBOOTING)
     elif visit.now - began > limit + _SLACK_SECONDS:
         if case.step == Step.REBOOT:
-            yield set_aside(visit, "the scheduler would not reboot it; see `nodetender events`")
+            yield set_aside(visit, "the scheduler refused to reboot it")
         else:
             yield set_aside(visit, f"it did not come back within {duration(limit)} of its reboot")
     elif case.step == Step.REBOOT:
