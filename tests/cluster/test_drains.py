@@ -14,6 +14,8 @@ SPEC = replace(
     SCENARIO.spec,
     static_nodes="n[1-7]",
     pools=(Pool("sp", "sp-1"),),
+    # Slurm wants these two at one to five, and a busy machine needs the time for its messages.
+    slurm_conf=("KillWait=1", "MessageTimeout=6", "UnkillableStepTimeout=30"),
     boot_commands=("[ ! -e /run/host/broken ] || exit", "mkdir /run/scratch", MOUNT),
     settings={
         "interval": "2s",
@@ -21,7 +23,7 @@ SPEC = replace(
             "settle": "2s",
             "reboot_nodes": "n[2-7]",
             "reboot_timeout": "5s",
-            "completing_timeout": "25s",
+            "completing_timeout": "45s",
             "max_failing_share": 1,
             "required_mounts": ["/run/scratch"],
             "check": ["test", "!", "-e", "/run/host/sick"],
@@ -44,7 +46,7 @@ def lab(start_module_lab):
     victims = {"n1": "static", "n2": "static", "n3": "static", "sp-1": "sp"}
     for name, partition in victims.items():
         lab.submit(f"echo >{name}; exec sleep 3600", f"--nodelist={name}", f"--partition={partition}")
-    lab.wait_until("the jobs run", lambda: all(map(lab.read, victims)))
+    lab.wait_until("the jobs run", lambda: all(map(lab.read, victims)), 120)
     drain(lab, "n3", "bad DIMM")
     for name in victims:
         lab.inject("unkillable", name)

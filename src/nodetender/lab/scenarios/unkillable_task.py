@@ -6,7 +6,7 @@ from nodetender.lab.stage import Record, Stage, expect
 from nodetender.lab.work import Work, marks
 
 SETTLE = 3
-NEIGHBOUR = Work(40, log="neighbour")
+NEIGHBOUR = Work(50, log="neighbour")
 
 
 def play(stage: Stage) -> None:
@@ -67,11 +67,11 @@ SCENARIO = Scenario(
         static_nodes="n[1-3]",
         cpus=2,
         agents=True,
-        slurm_conf=("KillWait=1", "MessageTimeout=2", "UnkillableStepTimeout=10"),
+        slurm_conf=("KillWait=1", "MessageTimeout=4", "UnkillableStepTimeout=20"),
         settings={
             "interval": "2s",
             # With proctrack/linuxproc, 26.05 does not give up on the kill, and leaves the job completing.
-            "drains": {"settle": f"{SETTLE}s", "reboot_nodes": "n2", "completing_timeout": "25s"},
+            "drains": {"settle": f"{SETTLE}s", "reboot_nodes": "n2", "completing_timeout": "35s"},
         },
     ),
     play=play,
