@@ -33,7 +33,7 @@ def repartition(lab: Lab, node: str) -> None:
     lab.run("scontrol", "update", f"partition={partition}", f"nodes={others}")
     try:
         lab.run("scontrol", "update", f"jobid={','.join(jobs)}", "starttime=now")
-        lab.wait_until("Slurm has looked at them", lambda: all(_is_judged(lab, job) for job in jobs))
+        lab.wait_until("Slurm has looked at them", lambda: all(_is_judged(lab, job) for job in jobs), 90)
     finally:
         lab.run("scontrol", "update", f"partition={partition}", f"nodes={','.join(members)}")
 
@@ -44,6 +44,8 @@ def _jobs_on(lab: Lab, node: str) -> list[str]:
 
 def _is_judged(lab: Lab, job: str) -> bool:
     seen = lab.job(job)
+    if seen.reason == "BadConstraints":  # the backfill scheduler says so too, but does not hold the job
+        return lab.run("squeue", "--noheader", f"--jobs={job}", "--format=%Q").stdout.strip() == "0"
     return seen.state != "PENDING" or seen.reason not in ("None", "BeginTime")
 
 

@@ -31,12 +31,14 @@ def _cure_a_stuck_job(stage: Stage) -> None:
     dependent = stage.submit(Work(log="dependent").script, f"--dependency=afterok:{job}")
     stage.say(f"Job {job} is PENDING (BadConstraints) at priority 0, and job {dependent} waits for it.")
 
-    stage.controller.start()
     began = stage.now()
+    stage.controller.start()
     stage.wait_until("the job runs again", lambda: _started_since(stage, job, began), CURE_SECONDS)
     stage.say(
         f"nodetender is back, and after {stage.now() - began:.0f} s job {job} runs again under its own id."
     )
+    done = [event["action"] for event in stage.events() if event["job"] == job]
+    expect("release" in done, f"job {job} started, but not through a cure: {done}")
     stage.wait_until("the dependent has run", lambda: stage.job(dependent).state == "COMPLETED", 90)
     expect(
         stage.job(job).state == "COMPLETED", f"the dependent ran while job {job} was {stage.job(job).state}"
@@ -100,7 +102,11 @@ SCENARIO = Scenario(
     spec=Spec(
         pools=(Pool("sp", "sp[1-4]"), Pool("od", "od[1-2]")),
         cpus=2,
-        slurm_conf=("GresTypes=gpu", "SelectTypeParameters=CR_CPU_Memory"),
+        slurm_conf=(
+            "GresTypes=gpu",
+            "SelectTypeParameters=CR_CPU_Memory",
+            "SchedulerParameters=sched_interval=5",
+        ),
         settings={
             "interval": "2s",
             "jobs": {"fallback": {"sp": "od"}, "fallback_after_interruptions": INTERRUPTIONS},
