@@ -46,6 +46,7 @@ def test_settings_load_however_an_editor_saved_them(tmp_path, encoding, newline)
             '[pools.b]\nnodes = "big1"\nprovider = "site"\n[pools.spot]',
             "overlaps pool b in big1",
         ),
+        ('"1m30s"', "\u201c90s\u201d", "line 1, .* is LEFT DOUBLE QUOTATION MARK"),
         ("[pools.spot]", "[pools.spot", "not valid TOML: .*line 7"),
     ],
 )

@@ -11,6 +11,7 @@ import typer
 
 from nodetender.cli import commands
 from nodetender.errors import NodetenderError
+from nodetender.redaction import harmless
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -50,7 +51,8 @@ def main() -> None:
     try:
         app()
     except NodetenderError as error:
-        typer.echo(f"nodetender: {error}", err=True)
+        for line in str(error).splitlines():
+            typer.echo(f"nodetender: {harmless(line)}" if line[:1].strip() else harmless(line), err=True)
         sys.exit(error.exit_code)
     except BrokenPipeError:
         # The reader has seen enough. Python would complain again when it flushes at exit.

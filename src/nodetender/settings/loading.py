@@ -1,7 +1,9 @@
 """Finding, reading and checking the settings file."""
 
 import codecs
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from pathlib import Path
@@ -46,7 +48,7 @@ def parse_settings(text: str, source: str = "settings") -> Settings:
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{source}: not valid TOML: {error}") from None
+        raise UsageError(f"{source}: not valid TOML: {error}{_hint(text, str(error))}") from None
     mistakes: list[Mistake] = []
     providers = {
         name: provider
@@ -70,6 +72,16 @@ def parse_settings(text: str, source: str = "settings") -> Settings:
     if mistakes or settings is None:
         raise UsageError(describe(mistakes, text, source))
     return settings
+
+
+def _hint(text: str, error: str) -> str:
+    """Pasted text brings characters that look right and are not."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    lines = text.replace("\r\n", "\n").split("\n")
+    found = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found and not (found.isascii() and found.isprintable()):
+        return f"; the character there is {unicodedata.name(found, repr(found))}"
+    return ""
 
 
 def _subtables(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:

@@ -24,6 +24,7 @@ _PLAINLY = {
     "bool_type": "must be true or false, without quotes",
     "string_type": "must be text in quotes",
     "path_type": "must be a path in quotes",
+    "string_pattern_mismatch": "must be one word of letters, digits, dots, hyphens and underscores",
     "too_short": "must not be empty",
 }
 
