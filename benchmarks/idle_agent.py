@@ -32,15 +32,16 @@ def measure(cloud, seconds):
     )
     with Lab(with_notices(spec, cloud)) as lab:
         lab.submit("sleep 3000")
-        lab.sleep(20)
         host = lab.host("n1")
+        lab.wait_until("the agent has started", (host.folder / "calls").exists)
+        lab.sleep(15)
         (agent,) = (
             p for p in psutil.Process(host.pid).children(recursive=True) if p.cmdline()[-1:] == ["agent"]
         )
         began, before = time.time(), cpu_seconds(agent)
         lab.sleep(seconds)
         share = (cpu_seconds(agent) - before) / (time.time() - began)
-        megabytes = sum(p.memory_info().rss for p in (agent, *agent.children())) / 1e6
+        megabytes = agent.memory_info().rss / 1e6
         calls = [at for at in map(float, (host.folder / "calls").read_text().split()) if at > began]
     gaps = ", ".join(f"{later - earlier:.0f}" for earlier, later in itertools.pairwise(calls))
     return f"{cloud}: {megabytes:.1f} MB, {share:.2%} of a core, {len(calls)} calls, {gaps} s apart"

@@ -46,7 +46,7 @@ def comment(lab, job):
 def kill_agent(lab, node):
     for process in psutil.Process(lab.host(node).pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if process.cmdline()[-1:] == ["agent"]:
+            if "agent" in process.cmdline():
                 process.kill()
 
 

@@ -133,11 +133,21 @@ def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
     job = started_on(lab, ["n4"], saver("dry"), "dry")
     kill_agent(lab, "n4")
     announce(lab, "n4", "preemption", 120)
-    lab.run("sh", "-c", "timeout 4 nodetender agent --dry-run 2>>/run/host/agent.log; true", host="n4")
-    assert f"job {job}: would send it B:USR1, then requeue it" in agent_log(lab, "n4")
+    start_agent(lab, "n4", "--dry-run")
+    said = f"job {job}: would send it B:USR1, then requeue it"
+    lab.wait_until("it has said what it would do", lambda: said in agent_log(lab, "n4"))
+    kill_agent(lab, "n4")
     assert (story(lab, "dry"), lab.node("n4").reason, comment(lab, job)) == (["started 0"], "", "(null)")
     withdraw(lab, "n4")
     start_agent(lab, "n4")
+
+
+def test_a_machine_whose_name_has_passed_to_another_leaves_that_nodes_jobs_alone(lab):
+    job = started_on(lab, ["n1"], saver("namesake"), "namesake")
+    lab.run("scontrol", "update", "nodename=n1", "nodeaddr=10.77.1.1")
+    orphan = "unshare --time --boottime=1000 --fork nodetender agent --at-shutdown --node n1"
+    assert "n1 is another machine now" in lab.run(*orphan.split(), host="n2").stderr
+    assert (story(lab, "namesake"), lab.node("n1").reason, comment(lab, job)) == (["started 0"], "", "(null)")
 
 
 def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab):

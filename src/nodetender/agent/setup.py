@@ -1,7 +1,5 @@
 """What the agent takes from the settings."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +27,7 @@ class Setup:
 
 
 def read_setup(config: Path | None) -> Setup:
+    # Imported here, since the running agent has this module and must do without those.
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
 
@@ -50,9 +49,3 @@ def read_setup(config: Path | None) -> Setup:
         restart_after=restart_after if repairs.restarts == "act" else None,
         evacuations=repairs.evacuations,
     )
-
-
-def read_setup_aside(config: Path | None) -> Setup:
-    """The same, in a process that then ends: checking the settings costs 13 MB, on every node for good."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as aside:
-        return aside.submit(read_setup, config).result()

@@ -36,15 +36,15 @@ def agent(
 ) -> None:
     """Run the node agent in the foreground."""
     began = time.time()
-    from nodetender.agent.service import Agent
-    from nodetender.agent.setup import read_setup, read_setup_aside
+    from nodetender.agent.setup import read_setup
     from nodetender.agent.shutdown import evacuate_at_shutdown, shutdown_under_way
     from nodetender.agent.this_machine import own_name
+    from nodetender.cli.lean_agent import become_agent
 
-    start_logging(log_format)
     if not at_shutdown:
-        Agent(read_setup_aside(context.obj), node or own_name(), dry_run=dry_run).run()
+        become_agent(read_setup(context.obj), node or own_name(), log_format, dry_run=dry_run)
     elif shutdown := shutdown_under_way():
+        start_logging(log_format)
         evacuate_at_shutdown(read_setup(context.obj), node or own_name(), shutdown, began, dry_run=dry_run)
 
 

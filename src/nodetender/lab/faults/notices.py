@@ -63,15 +63,19 @@ def _cut_power_later(lab: Lab, node: str, seconds: float) -> None:
 
 
 def _tell_metadata(lab: Lab, node: str, method: str, path: str) -> None:
-    with closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
-        connection.sock = lab.host(node).open_socket()
-        connection.sock.settimeout(10)
-        try:
-            connection.sock.connect(("127.0.0.1", PORT))
+    if not any(str(PORT) in command for command in lab.spec.boot_commands):
+        raise LabError("this lab's nodes have no metadata service to give them notice")
+
+    def told() -> bool:
+        with closing(http.client.HTTPConnection("127.0.0.1", PORT)) as connection:
+            connection.sock = lab.host(node).open_socket()
+            connection.sock.settimeout(30)
+            if connection.sock.connect_ex(("127.0.0.1", PORT)):
+                return False  # it is still starting
             connection.request(method, path)
-            connection.getresponse().read()
-        except OSError as error:
-            raise LabError(f"{node} has no metadata service to give it notice: {error}") from None
+            return connection.getresponse().status == 200
+
+    lab.wait_until(f"the metadata service of {node} answers", told)
 
 
 FAULTS = (
