@@ -29,10 +29,18 @@ ONE_RERUN = ["started 0", "warned 0", "saved 0", "started 1"]
 @contextmanager
 def only(lab, *names):
     """Jobs that start meanwhile run on these nodes, without being tied to them."""
-    others = ",".join(node.name for node in lab.nodes() if node.name not in names and not node.reason)
+    others = ",".join(
+        node.name for node in lab.nodes() if node.name not in names and "DRAIN" not in node.flags
+    )
     lab.run("scontrol", "update", f"nodename={others}", "state=drain", "reason=test")
     yield
     lab.run("scontrol", "update", f"nodename={others}", "state=resume")
+
+
+def closed_for(lab, name):
+    """The reason of a drained node. On 24.11 a reason can outlast the drain."""
+    node = lab.node(name)
+    return node.reason if "DRAIN" in node.flags else ""
 
 
 def held(lab, job):

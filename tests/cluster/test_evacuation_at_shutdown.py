@@ -7,7 +7,7 @@ import pytest
 
 from nodetender.lab.spec import Spec
 from nodetender.lab.systemd import in_systemd, start_with_systemd
-from tests.cluster.evacuating import ONE_RERUN, clear_queue, held, only, reached, saver, story
+from tests.cluster.evacuating import ONE_RERUN, clear_queue, closed_for, held, only, reached, saver, story
 
 SERVICES = ("nodetender-agent", "nodetender-shutdown", "slurmd", "munge", "network")
 
@@ -43,7 +43,7 @@ def test_restarting_or_stopping_a_service_never_evacuates(lab):
     in_systemd(host, "systemctl", "daemon-reexec")  # as an upgrade may
     in_systemd(host, "systemctl", "start", *SERVICES)
     assert story(lab, "kept") == ["started 0"]
-    assert (lab.job(job).state, lab.job(job).restarts, lab.node("n1").reason) == ("RUNNING", 0, "")
+    assert (lab.job(job).state, lab.job(job).restarts, closed_for(lab, "n1")) == ("RUNNING", 0, "")
 
 
 def test_at_poweroff_traps_run_and_jobs_are_requeued_before_the_power_goes(lab):
@@ -66,7 +66,7 @@ def test_at_poweroff_traps_run_and_jobs_are_requeued_before_the_power_goes(lab):
         assert story(lab, log) == ONE_RERUN
     assert not held(lab, dependent)
     assert not lab.read("early")
-    assert lab.node("n2").reason == "nodetender: evacuating: shutdown: the machine is powering off"
+    assert closed_for(lab, "n2") == "nodetender: evacuating: shutdown: the machine is powering off"
 
 
 def test_a_reboot_evacuates_and_the_node_then_returns_to_service(lab):

@@ -9,6 +9,7 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     agent_log,
     clear_queue,
+    closed_for,
     comment,
     held,
     kill_agent,
@@ -59,7 +60,7 @@ def lab(cluster):
     for name in NODES:
         withdraw(cluster, name)
     cluster.wait_until(
-        "our drains are gone", lambda: not any("preemption" in n.reason for n in cluster.nodes())
+        "our drains are gone", lambda: not any("preemption" in closed_for(cluster, name) for name in NODES)
     )
     cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume", check=False)
 
@@ -75,7 +76,7 @@ def test_a_notice_hours_ahead_only_closes_the_node_and_its_withdrawal_reopens_it
     started_on(lab, ["n1"], saver("far"), "far")
     announce(lab, "n1", "reboot", 7200)
     lab.wait_until(
-        "n1 is closed", lambda: lab.node("n1").reason.startswith("nodetender: notice: maintenance")
+        "n1 is closed", lambda: closed_for(lab, "n1").startswith("nodetender: notice: maintenance")
     )
     withdraw(lab, "n1")
     lab.wait_until("n1 is open", lambda: "DRAIN" not in lab.node("n1").flags)
@@ -97,7 +98,7 @@ def test_an_administrators_drain_keeps_its_reason_through_a_notice_and_its_withd
     reached(lab, "drained", "started 1")
     withdraw(lab, "n1")
     lab.sleep(2.5)
-    assert (lab.node("n1").reason, "DRAIN" in lab.node("n1").flags) == ("bad DIMM", True)
+    assert closed_for(lab, "n1") == "bad DIMM"
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
     said = f"job {job}: would send it B:USR1, then requeue it"
     lab.wait_until("it has said what it would do", lambda: said in agent_log(lab, "n4"))
     kill_agent(lab, "n4")
-    assert (story(lab, "dry"), lab.node("n4").reason, comment(lab, job)) == (["started 0"], "", "(null)")
+    assert (story(lab, "dry"), closed_for(lab, "n4"), comment(lab, job)) == (["started 0"], "", "(null)")
     withdraw(lab, "n4")
     start_agent(lab, "n4")
 
@@ -147,7 +148,7 @@ def test_a_machine_whose_name_has_passed_to_another_leaves_that_nodes_jobs_alone
     lab.run("scontrol", "update", "nodename=n1", "nodeaddr=10.77.1.1")
     orphan = "unshare --time --boottime=1000 --fork nodetender agent --at-shutdown --node n1"
     assert "n1 is another machine now" in lab.run(*orphan.split(), host="n2").stderr
-    assert (story(lab, "namesake"), lab.node("n1").reason, comment(lab, job)) == (["started 0"], "", "(null)")
+    assert (story(lab, "namesake"), closed_for(lab, "n1"), comment(lab, job)) == (["started 0"], "", "(null)")
 
 
 def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab):
@@ -155,13 +156,13 @@ def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab)
     asked = lab.run("nodetender", "evacuate", "n1", input="n\n", check=False)
     assert asked.returncode == 1
     assert "send it B:USR1, then requeue it" in asked.stdout
-    assert lab.node("n1").reason == ""
+    assert closed_for(lab, "n1") == ""
 
     lab.run("nodetender", "evacuate", "--yes", host="n1")
     assert "n1" not in lab.job(job).nodes
     reached(lab, "hand", "started 1")
     assert story(lab, "hand") == ONE_RERUN
-    assert lab.node("n1").reason == "nodetender: evacuated by hand: by root"
+    assert closed_for(lab, "n1") == "nodetender: evacuated by hand: by root"
     assert "interrupted" not in comment(lab, job)  # so it does not count towards a fall-back
 
 

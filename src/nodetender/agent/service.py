@@ -105,7 +105,7 @@ class Agent:
             return max(self._time_left(reading.notices[0]), 0)
         if self._closed_for or (seen and seen.closed_for(Purpose.NOTICE, Purpose.EVACUATING)):
             return self._reopen(reading)
-        if seen and seen.current_report and _is_over(seen, reading):
+        if seen and seen.report and seen.report.notice and _is_over(seen, reading):
             self._reporter.set_notice(None)
         return math.inf
 
