@@ -24,9 +24,9 @@ def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
     if not view.consistent or not (members == view.members == view.published):
         yield Action("publish", FILES, _changes(view, members), "membership", Publish(members))
     if snapshot.scheduler is not None:
-        addresses = {member.node: member.address for member in members}
+        spared = perhaps_live(snapshot, view) if view.foreign else frozenset()
         for entry in view.foreign:
-            if entry.address is None or entry.address != addresses.get(entry.node):
+            if Member(entry.node, entry.address or "") not in spared:
                 place = f"at {entry.address}, where it is not" if entry.address else "which does not resolve"
                 why = f"it names {entry.node}, {place}; `nodetender tidy` removes it"
                 target = Target(Kind.FILE, f"{entry.path}:{entry.line} {entry.node}")
@@ -42,6 +42,22 @@ def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
     ignored = {m.node for m in view.members | live if snapshot.memo(Topic.IGNORED, m.node)}
     changed = {member for member in live | kept if member.node not in ignored}
     return frozenset(changed | {member for member in view.members if member.node in ignored})
+
+
+def perhaps_live(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
+    """The live members, and what other people's entries say of nodes that are not known to be elsewhere."""
+    foreign = (Member(entry.node, entry.address or "") for entry in view.foreign)
+    return live_members(snapshot, view) | {member for member in foreign if _is_in_doubt(snapshot, member)}
+
+
+def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:
+    """A node that another tool started may well be running, with no instance that carries our tag."""
+    if snapshot.memo(Topic.IGNORED, member.node):
+        return True
+    if record := snapshot.ledger.backing.get(member.node):
+        return record.alive and record.address is None
+    node = snapshot.scheduler.nodes.get(member.node) if snapshot.scheduler else None
+    return node is not None and (node.powered or not node.understood)
 
 
 def _may_be_live(snapshot: Snapshot, member: Member) -> bool:

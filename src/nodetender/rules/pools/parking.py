@@ -26,6 +26,7 @@ _FULL_SECONDS = 60  # how long after being full a pool still opens no more nodes
 def park_and_return(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     if snapshot.scheduler is None:
         return
+    parks = snapshot.scheduler.wakes_nodes
     for pool in settings.pools:
         supply = supply_of(snapshot, settings, pool)
         spare = [node for node in nodes_of(snapshot, settings, pool) if _is_spare(snapshot, node)]
@@ -36,9 +37,9 @@ def park_and_return(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
         rationed = snapshot.memo(_FULL, pool) and _waiting_jobs(snapshot.scheduler, spare)
         openings = room - sum(node.closure is None for node in spare) if rationed else len(spare)
         for node in spare:
-            if snapshot.memo(RESTING, node.name):
+            if parks and snapshot.memo(RESTING, node.name):
                 yield from _park(node, pool, "its last instance never booted")
-            elif blocked or (node.closure and openings <= 0):
+            elif parks and (blocked or (node.closure and openings <= 0)):
                 yield from _park(node, pool, obstacle)
             elif node.closure or _retired_by_us(node):
                 openings -= node.closure is not None

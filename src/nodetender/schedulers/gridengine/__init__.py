@@ -1,0 +1,1 @@
+"""Grid Engine, through its command-line tools."""

@@ -1,0 +1,103 @@
+"""Grid Engine as a `model.ports.Scheduler`."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+from nodetender.model.calls import SchedulerCall
+from nodetender.model.evacuations import JobSignal
+from nodetender.model.job_calls import JobCall
+from nodetender.model.jobs import Job
+from nodetender.model.node_calls import NodeCall
+from nodetender.model.nodes import Node
+from nodetender.model.ports import SchedulerError
+from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.gridengine.hosts import HostNames, read_hosts
+from nodetender.schedulers.gridengine.job_calls import change_jobs
+from nodetender.schedulers.gridengine.jobs import read_entries
+from nodetender.schedulers.gridengine.node_calls import NodeChanges
+from nodetender.schedulers.gridengine.nodes import Roll, Site
+from nodetender.schedulers.gridengine.notes import read_notes
+from nodetender.schedulers.gridengine.queue import JobQueue, NodeOf
+from nodetender.schedulers.gridengine.tools import GridTools
+
+_HEARING_SECONDS = 300  # the default of max_unheard; hosts report every 40 s
+
+
+class GridEngine:
+    def __init__(self, tools: GridTools, site: Site) -> None:
+        self._tools, self._site = tools, site
+        self._names = HostNames(site.groups)
+        self._queue = JobQueue(tools)
+
+    def read(self) -> SchedulerView:
+        roll = self._roll()
+        node_of = self._node_of(roll)
+        listed = self._queue.listed(read_entries(self._tools).values(), node_of)
+        return self._view(roll.nodes(), self._queue.with_ended(listed, node_of, roll.now))
+
+    def read_some(
+        self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
+    ) -> SchedulerView:
+        roll = self._roll(nodes)
+        node_of = self._node_of(roll)
+        entries = [
+            entry
+            for entry in read_entries(self._tools).values()
+            if entry.id in jobs
+            or (waiting and not entry.queues)
+            or any(node_of(h) in nodes for h in entry.hosts)
+        ]
+        return self._view(roll.nodes(nodes), self._queue.listed(entries, node_of))
+
+    def read_node(self, name: str) -> Node | None:
+        return self._roll([name]).nodes([name]).get(name)
+
+    def local_job_ids(self, node: str) -> Mapping[str, str]:
+        return {job.id: job.id for job in self.read_some([node]).jobs_on(node)}
+
+    def declared_signal(self, job: Job, default: JobSignal | None) -> JobSignal | None:
+        """A job submitted with -notify is warned by the rescheduling itself."""
+        return None
+
+    def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
+        nodes = self._change_nodes([call for call in calls if isinstance(call, NodeCall)])
+        jobs = change_jobs(self._tools, [call for call in calls if isinstance(call, JobCall)])
+        return [nodes.get(call) if isinstance(call, NodeCall) else jobs.get(call) for call in calls]
+
+    def _change_nodes(self, wanted: Sequence[NodeCall]) -> Mapping[NodeCall, str]:
+        if not wanted:
+            return {}
+        try:
+            roll = self._roll({call.node.name for call in wanted})
+        except SchedulerError as error:
+            return dict.fromkeys(wanted, str(error))
+        return NodeChanges(self._tools, self._names, roll).make(wanted)
+
+    def _roll(self, nodes: Collection[str] | None = None) -> Roll:
+        """Hosts first: a queue is noted before we disable it, so none of ours is seen without its note."""
+        only = next(iter(nodes)) if nodes and len(nodes) == 1 else None
+        hosts = self._names.index(read_hosts(self._tools, only))
+        return Roll(self._site, hosts, read_notes(self._tools, nodes), time.time())
+
+    def _node_of(self, roll: Roll) -> NodeOf:
+        nodes = {host.name: name for name, host in roll.hosts.items()}
+        return lambda host: nodes.get(host) or self._names.node_of(host)
+
+    def _view(self, nodes: Mapping[str, Node], jobs: Mapping[str, Job]) -> SchedulerView:
+        common = self._tools.common
+        cluster, started_at = common.parent.name, None
+        with suppress(OSError):
+            cluster = (common / "cluster_name").read_text().strip() or cluster
+        with suppress(OSError):
+            started_at = (common / "act_qmaster").stat().st_mtime  # qmaster writes it as it starts
+        return SchedulerView(
+            cluster=cluster,
+            nodes=nodes,
+            jobs=jobs,
+            started_at=started_at,
+            hearing_time=_HEARING_SECONDS,
+            boot_timeout=self._site.boot_timeout,
+            wakes_nodes=False,
+            keeps_reasons=False,
+        )

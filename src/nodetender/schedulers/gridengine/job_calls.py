@@ -1,0 +1,59 @@
+"""Taking jobs off their hosts."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from nodetender.model.job_calls import DECLINED, JobCall, Requeue
+from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.schedulers.gridengine.jobs import Entry, read_entries
+from nodetender.schedulers.gridengine.reruns import Reruns, count_variable, read_reruns
+from nodetender.schedulers.gridengine.tools import GridTools, batches
+
+
+def change_jobs(tools: GridTools, wanted: Sequence[JobCall]) -> Mapping[JobCall, str]:
+    """The error of each call that failed."""
+    errors = {call: f"{DECLINED}Grid Engine cannot do that" for call in wanted if type(call) is not Requeue}
+    requeues = [call for call in wanted if call not in errors]
+    try:
+        listed = read_entries(tools) if requeues else {}
+        current = {call: listed[call.job.id] for call in requeues if _is_same_run(call, listed)}
+        errors |= {call: OVERTAKEN for call in requeues if call not in current}
+        refusals = _reschedule(tools, current.values(), read_reruns(tools, current.values()))
+    except SchedulerError as error:
+        return dict.fromkeys(requeues, str(error)) | errors
+    return errors | {call: refusals[entry.id] for call, entry in current.items() if entry.id in refusals}
+
+
+def clear_hosts(tools: GridTools, hosts: Collection[str]) -> dict[str, str]:
+    """Reschedule their jobs, and delete those that may not be rerun. Gives the errors, by host."""
+    entries = [entry for entry in read_entries(tools).values() if any(h in hosts for h in entry.hosts)]
+    reruns = read_reruns(tools, entries)
+    doomed = {e.id for e in entries if e.deleted or (e.id in reruns and not reruns[e.id].allowed)}
+    refusals = _reschedule(tools, [entry for entry in entries if not entry.deleted], reruns)
+    # One that its owner has deleted waits for its host's word, as it would after a plain qdel of ours.
+    for batch in batches(e.id for e in entries if e.deleted or (e.id in doomed and e.id in refusals)):
+        tools.run("qdel", "-f", *batch, harmless="does not exist")
+    left = (entry for entry in entries if entry.id in refusals and entry.id not in doomed)
+    return {host: f"job {entry.id}: {refusals[entry.id]}" for entry in left for host in entry.hosts}
+
+
+def _is_same_run(call: JobCall, listed: Mapping[str, Entry]) -> bool:
+    entry = listed.get(call.job.id)
+    return bool(entry and entry.queues and not entry.deleted and entry.at == call.job.started_at)
+
+
+def _reschedule(tools: GridTools, entries: Collection[Entry], reruns: Mapping[str, Reruns]) -> dict[str, str]:
+    """What qmod said, for each job that runs on. It exits 0 for one that it will not reschedule."""
+    said: dict[str, str] = {}
+    for batch in batches(entry.id for entry in entries):
+        said |= dict.fromkeys(batch, tools.attempt("qmod", "-rj", *batch).complaint)
+    after = read_entries(tools) if entries else {}
+    stayed = {e.id for e in entries if (now := after.get(e.id)) and (now.queues, now.at) == (e.queues, e.at)}
+    counts = defaultdict(list)
+    for entry in entries:
+        if entry.rescheduled and entry.id in reruns and entry.id not in stayed:
+            counts[f"{count_variable(entry)}={reruns[entry.id].count + 1}"].append(entry.number)
+    for count, numbers in counts.items():
+        for batch in batches(numbers):
+            tools.attempt("qalter", "-ac", count, ",".join(batch))
+    return {id: said[id] for id in stayed}
