@@ -26,7 +26,7 @@ _WAIVER_SECONDS = 120  # after a reset, what the breaker held back must not trip
 def open_controls(config: Path | None) -> Iterator["Controls"]:
     settings = load_settings(config)
     with open_for_writing(settings) as ledger:
-        yield Controls(settings, ledger, time.time(), _who())
+        yield Controls(settings, ledger, time.time(), who_asks())
     wake()
 
 
@@ -110,7 +110,7 @@ def _end(until: float | None, command: str) -> str:
     return f"`nodetender {command}`" if until is None else local_time(until)
 
 
-def _who() -> str:
+def who_asks() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

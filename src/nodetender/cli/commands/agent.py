@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from nodetender.cli.asking import Yes, confirm
 from nodetender.cli.logs import LogFormat, LogFormatOption, start_logging
 from nodetender.cli.output import print_line, print_table
 from nodetender.errors import NodetenderError, UsageError
@@ -57,7 +58,7 @@ def evacuate(
     within: Annotated[
         str, typer.Option(metavar="DURATION", help="The time that jobs have to leave.")
     ] = "30s",
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Close nodes, move their jobs off them, and wait."""
     from nodetender import hostlists
@@ -78,7 +79,7 @@ def evacuate(
         rows = [(job.id, job.user, hostlists.fold(job.nodes), what) for job, what in evacuation.jobs]
         print_table(("JOB", "USER", "NODES", "WHAT HAPPENS"), rows)
         if not yes:
-            _confirm(f"Interrupt {counted(len(rows), 'job')}?")
+            confirm(f"Interrupt {counted(len(rows), 'job')}?")
     log = logging.getLogger("nodetender")
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
@@ -91,12 +92,3 @@ def evacuate(
     print_line(
         f"No job is left on {hostlists.fold(evacuation.nodes)}. Resume it in the scheduler to reopen it."
     )
-
-
-def _confirm(question: str) -> None:
-    try:
-        agreed = typer.confirm(question)
-    except typer.Abort:
-        agreed = False
-    if not agreed:
-        raise NodetenderError("nothing was done; --yes skips the question")

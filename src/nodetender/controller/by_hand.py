@@ -1,0 +1,59 @@
+"""What `add`, `remove` and `tidy` share: one complete look, the guard's word, and the event log."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from nodetender.controller import guard
+from nodetender.controller.concerns import UNREADABLE
+from nodetender.controller.once import look_once
+from nodetender.errors import NodetenderError
+from nodetender.hooks.wake import wake
+from nodetender.ledger.opening import open_for_writing
+from nodetender.model.decisions import Action
+from nodetender.model.node_calls import NodeCall
+from nodetender.model.records import Outcome, Write
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.schedulers.choice import make_scheduler
+from nodetender.settings.root import Settings
+
+
+def look_in_full(settings: Settings) -> tuple[Snapshot, SchedulerView]:
+    """Raises NodetenderError unless the scheduler and every provider answered."""
+    decided = look_once(settings)
+    snapshot = decided.snapshot
+    unread = [f"{r.target}: {r.why}" for r in decided.verdict.reports if r.name == UNREADABLE]
+    unread += [f"provider {name} lists only part" for name, p in snapshot.providers.items() if not p.counted]
+    if unread or snapshot.scheduler is None:
+        why = unread[0].removeprefix("cluster cluster: ") if unread else "the scheduler did not answer"
+        raise NodetenderError(f"nothing was done: {why}")
+    return snapshot, snapshot.scheduler
+
+
+def refusal_of(actions: Iterable[Action], snapshot: Snapshot, settings: Settings) -> dict[str, str]:
+    """Why the guard would not let the controller do that, for each target that it would not."""
+    actions = list(actions)
+    refused = guard.review(actions, (), snapshot, settings).refused
+    off = {
+        a.target.name: f'[repairs] {a.repair} is "off"'
+        for a in actions
+        if settings.repairs.mode(a.repair) == "off"
+    }
+    return off | {r.action.target.name: f"{r.ground} {r.detail}".rstrip() for r in refused}
+
+
+def carry_out(actions: Sequence[Action], settings: Settings) -> None:
+    """Make their calls to the scheduler, record that, and have the controller look."""
+    calls = {action.target: action.call for action in actions if isinstance(action.call, NodeCall)}
+    with open_for_writing(settings) as ledger:
+        ledger.write(write for action in actions for write in action.before)
+        errors = dict(zip(calls, make_scheduler(settings).perform(list(calls.values())), strict=True))
+        writes: list[Write] = []
+        for action in actions:
+            error = errors.get(action.target)
+            outcome = Outcome.FAILED if error else Outcome.DONE
+            writes.append(action.target.event(time.time(), action.name, action.why, outcome, error or ""))
+        ledger.write(writes)
+    wake()
+    for action in actions:
+        if error := errors.get(action.target):
+            raise NodetenderError(f"could not {action.name} {action.target.name}: {error}")

@@ -1,0 +1,120 @@
+"""`remove`: close pool nodes, take their jobs off them, and leave their instances to the controller."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from nodetender import hostlists
+from nodetender.agent.by_hand import HandEvacuation
+from nodetender.agent.setup import Setup
+from nodetender.controller.by_hand import carry_out, look_in_full, refusal_of
+from nodetender.errors import NodetenderError, UsageError
+from nodetender.model.decisions import Action, Target
+from nodetender.model.jobs import Job
+from nodetender.model.node_calls import Close, MarkDown, NodeCall, PowerDown
+from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.ports import SchedulerError
+from nodetender.model.records import Write
+from nodetender.rules.jobs.restarts import interrupt_jobs
+from nodetender.rules.pools.removals import removal
+from nodetender.settings.root import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Removal:
+    """Making one changes nothing, and raises NodetenderError unless every node can be removed."""
+
+    def __init__(self, settings: Settings, setup: Setup, names: Sequence[str], who: str) -> None:
+        if strangers := [name for name in names if name not in settings.pool_of]:
+            raise UsageError(f"{hostlists.fold(strangers)}: in no pool, so not nodetender's to remove")
+        self._settings, self._setup, self._why = settings, setup, f"removed by {who}"
+        self._snapshot, self._view = look_in_full(settings)
+        nodes = [node for name in names if (node := self._snapshot.node(name))]
+        if unknown := {*names} - {node.name for node in nodes}:
+            raise NodetenderError(f"nothing was done: the state of {hostlists.fold(unknown)} is not known")
+        self.begun = False  # the nodes have been closed
+        self.off = [node.name for node in nodes if not node.powered]
+        self.nodes = [node.name for node in nodes if node.powered]
+        self._instances = {name: self._snapshot.ledger.backing.get(name) for name in self.nodes}
+        refused = refusal_of((self._action("remove", name) for name in self.nodes), self._snapshot, settings)
+        for node in self._current(Power.ON):
+            if self._instances[node.name] is None:
+                refused[node.name] = "its provider lists no instance for it"
+        for name, why in refused.items():
+            raise NodetenderError(f"nothing was done: cannot remove {name}: {why}")
+
+    def run(self, within: float, consent: Callable[[Sequence[Job]], None]) -> None:
+        """`consent` is shown each job before it is interrupted, and raises to refuse."""
+        agreed: set[str] = set()
+        self._ask(consent, agreed)
+        self._look()  # the person may have thought for long
+        reason = Purpose.BY_HAND.reason(self._why)
+        self._make("close", [Close(node, reason) for node in self._current(Power.ON) if not node.closure])
+        self.begun = True
+        self._look()
+        self._ask(consent, agreed)  # for those that started meanwhile
+        self._evacuate(within)
+        self._look()
+        left = [n for n in self._current(Power.ON, Power.WANTED) if self._must_go_down(n)]
+        self._ask(consent, agreed)
+        self._make("down", [MarkDown(node, node.closure.text if node.closure else reason) for node in left])
+        if left:
+            self._look()
+            self._make("power-down", [PowerDown(node) for node in self._current(Power.WANTED) if node.down])
+        carry_out([self._action("remove", name, *self._wish(name)) for name in self.nodes], self._settings)
+
+    def _ask(self, consent: Callable[[Sequence[Job]], None], agreed: set[str]) -> None:
+        nodes = self._current(Power.ON, Power.WANTED)
+        jobs = {job.id: job for node in nodes for job in self._view.jobs_on(node.name)}
+        if new := [job for job in jobs.values() if job.id not in agreed]:
+            consent(new)
+            agreed.update(jobs)
+
+    def _evacuate(self, within: float) -> None:
+        busy = [node.name for node in self._current(Power.ON) if not self._view.is_idle(node)]
+        try:
+            if busy:
+                HandEvacuation(self._setup, busy).run(within)
+        except SchedulerError:
+            raise
+        except NodetenderError as left:
+            log.info("%s", left)
+
+    def _must_go_down(self, node: Node) -> bool:
+        """That ends the jobs that would not leave, and gives up on a node that is still booting."""
+        if node.power is Power.ON and node.closure is None:
+            raise NodetenderError(
+                f"{node.name} is open again, so no node was removed; the others stay closed"
+            )
+        return node.power is Power.WANTED or not self._view.is_idle(node)
+
+    def _wish(self, name: str) -> list[Write]:
+        record = self._instances[name] or self._snapshot.ledger.backing.get(name)  # launched meanwhile
+        return [removal(name, record, self._why, time.time())] if record else []
+
+    def _look(self) -> None:
+        self._snapshot, self._view = look_in_full(self._settings)
+
+    def _current(self, *powers: Power) -> list[Node]:
+        """Those that are still the machines that were meant: a name may have been reused meanwhile."""
+        backing = self._snapshot.ledger.backing
+        same = (
+            name
+            for name, meant in self._instances.items()
+            if meant is None or (name in backing and backing[name].key == meant.key)
+        )
+        return [node for name in same if (node := self._snapshot.node(name)) and node.power in powers]
+
+    def _make(self, name: str, calls: Sequence[NodeCall]) -> None:
+        actions = []
+        for call in calls:
+            node, record = call.node.name, self._instances[call.node.name]
+            jobs = interrupt_jobs(self._snapshot, node, record, self._why) if name == "down" else ()
+            actions.append(self._action(name, node, *jobs, call=call))
+        if actions:
+            carry_out(actions, self._settings)
+
+    def _action(self, name: str, node: str, *before: Write, call: NodeCall | None = None) -> Action:
+        target = Target.of_node(node, self._instances[node], self._settings.pool_of[node])
+        return Action(name, target, self._why, "power_downs", call, before, patience=None)
