@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from nodetender.lab import cloud_command, slurm
+from nodetender.lab import cloud_command, nfs_checks, slurm
 from nodetender.lab.clock import RealClock
 from nodetender.lab.cloud import Cloud
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.errors import LabError, NotRepaired
 from nodetender.lab.faults import find_fault
+from nodetender.lab.gridengine import GridEngineOnHead
+from nodetender.lab.gridengine_packages import unpacked_gridengine
 from nodetender.lab.host import Host
 from nodetender.lab.image import build_image, write_file
 from nodetender.lab.machines import LabMachines
@@ -23,7 +25,7 @@ from nodetender.lab.rack import LAB, Rack, check_machine
 from nodetender.lab.request_server import RequestServer
 from nodetender.lab.settings_file import CLOUD_SOCKET
 from nodetender.lab.slurm_conf import HEAD_ADDRESS, static_addresses
-from nodetender.lab.slurm_releases import find_release
+from nodetender.lab.slurm_releases import Release, find_release
 from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView, Record, T
 
@@ -37,6 +39,8 @@ class Lab:
         check_machine()
         self.spec = spec
         self.release = find_release(slurm_series)
+        if spec.scheduler == "gridengine":  # it is the machine's own, and so are its libraries
+            self.release = Release(self.release.version)
         self.cleanup = ExitStack()  # unwound at `close`, so what is added runs while the lab still stands
         self._say = say
         try:
@@ -74,28 +78,43 @@ class Lab:
         return self.host(host).run(*argv, user=user, check=check, input=input, timeout=timeout)
 
     def submit(self, script: str, *options: str, user: str = "user1") -> str:
-        return slurm.submit(self.head, script, options, user)
+        return self._scheduler.submit(script, options, user)
 
     def jobs(self) -> list[JobView]:
-        return slurm.read_jobs(self.head)
+        return self._scheduler.jobs()
 
     def job(self, job_id: str) -> JobView:
         for job in self.jobs():
             if job.id in (job_id, f"{job_id}+0"):
                 return job
-        raise LabError(f"Slurm knows no job {job_id}; it forgets finished ones after MinJobAge")
+        raise LabError(f"the scheduler knows no job {job_id}; Slurm forgets finished ones after MinJobAge")
 
     def nodes(self) -> list[NodeView]:
-        return slurm.read_nodes(self.head)
+        return self._scheduler.nodes()
 
     def node(self, name: str) -> NodeView:
         for node in self.nodes():
             if node.name == name:
                 return node
-        raise LabError(f"Slurm knows no node {name}")
+        raise LabError(f"the scheduler knows no node {name}")
 
     def inject(self, fault: str, node: str) -> None:
         find_fault(fault).apply(self, node)
+
+    def nodetender(self, *arguments: str) -> str:
+        return self.run("nodetender", *arguments, user=self.spec.controller_user).stdout
+
+    def first_mount(self, node: str) -> bool:
+        return nfs_checks.first_mount(self.host(node))
+
+    def may_mount(self, address: str) -> bool:
+        live = [each for each in self.cloud.alive(None) if each.address == address]
+        if live:
+            return nfs_checks.may_mount(self.machines.host(live[0]))
+        return nfs_checks.stranger_may_mount(self.rack, address)
+
+    def is_listed(self, address: str) -> bool:
+        return nfs_checks.is_listed(self.head, address)
 
     def history(self) -> list[Record]:
         return self._records("history")
@@ -134,37 +153,36 @@ class Lab:
         """The state of things, for a person who wonders what went wrong."""
         parts = {
             "the controller's log": self.controller.log_tail(),
-            "slurmctld's log": self.slurmctld.log_tail(15),
             "live instances": "\n".join(
                 f"{each.id} {each.node} {each.state} {each.address}" for each in self.cloud.alive(None)
             ),
+            **self._scheduler.describe(),
         }
-        if self.slurmctld.running:
-            parts["squeue"] = self.run("squeue", "--all", "--states=all", check=False).stdout
-            parts["sinfo"] = self.run("sinfo", "--all", "--format=%20N %10P %16T %E", check=False).stdout
         return "\n".join(f"--- {title}\n{text.rstrip()}" for title, text in parts.items())
 
     def _shared(self, name: str) -> Path:
         return self.rack.path(f"{LAB}/shared{slurm.SHARED}/{name}")
 
     def _records(self, command: str) -> list[Record]:
-        done = self.run("nodetender", command, "--json", user=self.spec.controller_user)
-        records: list[Record] = json.loads(done.stdout)
+        records: list[Record] = json.loads(self.nodetender(command, "--json"))
         return records
 
     def _start_head(self) -> None:
-        self.rack = Rack(self.release.root)
+        on_slurm = self.spec.scheduler == "slurm"
+        self.rack = Rack(self.release.root if on_slurm else unpacked_gridengine())
         self.cleanup.callback(self.rack.close)
         build_image(self.rack, self.spec, self.release)
         self.head = Host(self.rack, "head", HEAD_ADDRESS, ("sh", f"{LAB}/shell/head.sh"))
         self.head.power_on()
         user = self.spec.controller_user
-        self.head.run("sh", f"{LAB}/shell/munge.sh")
         self.head.run("install", "-d", "-o", user, "-g", user, "/run/nodetender")  # as its unit would
-        self.slurmctld = slurm.slurmctld(self.head, self.spec.slurm_user)
+        self._scheduler = (slurm.SlurmOnHead if on_slurm else GridEngineOnHead)(self.head, self.spec)
+        self.slurmctld = self._scheduler.daemon  # or sge_qmaster
         log = self.head.folder / "nodetender.log"
         self.controller = Daemon(self.head, ["nodetender", "run"], log, user=user, ready=self._can_be_woken)
-        self.slurmctld.start()
+        self._scheduler.start()
+        if self.spec.nfs:
+            nfs_checks.start_server(self.head)
 
     def _can_be_woken(self) -> bool:
         return "/run/nodetender/wake" in Path(f"/proc/{self.head.pid}/net/unix").read_text()

@@ -16,18 +16,20 @@ from nodetender.lab.slurm_releases import find_release
 
 
 def choose(names: Sequence[str]) -> list[Scenario]:
-    """The scenarios with these names; with none, all."""
+    """The scenarios with these names; with none, those that are played by default."""
     known = all_scenarios()
     for name in names:
         if name not in known:
             raise UsageError(f"there is no scenario {name!r}; choose from {', '.join(known)}")
-    return [known[name] for name in names or known]
+    return [known[name] for name in names] or [each for each in known.values() if each.by_default]
 
 
 def play_all(scenarios: Sequence[Scenario], slurm_series: str | None, console: Console) -> None:
     check_machine()
     release = find_release(slurm_series)
-    console.print(f"Real Slurm {release.version}, in namespaces on this machine. Only the cloud is fake.")
+    names = {"slurm": f"Slurm {release.version}", "gridengine": "Grid Engine"}
+    real = " and ".join(dict.fromkeys(names[scenario.spec.scheduler] for scenario in scenarios))
+    console.print(f"Real {real}, in namespaces on this machine. Only the cloud is fake.")
     failed = [scenario.name for scenario in scenarios if not _play(scenario, release.series, console)]
     if failed:
         raise NotRepaired(f"not repaired: {', '.join(failed)}")

@@ -34,6 +34,8 @@ def environment(user: str = "root") -> dict[str, str]:
         "LOGNAME": user,
         "LANG": "C.UTF-8",
         "SLURM_CONF": "/etc/slurm/slurm.conf",
+        "SGE_QMASTER_PORT": "6444",
+        "SGE_EXECD_PORT": "6445",
         "AWS_EC2_METADATA_DISABLED": "true",
         "NO_GCE_CHECK": "true",
         # Byte code makes each start far quicker, but root must leave none in another user's checkout.
@@ -91,6 +93,9 @@ class Host:
     def path(self, inside: str | PurePosixPath) -> Path:
         """One of its files, as seen from outside. Follow no absolute link through it: that leads out."""
         return Path(f"/proc/{self.pid}/root{inside}")
+
+    def listens_on(self, port: int) -> bool:
+        return f":{port:04X} 00000000:0000 0A" in Path(f"/proc/{self.pid}/net/tcp").read_text()
 
     def console(self) -> str:
         return (self.folder / "console.log").read_text(errors="replace")

@@ -4,12 +4,13 @@ import os
 import shutil
 from pathlib import Path
 
+from nodetender.lab.gridengine_packages import unpacked_gridengine
 from nodetender.lab.rack import LAB, SHELL, Rack
 from nodetender.lab.reveal_python import reveal_python
 from nodetender.lab.settings_file import settings_file
 from nodetender.lab.slurm_conf import CGROUP_CONF, HEAD_ADDRESS, slurm_conf, static_addresses
 from nodetender.lab.slurm_releases import Release
-from nodetender.lab.spec import Spec
+from nodetender.lab.spec import CLUSTER, Spec
 from nodetender.lab.users import USERS
 
 
@@ -19,7 +20,7 @@ def build_image(rack: Rack, spec: Spec, release: Release) -> None:
     for script in SHELL.glob("*.sh"):
         write_file(lab / "shell" / script.name, script.read_text())
     write_file(lab / "reveal-python.sh", reveal_python(rack))
-    write_file(lab / "node.conf", f"BOOT_DELAY={spec.boot_delay}\nAGENT={'yes' if spec.agents else 'no'}\n")
+    write_file(lab / "node.conf", _node_conf(spec))
     write_file(lab / "boot-commands.sh", "".join(f"{line}\n" for line in spec.boot_commands))
 
     write_file(lab / "shared/slurm/slurm.conf", slurm_conf(spec, release))
@@ -34,6 +35,10 @@ def build_image(rack: Rack, spec: Spec, release: Release) -> None:
     _empty_folder(lab / "image/var/lib/nodetender", spec.controller_user)
     _empty_folder(lab / "image/var/spool/slurmctld", spec.slurm_user)
     _empty_folder(lab / "image/var/spool/slurmd")
+    if spec.nfs:
+        write_file(_empty_folder(lab / "image/var/lib/nfs") / "etab", "")
+    if spec.scheduler == "gridengine":
+        _build_cell(lab / "image")
     for path, text in spec.files.items():
         shared = path.startswith(("/etc/slurm/", "/etc/nodetender/"))
         write_file(lab / (path.replace("/etc", "shared", 1) if shared else f"image{path}"), text)
@@ -44,6 +49,30 @@ def write_file(path: Path, text: str) -> None:
     _folder(path.parent)
     path.write_text(text)
     path.chmod(0o755 if text.startswith("#!") else 0o644)
+
+
+def _node_conf(spec: Spec) -> str:
+    values = {
+        "BOOT_DELAY": spec.boot_delay,
+        "AGENT": "yes" if spec.agents else "no",
+        "SCHEDULER": spec.scheduler,
+        "NFS": "yes" if spec.nfs else "no",
+        "STATIC": " ".join(spec.static_names),
+    }
+    return "".join(f"{name}='{value}'\n" for name, value in values.items())
+
+
+def _build_cell(image: Path) -> None:
+    """In place of any that the machine has, so that the lab never speaks to that."""
+    root = _empty_folder(image / "var/lib/gridengine")
+    packages = unpacked_gridengine()
+    shutil.copytree(packages / "var/lib/gridengine", root, symlinks=True, dirs_exist_ok=True)
+    bootstrap = (packages / "usr/share/gridengine/default-bootstrap").read_text()
+    write_file(root / "default/common/bootstrap", bootstrap.replace("sgeadmin", "none"))
+    write_file(root / "default/common/act_qmaster", "head\n")
+    write_file(root / "default/common/cluster_name", f"{CLUSTER}\n")
+    write_file(image / "etc/default/gridengine", "")
+    _folder(_empty_folder(image / "var/spool/gridengine") / "execd")
 
 
 def _build_etc(etc: Path, spec: Spec, release: Release) -> None:

@@ -33,11 +33,11 @@ def only_child(parent: subprocess.Popen[str] | psutil.Process) -> psutil.Process
 
 
 class Rack:
-    def __init__(self, slurm_root: Path | None) -> None:
+    def __init__(self, root: Path | None) -> None:
         self.closed = False
         self._janitors: list[subprocess.Popen[bytes]] = []
         self._process = subprocess.Popen(
-            [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), str(slurm_root or "")],
+            [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), str(root or "")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

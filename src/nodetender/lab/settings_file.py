@@ -15,6 +15,13 @@ CLOUD_SOCKET = LAB / "cloud.sock"
 
 def settings_file(spec: Spec) -> str:
     own: dict[str, Any] = {}
+    if spec.scheduler == "gridengine":
+        # Debian's wrappers in /usr/bin cost more than the commands themselves.
+        own["scheduler"] = {"kind": "gridengine", "bin_dir": "/usr/lib/gridengine"}
+    if spec.nfs or spec.scheduler == "gridengine":
+        own["hosts"] = {}
+    if spec.nfs:
+        own["exports"] = {"shares": {"/home": "rw,no_subtree_check,fsid=1"}}  # a tmpfs needs an fsid
     if spec.pools:
         command = [sys.executable, "-IS", str(Path(cloud_client.__file__)), str(CLOUD_SOCKET)]
         own["providers"] = {"lab": {"kind": "command", "command": command}}

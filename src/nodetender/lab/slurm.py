@@ -1,42 +1,55 @@
 """Slurm on the lab's head node. It is read here independently of nodetender's adapter, which it checks."""
 
 import re
-from pathlib import Path
+from functools import partial
 
 from ClusterShell.NodeSet import NodeSet
 
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.host import Host
+from nodetender.lab.rack import LAB
+from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView
 
 SHARED = "/home/shared"
 _JOB_FIELDS = ("JobArrayID", "State", "Reason", "RestartCnt", "NodeList", "Partition", "exit_code")
-_LISTENING_ON_6817 = re.compile(r":1AA1 0+:0000 0A")
 
 
-def slurmctld(head: Host, user: str) -> Daemon:
-    def listening() -> bool:
+class SlurmOnHead:
+    def __init__(self, head: Host, spec: Spec) -> None:
+        self._head = head
+        log = head.folder / "slurmctld.log"
         # `scontrol ping` would sleep between its tries.
-        return bool(_LISTENING_ON_6817.search(Path(f"/proc/{head.pid}/net/tcp").read_text()))
+        ready = partial(head.listens_on, 6817)
+        self.daemon = Daemon(head, ["slurmctld", "-D"], log, user=spec.slurm_user, ready=ready)
 
-    return Daemon(head, ["slurmctld", "-D"], head.folder / "slurmctld.log", user=user, ready=listening)
+    def start(self) -> None:
+        self._head.run("sh", f"{LAB}/shell/munge.sh")
+        self.daemon.start()
 
+    def submit(self, script: str, options: tuple[str, ...], user: str) -> str:
+        text = script if script.startswith("#!") else f"#!/bin/bash\n{script}\n"
+        done = self._head.run("sbatch", "--parsable", f"--chdir={SHARED}", *options, user=user, input=text)
+        return done.stdout.strip()
 
-def submit(head: Host, script: str, options: tuple[str, ...], user: str) -> str:
-    text = script if script.startswith("#!") else f"#!/bin/bash\n{script}\n"
-    done = head.run("sbatch", "--parsable", f"--chdir={SHARED}", *options, user=user, input=text)
-    return done.stdout.strip()
+    def jobs(self) -> list[JobView]:
+        fields = "--Format=" + ",".join(f"{name}:|" for name in _JOB_FIELDS)
+        listing = self._head.run("squeue", "--noheader", "--all", "--array", "--states=all", fields)
+        return [_job(line) for line in listing.stdout.splitlines()]
 
+    def nodes(self) -> list[NodeView]:
+        shown = self._head.run("scontrol", "show", "nodes").stdout
+        records = re.split(r"^(?=NodeName=)", shown, flags=re.MULTILINE)
+        return [_node(record) for record in records if record.startswith("NodeName=")]
 
-def read_jobs(head: Host) -> list[JobView]:
-    fields = ",".join(f"{name}:|" for name in _JOB_FIELDS)
-    listing = head.run("squeue", "--noheader", "--all", "--array", "--states=all", f"--Format={fields}")
-    return [_job(line) for line in listing.stdout.splitlines()]
-
-
-def read_nodes(head: Host) -> list[NodeView]:
-    records = re.split(r"^(?=NodeName=)", head.run("scontrol", "show", "nodes").stdout, flags=re.MULTILINE)
-    return [_node(record) for record in records if record.startswith("NodeName=")]
+    def describe(self) -> dict[str, str]:
+        parts = {"slurmctld's log": self.daemon.log_tail(15)}
+        if self.daemon.running:
+            parts["squeue"] = self._head.run("squeue", "--all", "--states=all", check=False).stdout
+            parts["sinfo"] = self._head.run(
+                "sinfo", "--all", "--format=%20N %10P %16T %E", check=False
+            ).stdout
+        return parts
 
 
 def _job(line: str) -> JobView:

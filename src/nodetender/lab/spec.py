@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ClusterShell.NodeSet import NodeSet
 
@@ -26,6 +26,8 @@ class Spec:
     cpus: int = 1  # of each node
     boot_delay: float = 0.0  # seconds from power to slurmd
     boot_commands: tuple[str, ...] = ()  # shell lines that a node runs before slurmd; $NODE is its name
+    scheduler: Literal["slurm", "gridengine"] = "slurm"
+    nfs: bool = False  # the head exports /home, and a pool node that is refused its mount never comes up
 
     slurm_conf: tuple[str, ...] = ()  # more lines; one such as "KillWait=2" replaces the lab's own
     slurm_user: str = "slurm"

@@ -79,6 +79,18 @@ class Stage(Protocol):
 
     def inject(self, fault: str, node: str) -> None: ...
 
+    def nodetender(self, *arguments: str) -> str:
+        """Run one of its commands on the head, which must succeed. Returns what it printed."""
+
+    def first_mount(self, node: str) -> bool:
+        """Whether the node was granted /home when it booted. It asks once."""
+
+    def may_mount(self, address: str) -> bool:
+        """Whether the head would grant /home to a machine at this address now."""
+
+    def is_listed(self, address: str) -> bool:
+        """Whether the head's hosts file or its exports have this address."""
+
     def history(self) -> list[Record]:
         """What `nodetender history --json` prints."""
 

@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def demo(
-    names: Annotated[list[str] | None, typer.Argument(help="The scenarios to play; by default all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="Which to play; by default all on Slurm.")] = None,
     slurm: SlurmOption = None,
     only_list: Annotated[bool, typer.Option("--list", help="Only name the scenarios.")] = False,
     dashboard: Annotated[
@@ -26,12 +26,13 @@ def demo(
 
     from nodetender.lab.dashboard import Forwarder
     from nodetender.lab.demo import choose, play_all
+    from nodetender.lab.scenarios import all_scenarios
     from nodetender.web import check_extra
 
-    scenarios = choose(names or [])
+    scenarios = choose(names or (list(all_scenarios()) if only_list else []))
     if only_list:
         for scenario in scenarios:
-            typer.echo(f"{scenario.name:<20}{scenario.title}")
+            typer.echo(f"{scenario.name:<26}{scenario.title}")
         return
     with ExitStack() as stack:
         if dashboard:

@@ -15,6 +15,7 @@ class Scenario:
     title: str
     spec: Spec
     play: Callable[[Stage], None]  # raises NotRepaired if the failure stays
+    by_default: bool = True  # otherwise the demo plays it only by name
 
 
 def all_scenarios() -> dict[str, Scenario]:

@@ -11,8 +11,8 @@ boot() {
     echo "$NODE" >/proc/sys/kernel/hostname
 
     . /run/lab/boot-commands.sh
-    . /run/lab/shell/munge.sh
-    . /run/lab/shell/slurmd.sh
+    case " $STATIC " in *" $NODE "*) NFS=no ;; esac
+    . "/run/lab/shell/join-$SCHEDULER.sh"
     [ "$AGENT" = no ] || exec nodetender agent >/run/host/agent.log 2>&1
 }
 

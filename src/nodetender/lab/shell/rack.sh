@@ -1,5 +1,5 @@
 # The first process of a lab, in new pid, mount and network namespaces. Every host is nested in them.
-# $1: a Debian root whose Slurm to run, or nothing for the machine's own.
+# $1: a Debian root whose Slurm or Grid Engine to run, or nothing for the machine's own Slurm.
 set -eu
 
 mount -t tmpfs -o mode=755 lab /run
@@ -10,7 +10,7 @@ if [ -n "$1" ]; then
     mount -t overlay -o "ro,lowerdir=$1/usr:/usr" lab /usr
     # Slurm tries every plugin that it finds, so the machine's own must not show.
     for plugins in "$1"/usr/lib/*/slurm-wlm; do
-        mount --bind -o ro "$plugins" "${plugins#"$1"}"
+        [ ! -e "$plugins" ] || mount --bind -o ro "$plugins" "${plugins#"$1"}"
     done
 fi
 
