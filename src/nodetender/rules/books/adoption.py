@@ -23,8 +23,9 @@ def adopt(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         chosen = None
         if node and pool and node.name not in snapshot.ledger.backing:
             chosen = _instance_of(node, [r for r in records if r.provider == settings.pools[pool].provider])
-        if chosen:
-            adopted = replace(chosen, backs_node=True, orphan_since=None, pool=pool)
+        if node and chosen:
+            up_at = chosen.up_at or (snapshot.now if node.power is Power.ON else None)
+            adopted = replace(chosen, backs_node=True, orphan_since=None, pool=pool, up_at=up_at)
             why = f"it carries the cluster's tag and is node {name}, but the ledger had no launch for it"
             yield note(adopted, Target.of_instance(adopted).event(snapshot.now, "adopted", why))
         if node or not pool:  # a pool node that the scheduler hides may yet be in use

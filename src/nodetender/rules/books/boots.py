@@ -43,7 +43,8 @@ def record_boots(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
 
 def _has_come_up(node: Node, record: InstanceRecord) -> bool:
     registered = node.power is Power.ON and not node.closed_because(Cause.INVALID_REGISTRATION)
-    return registered and not (node.down and record.alive)
+    too_late = node.down and (record.alive or record.terminate_at is not None)
+    return registered and not too_late
 
 
 def _has_failed(scheduler: SchedulerView, node: Node, record: InstanceRecord, now: float) -> bool:

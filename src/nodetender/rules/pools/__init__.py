@@ -14,9 +14,11 @@ from nodetender.rules.pools import (
     retirement,
     unresolved,
     vanished,
+    wiped_reasons,
 )
 
 RULES = (
+    wiped_reasons.restore_wiped_reasons,
     lost_nodes.finish_taking_down,
     lost_nodes.take_down_lost_nodes,
     unresolved.resolve_launches,

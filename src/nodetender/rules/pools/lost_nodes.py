@@ -42,7 +42,7 @@ def take_down(
     inference: Inference | None = None,
 ) -> Action:
     """The first step, for a pool node that has no live instance."""
-    kept = _kept_reason(node)
+    kept = kept_reason(node)
     data = {"repair": repair, "kept": kept, "pool": target.pool}
     row = Repair(TAKING_DOWN, node.name, "down", snapshot.now, snapshot.now, data)
     jobs = interrupt_jobs(snapshot, node.name, snapshot.ledger.backing.get(node.name), why)
@@ -81,6 +81,7 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
         yield LookAgain(0)
 
 
-def _kept_reason(node: Node) -> str | None:
+def kept_reason(node: Node) -> str | None:
+    """Its reason, if that must outlive its instance."""
     theirs = node.closed_by_others or node.closed_for(Purpose.SET_ASIDE)
     return node.closure.text if node.closure and theirs else None

@@ -1,0 +1,45 @@
+"""An instance that boots after its node was powered down makes Slurm wipe the node's reason.
+
+The node stays closed, and would pass for a person's for good. So its reason is remembered while an instance
+of that name may still turn up.
+"""
+
+from collections.abc import Iterator
+
+from nodetender.model.decisions import Action, Decision, Target, note
+from nodetender.model.node_calls import Close
+from nodetender.model.nodes import Node, Purpose
+from nodetender.model.records import Forget, Memo
+from nodetender.model.snapshot import Snapshot
+from nodetender.rules.pools.lost_nodes import kept_reason
+from nodetender.settings.root import Settings
+
+_TOPIC = "closed while off"
+_LATE = Purpose.LOST.reason("its instance booted after it had been given up")
+_UNKNOWN = Purpose.SET_ASIDE.reason("it was closed, and the scheduler has lost the reason")
+
+
+def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None or not snapshot.scheduler.keeps_reasons:
+        return
+    memos = snapshot.ledger.memos.get(_TOPIC, {})
+    haunted = {record.node for record in snapshot.ledger.instances.values() if record.exists}
+    for name in settings.pool_of:
+        node, memo = snapshot.node(name), memos.get(name)
+        if node is None:
+            continue
+        if _was_wiped(node):
+            why = "the scheduler wiped its reason when an instance booted unasked"
+            call = Close(node, memo.text if memo else _UNKNOWN)
+            yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)
+        elif node.closure and not node.powered and name in haunted:
+            reason = kept_reason(node) or _LATE
+            if memo is None or memo.text != reason:
+                yield note(Memo(_TOPIC, name, snapshot.now, text=reason))
+        elif memo:
+            yield note(Forget(memo))
+
+
+def _was_wiped(node: Node) -> bool:
+    """Nobody can close a node without a reason, except by asking for it to be powered down."""
+    return node.closure is not None and not node.closure.text and not node.leaving

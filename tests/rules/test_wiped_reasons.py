@@ -1,0 +1,51 @@
+"""An instance that boots late makes Slurm wipe its node's reason."""
+
+import pytest
+
+from nodetender.model.instances import InstanceState
+from nodetender.model.nodes import Cause, Power, Purpose
+from tests.rules.builders import POOL, Table, instance, node, ours, record, schedulers, theirs
+
+WIPED = node(down=True, closure=theirs(""))
+
+
+@pytest.mark.parametrize(
+    ("closure", "restored"),
+    [
+        (schedulers(Cause.BOOT_TIMEOUT), "nodetender: lost: "),
+        (ours(Purpose.PARKED), "nodetender: lost: "),
+        (theirs("bad DIMM"), "bad DIMM"),
+    ],
+)
+def test_the_node_goes_back_to_whoever_had_closed_it(closure, restored):
+    table = Table(POOL, record(up_at=None))
+    table.look([node(power=Power.OFF, down=True, closure=closure)], [], [instance()])
+    assert table.look([WIPED], [], [instance(state=InstanceState.TERMINATED)]) == [("restore-reason", "sp-1")]
+    assert table.calls[0].reason.startswith(restored)
+
+
+def test_where_nobody_knows_who_closed_it_the_node_is_set_aside_for_a_person():
+    table = Table(POOL, record())
+    table.look([WIPED], [], [instance()])
+    assert [call.reason.startswith("nodetender: set aside: ") for call in table.calls] == [True]
+
+
+def test_a_node_that_a_person_is_powering_down_without_a_reason_is_left_alone():
+    assert Table(POOL, record()).look([node(closure=theirs(""), leaving=True)], [], [instance()]) == []
+
+
+def test_a_node_outside_the_pools_is_left_alone():
+    assert Table().look([node("gpu-1", closure=theirs(""))]) == []
+
+
+def test_an_instance_that_registers_after_it_was_given_up_has_not_come_up():
+    table = Table(POOL, record(up_at=None, terminate_at=1))
+    table.look([WIPED], [], [instance(state=InstanceState.TERMINATED)])
+    assert "up" not in [event.action for event in table.events]
+
+
+def test_an_adopted_instance_is_not_said_to_have_just_come_up():
+    table = Table()
+    table.look([node()], [], [instance()])
+    assert [event.action for event in table.events] == ["adopted"]
+    assert table.rows["i-sp-1"].up_at is not None
