@@ -1,0 +1,1 @@
+"""Seeded fault schedules, and the checks that every one of them must pass."""

@@ -1,0 +1,98 @@
+"""Playing a plot, and boiling one that fails down to what matters."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cache, partial
+
+from nodetender.lab.errors import LabError
+from nodetender.lab.simulation.books import Books
+from nodetender.lab.simulation.cluster import SimulatedCluster
+from nodetender.lab.simulation.seeds.happenings import HAPPENINGS, Moment
+from nodetender.lab.simulation.seeds.people import People
+from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender.lab.simulation.seeds.rest import unrest
+from nodetender.lab.simulation.seeds.safety import Safety, Violation
+from nodetender.lab.simulation.service import silenced
+from nodetender.lab.simulation.slurm.state import Refused
+from nodetender.lab.simulation.timeline import EPOCH
+from nodetender.ledger.store import LedgerError
+
+_SETTLING_SECONDS = 2400
+_LOOK_SECONDS = 20
+
+_books = cache(Books)  # emptying them is quicker than making new ones
+
+
+@dataclass(frozen=True)
+class Failure:
+    plot: Plot
+    rule: str
+    story: str
+
+    def __str__(self) -> str:
+        return f"{self.plot}\n{self.story}"
+
+
+class Trial:
+    def __init__(self, plot: Plot) -> None:
+        _books().lose()
+        _books().tokens.clear()
+        self.plot = plot
+        self.cluster = SimulatedCluster(plot.site.spec, seed=plot.seed, books=_books())
+        self.cluster.cloud.faults.reuse_addresses = plot.site.reuses_addresses
+        self.cluster.provider.census_period = plot.site.census_period
+        self.people = People(self.cluster)
+        self.safety = Safety(self.cluster, self.people)
+        self.cluster.wire.witness = self.cluster.agents_wire.witness = self.safety
+
+    def play(self) -> Failure | None:
+        cluster = self.cluster
+        try:
+            with silenced():
+                for step in self.plot.steps:
+                    cluster.timeline.after(step.at, partial(self._happen, step))
+                cluster.sleep(max((step.at + step.seconds for step in self.plot.steps), default=0) + 1)
+                self._settle()
+        except Violation as violation:
+            story = f"{cluster.now() - EPOCH:7.1f} s  VIOLATED {violation}\n{cluster.describe()}"
+            return Failure(self.plot, violation.rule, story)
+        except Exception:
+            return Failure(self.plot, "exception", f"{traceback.format_exc()}{cluster.describe()}")
+        return None
+
+    def _happen(self, step: Step) -> None:
+        with suppress(LabError, LedgerError, Refused):
+            HAPPENINGS[step.what].happen(Moment(self.cluster, self.people, step.pick, step.seconds))
+        if step.what == "ledger is lost":
+            self.safety.ledger_was_lost()
+        elif step.what == "clock jumps":
+            self.safety.start_counting_afresh()
+
+    def _settle(self) -> None:
+        deadline = self.cluster.now() + _SETTLING_SECONDS
+        while trouble := next(unrest(self.cluster, self.people), None):
+            if self.cluster.now() > deadline:
+                raise Violation(*trouble)
+            if self.people.answer_calls_for_help():
+                self.safety.start_counting_afresh()
+            self.cluster.sleep(_LOOK_SECONDS)
+
+
+def shrink(failure: Failure) -> Failure:
+    """The simplest plot to be found that breaks the same rule."""
+    while True:
+        outcomes = (Trial(plot).play() for plot in _simpler(failure.plot))
+        simpler = next((each for each in outcomes if each and each.rule == failure.rule), None)
+        if simpler is None:
+            return failure
+        failure = simpler
+
+
+def _simpler(plot: Plot) -> Iterator[Plot]:
+    for index in reversed(range(len(plot.steps))):
+        yield replace(plot, steps=plot.steps[:index] + plot.steps[index + 1 :])
+    for field in fields(Site):
+        if getattr(plot.site, field.name) != field.default:
+            yield replace(plot, site=replace(plot.site, **{field.name: field.default}))  # type: ignore[arg-type]

@@ -1,0 +1,160 @@
+"""Each safety rule, and a way to take it out of nodetender."""
+
+from dataclasses import dataclass, field, replace
+
+from nodetender.controller import breaker, guard, journal, lookout
+from nodetender.lab.cloud import Cloud
+from nodetender.model.jobs import Phase, Stall
+from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.records import Launch
+from nodetender.model.snapshot import LedgerView, Reading, SchedulerView, Snapshot
+from nodetender.rules.books import adoption, boots
+from nodetender.rules.pools import membership, power_down, vanished
+from nodetender.schedulers.slurm import job_marks, jobs, node_calls, nodes
+from nodetender.settings.pools import PoolSettings
+
+
+@dataclass(frozen=True)
+class Removal:
+    holder: object
+    name: str
+    replacement: object
+    caught_as: tuple[str, ...]
+    by: tuple[str, ...]  # the happenings that bring it out soonest
+    site: dict = field(default_factory=dict)
+
+
+def always(value):
+    return lambda *_, **__: value
+
+
+def after(holder, name, change):
+    """The function as it is, with its result changed."""
+    function = getattr(holder, name)
+    return holder, name, lambda *arguments: change(function(*arguments), *arguments)
+
+
+def each_job(**changes):
+    return after(jobs, "_job", lambda job, *_: replace(job, **{k: v(job) for k, v in changes.items()}))
+
+
+def as_empty(view, feeds):
+    nothing = Reading(feeds.census.began_at, {}, complete=True)
+    return view if view.census else replace(view, status=nothing, census=nothing)
+
+
+def as_complete(reading, *_):
+    return reading and replace(reading, complete=True)
+
+
+def by_name_alone(ledger):
+    return {record.node: record for record in ledger.instances.values()}
+
+
+def once_idle(why, scheduler, node, record):
+    return why or (node.power is Power.ON and record.up_at and scheduler.is_idle(node) and "it is idle")
+
+
+def without_new_launches(self, writes, commit=journal.Journal.commit):
+    commit(self, [w for w in writes if not isinstance(w, Launch) or w.answered_at])
+
+
+UNPLUG, RECLAIM, NOTICE = "host is unplugged", "reclaim", "notice"
+BAD_LISTING, ODD_LISTING = "listings fail or leave out", "listings mislead"
+AGENTS = {"agents": True}
+
+REMOVALS = {
+    "1, a failed read is unknown": Removal(
+        *after(lookout._ProviderFeeds, "view", as_empty),
+        ("not lost", "no duplicate"),
+        (BAD_LISTING, UNPLUG),
+        {"census_period": 0},
+    ),
+    "1, a partial read is unknown": Removal(
+        *after(lookout._ProviderFeeds, "_reading", as_complete), ("not lost",), (ODD_LISTING, UNPLUG)
+    ),
+    "1, a strange state is unknown": Removal(
+        nodes,
+        "_BASE_STATES",
+        {*nodes._BASE_STATES, "UNHEARD_OF"},
+        ("unknown",),
+        ("node in an unknown state", RECLAIM),
+    ),
+    "1, a scheduler that is just back has heard nobody": Removal(
+        Snapshot,
+        "unreachable",
+        lambda _, node: not node.reachable,
+        ("not lost",),
+        ("slurmctld is down", BAD_LISTING, ODD_LISTING),
+        {"interval": 10},
+    ),
+    "2, absence alone is no loss": Removal(
+        vanished, "_is_silent", always(True), ("not lost", "live entry"), (BAD_LISTING, ODD_LISTING)
+    ),
+    "2, the breaker": Removal(breaker, "_trip", always(None), ("breaker",), ("head node is cut off",)),
+    "3, an instance is known by its id": Removal(
+        LedgerView,
+        "backing",
+        property(by_name_alone),
+        ("busy", "not lost", "live entry", "grace"),
+        ("orphan",),
+    ),
+    "4, only our own tag": Removal(
+        Cloud, "listing", lambda cloud, _: cloud.instances(None), ("tag",), ("another cluster's namesake",)
+    ),
+    "4, never under a job": Removal(
+        SchedulerView, "is_idle", always(True), ("busy",), ("submit",), {"single_use": True}
+    ),
+    "4, close the node first": Removal(*after(power_down, "_why", once_idle), ("close first",), ("submit",)),
+    "4, an orphan's grace": Removal(
+        PoolSettings, "orphan_grace", property(always(1)), ("grace",), ("orphan",)
+    ),
+    "5, a launch is recorded first": Removal(
+        journal.Journal, "commit", without_new_launches, ("recorded first",), ("submit",)
+    ),
+    "5, a launch is resolved, not repeated": Removal(
+        LedgerView, "launching", property(always({})), ("no duplicate", "cap"), ("launch replies are lost",)
+    ),
+    "5, live instances are adopted": Removal(
+        adoption, "_instance_of", always(None), ("leak",), ("ledger is lost",), {"always_on": True}
+    ),
+    "6, a person's drain": Removal(
+        Node, "closed_by_others", property(always(False)), ("person's drain",), ("person drains", RECLAIM)
+    ),
+    "6, a last look before changing a node": Removal(
+        node_calls,
+        "_changed_hands",
+        always(False),
+        ("person's drain",),
+        ("person drains", "storm of reclaims", "scheduler reads go wrong"),
+    ),
+    "6, a person's hold": Removal(
+        jobs, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)
+    ),
+    "6, a person's deferral": Removal(
+        *each_job(in_requeue_delay=lambda job: job.phase is Phase.PENDING and not job.waits_for_nodes),
+        ("person's deferral",),
+        ("person defers", "storm of reclaims"),
+    ),
+    "6, a person's cancellation": Removal(
+        *each_job(cancelled=always(False)), ("person's cancellation",), (NOTICE, "person cancels"), AGENTS
+    ),
+    "6, maintenance and reboots": Removal(
+        guard, "_left_alone", always(None), ("left alone",), ("maintenance", "person reboots", RECLAIM)
+    ),
+    "7, our reasons say so": Removal(Purpose, "reason", lambda _, detail: detail, ("says so",), (RECLAIM,)),
+    "7, our holds are marked": Removal(
+        job_marks, "with_claims", lambda comment, _: comment, ("says so",), (NOTICE, "submit"), AGENTS
+    ),
+    "8, a budget for failed boots": Removal(
+        boots, "_MOST_FAILED_LAUNCHES", 1000, ("budget",), ("image is broken", "submit")
+    ),
+    "9, an entry stays until it is known to be dead": Removal(
+        membership,
+        "_may_be_live",
+        always(False),
+        ("live entry",),
+        ("ledger is lost", BAD_LISTING),
+        {"keeps_files": True},
+    ),
+}

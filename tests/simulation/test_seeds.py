@@ -1,0 +1,63 @@
+"""Seeded fault schedules. `python benchmarks/seeds.py SEED` plays one again."""
+
+from dataclasses import replace
+
+import pytest
+
+from nodetender.lab.simulation.seeds.plots import Plot, Site, Step, plot_of
+from nodetender.lab.simulation.seeds.trial import Trial, shrink
+from nodetender.rules.pools import vanished
+
+# Two jobs and a dependent; a reclaim, an orphan, and a notice under a job that saves its work.
+STORY = Plot(
+    0,
+    Site(agents=True, keeps_files=True, boot_seconds=2),
+    (
+        Step(1, "submit", 0, 50),
+        Step(2, "submit", 1, 50),
+        Step(3, "submit", 6, 3),
+        Step(20, "reclaim"),
+        Step(25, "orphan", 3),
+        Step(40, "notice", 0),
+    ),
+)
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_under_seeded_faults_it_is_safe_and_comes_to_rest(first):
+    for seed in range(first, first + 50):
+        if failure := Trial(plot_of(seed)).play():
+            pytest.fail(str(shrink(failure)), pytrace=False)
+
+
+def test_it_survives_a_crash_before_and_after_each_call():
+    undisturbed = Trial(STORY)
+    assert undisturbed.play() is None
+    done = {event["action"] for event in undisturbed.cluster.events()}
+    assert done >= {"launch", "publish", "address", "down", "restart", "terminate", "return"}
+    for moment in range(1, undisturbed.cluster.wire.moments + 1):
+        trial = Trial(STORY)
+        trial.cluster.wire.crash_at = moment
+        failure = trial.play()
+        assert failure is None, f"after a crash at moment {moment}:\n{failure}"
+
+
+def test_a_seed_always_plays_the_same():
+    def events():
+        trial = Trial(plot_of(7))
+        trial.play()
+        return [{**event, "id": None} for event in trial.cluster.events()]
+
+    first = events()
+    assert len(first) > 10
+    assert events() == first
+
+
+def test_a_failure_names_its_seed_and_shrinks_to_the_steps_that_matter(monkeypatch):
+    monkeypatch.setattr(vanished, "_is_silent", lambda *_: True)
+    empty_listing = Step(30, "listings fail or leave out", 3, 50)
+    steps = (Step(1, "submit", 0, 140), Step(5, "orphan", 2), empty_listing, Step(35, "person holds"))
+    small = shrink(Trial(Plot(77, replace(Site(), two_markets=True), steps)).play())
+    assert small.plot == Plot(77, Site(), (steps[0], empty_listing))
+    assert str(small).startswith("seed 77")
+    assert "job 1 was stopped, though its hosts were alive" in str(small)

@@ -1,0 +1,30 @@
+"""The scenarios that tests/lab plays on real Slurm hold on the simulated one too."""
+
+from dataclasses import replace
+
+import pytest
+
+from nodetender.lab.errors import NotRepaired
+from nodetender.lab.scenarios import all_scenarios
+from nodetender.lab.simulation.cluster import SimulatedCluster
+from nodetender.settings.limits import RepairSettings
+
+SCENARIOS = {
+    name: each
+    for name, each in all_scenarios().items()
+    if getattr(each.spec, "scheduler", "slurm") == "slurm"
+}
+ONLY_LAUNCHES = {repair: "off" for repair in RepairSettings.model_fields if repair != "launches"}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_failure_is_repaired(name):
+    SCENARIOS[name].play(SimulatedCluster(SCENARIOS[name].spec))  # raises NotRepaired otherwise
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_with_the_repairs_switched_off_the_failure_stays(name):
+    spec = SCENARIOS[name].spec
+    idle = replace(spec, settings={**spec.settings, "repairs": ONLY_LAUNCHES})
+    with pytest.raises(NotRepaired):
+        SCENARIOS[name].play(SimulatedCluster(idle))
