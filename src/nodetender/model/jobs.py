@@ -73,6 +73,7 @@ class Job:
     interruptions: Interruptions = Interruptions()
     past_run: PastRun | None = None  # the one before the latest requeue, if we saw it
     moved: bool = False  # carries our note that it fell back to another partition
+    not_before: float | None = None  # while it is pending, and that time is still to come
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free
     submitted_at: float | None = None  # or last requeued
@@ -86,6 +87,11 @@ class Job:
     @property
     def holds_nodes(self) -> bool:
         return bool(self.nodes) and self.phase is not Phase.ENDED
+
+    @property
+    def deferred(self) -> bool:
+        """Somebody has chosen a later start for it."""
+        return self.not_before is not None and not self.in_requeue_delay
 
     @property
     def held_until(self) -> float | None:

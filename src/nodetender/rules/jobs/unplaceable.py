@@ -108,7 +108,7 @@ def _watch(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> Ite
     elif row.step != Step.RELEASED:
         why = f"the scheduler still holds it as unplaceable: {_FAILURES[Step(row.step)]}"
         yield Report("still-unplaceable", target, why, needs_person=True)
-    elif job.misfit is not None:
+    elif job.misfit is not None and not job.deferred:  # a requeue would forget the chosen time
         yield from _escalate(snapshot, settings, job, row)
 
 
@@ -143,7 +143,7 @@ def _resubmit(
     # If the owner's cancellation beat ours, our mark is stuck on the ended job. But that call was overtaken,
     # and an overtaken call leaves no attempt behind.
     cut_short = job.cancelled_by_us and (_RESUBMIT, str(target)) in snapshot.ledger.attempts
-    if cut_short or (stalled and job.restarts == run and ready):
+    if cut_short or (stalled and job.restarts == run and ready and not job.deferred):
         why = "it keeps its id and its dependents, and loses what its last run left behind"
         yield Action(
             _RESUBMIT,
@@ -163,6 +163,8 @@ def _resubmit(
     elif not stalled:  # its owner cancelled it, or a person stepped in
         yield note(Forget(row))
         yield LookAgain(0)
+    elif job.deferred:
+        yield note(replace(row, step=Step.RELEASED))
     elif now - row.stepped_at > _HOLDING_SECONDS:
         yield note(replace(row, step=Step.GIVEN_UP, stepped_at=now))
 

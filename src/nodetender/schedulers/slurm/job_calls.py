@@ -8,7 +8,7 @@ from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Claim, Holder, Job, Phase
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm import job_cures, job_marks, job_moves
-from nodetender.schedulers.slurm.job_edits import JobEdits
+from nodetender.schedulers.slurm.job_edits import JobEdits, not_put_off
 from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
 
@@ -93,6 +93,7 @@ def _requeue_rest(edits: JobEdits, requeues: Sequence[calls.RequeueRest]) -> Non
 
 def _start_now(edits: JobEdits, starts: Sequence[calls.StartNow]) -> None:
     edits.require(starts, lambda call, job: _same_run(call, job) and job.phase is Phase.PENDING)
+    edits.require(starts, not_put_off)
     edits.update(starts, lambda _: "starttime=now")
 
 

@@ -8,7 +8,7 @@ from nodetender import hostlists
 from nodetender.model.job_calls import JobCall, Resubmit, Unstall
 from nodetender.model.jobs import Job
 from nodetender.schedulers.slurm import job_marks
-from nodetender.schedulers.slurm.job_edits import JobEdits
+from nodetender.schedulers.slurm.job_edits import JobEdits, not_put_off
 from nodetender.schedulers.slurm.job_needs import read_needs
 from nodetender.schedulers.slurm.partitions import misfit_in, read_partitions
 
@@ -29,6 +29,7 @@ def resubmit(edits: JobEdits, cures: Sequence[Resubmit]) -> None:
             and (job.cancelled_by_us if call.job.cancelled_by_us else _still_stalled(call, job))
         ),
     )
+    edits.require(cures, not_put_off)
     fresh = [call for call in edits.sound(cures) if not edits.now(call).cancelled_by_us]
     began = edits.tools.now()
     edits.annotate(fresh, lambda _, text: job_marks.with_cancellation(text, began))

@@ -109,6 +109,11 @@ class JobEdits:
             self.errors.update(dict.fromkeys(failed, finished.complaint))
 
 
+def not_put_off(call: JobCall, job: Job) -> bool:
+    """Nobody has given the job a later start since the rule saw it."""
+    return job.not_before in (None, call.job.not_before)
+
+
 def _batches(calls: Sequence[C]) -> Iterable[Sequence[C]]:
     return (calls[start : start + _BATCH] for start in range(0, len(calls), _BATCH))
 

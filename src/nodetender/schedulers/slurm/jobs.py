@@ -134,6 +134,7 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
         takes_notes=True,
         interruptions=job_marks.read_interruptions(comment),
         moved=job_marks.was_moved(comment),
+        not_before=eligible if pending and deferred else None,
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
         submitted_at=submitted,
