@@ -72,7 +72,7 @@ class Table:
         self.settings = parse_settings(settings)
         self.ledger = in_memory()
         self.ledger.write(rows)
-        self.now = NOW
+        self.now = self.counted_at = NOW
         self.offerings = dict.fromkeys(self.settings.pools, offerings or (Offering(),))
         self.decided = None
 
@@ -84,7 +84,9 @@ class Table:
             scheduler = SchedulerView("hpc", {n.name: n for n in nodes}, {j.id: j for j in jobs}, **usual)
         if instances is not None:
             reading = Reading(self.now, {each.id: each for each in instances}, complete)
-        providers = dict.fromkeys(self.settings.providers, ProviderView(reading, reading, counted=True))
+        providers = dict.fromkeys(
+            self.settings.providers, ProviderView(reading, reading, True, self.counted_at)
+        )
         self._listed = [("site", i.id) for i in instances or () if i.state is not InstanceState.TERMINATED]
         usual = {"scheduler": scheduler, "providers": providers, "offerings": self.offerings}
         return Snapshot(self.now, self._books(), **{**usual, **facts})

@@ -55,6 +55,13 @@ def test_a_job_that_stalls_again_is_resubmitted_between_holding_and_releasing_it
     assert table.look(NODES, [requeued, held_by_us(DEPENDENT)]) == [("release", "2"), ("restart", "1")]
 
 
+def test_a_job_that_its_owner_has_deferred_is_not_resubmitted_before_that_time():
+    table = escalated()
+    for _ in range(3):
+        assert table.look(NODES, [stalled(not_before=NOW + 3600)]) == []
+    assert table.look(NODES, [stalled()], later=3600) == [("prepare-requeue", "1")]
+
+
 def test_a_quiet_spell_after_a_release_is_not_taken_for_a_cure():
     table = Table("")
     table.look(NODES, [stalled()])

@@ -71,6 +71,22 @@ def test_an_orphan_is_terminated_when_seen_twice_a_grace_period_apart():
     assert table.look(OFF, [], [instance()]) == TERMINATE
 
 
+def test_after_a_jump_of_the_clock_an_orphan_gets_its_whole_grace_again():
+    table = Table()
+    table.look(OFF, [], [instance()])
+    table.now += 3600
+    table.counted_at = table.now
+    assert table.look(OFF, [], [instance()]) == []
+    assert table.look(OFF, [], [instance()], later=60) == TERMINATE
+
+
+def test_an_orphan_without_a_pool_tag_gets_the_grace_of_its_nodes_pool():
+    table = Table(POOL + 'orphan_grace = "10m"')
+    table.look(OFF, [], [instance(pool=None)])
+    assert table.look(OFF, [], [instance(pool=None)], later=300) == []
+    assert table.look(OFF, [], [instance(pool=None)], later=300) == TERMINATE
+
+
 @pytest.mark.parametrize(
     "nodes",
     [

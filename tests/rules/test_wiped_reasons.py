@@ -49,3 +49,10 @@ def test_an_adopted_instance_is_not_said_to_have_just_come_up():
     table.look([node()], [], [instance()])
     assert [event.action for event in table.events] == ["adopted"]
     assert table.rows["i-sp-1"].up_at is not None
+
+
+@pytest.mark.parametrize("power", [Power.RELEASED, Power.OFF])
+def test_a_node_that_was_set_aside_is_closed_again_when_powering_down_opens_it(power):
+    table, closure = Table(), ours(Purpose.SET_ASIDE)
+    assert table.look([node(power=power, erased_closure=closure)]) == [("keep-drain", "sp-1")]
+    assert table.calls[0].reason == closure.text

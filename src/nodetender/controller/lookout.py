@@ -24,7 +24,7 @@ class _ProviderFeeds:
         self, world: World, provider: Provider, interval: float, arrived: Callable[[bool], None]
     ) -> None:
         self._provider = provider
-        self._counted = False
+        self._counted_at = 0.0
         self.census: Feed[Listing] = Feed(world, provider.census_period or interval, 0.5, arrived)
         self.status = Feed[Listing](world, interval, 0.5, arrived) if provider.census_period else self.census
         self._interval = interval
@@ -44,9 +44,10 @@ class _ProviderFeeds:
     def view(self) -> ProviderView:
         status = self._reading(self.status, _OVERDUE_SECONDS)
         census = status if self.census is self.status else self._reading(self.census, _SLOWEST_CENSUS)
-        self._counted |= census is not None and census.complete
+        if census and census.complete and not self._counted_at:
+            self._counted_at = census.began_at
         blind = self.status.error or self.status.overdue(_OVERDUE_SECONDS)  # an old census is no stand-in
-        return ProviderView(status, None if blind else census, self._counted)
+        return ProviderView(status, None if blind else census, bool(self._counted_at), self._counted_at)
 
     def _reading(self, feed: Feed[Listing], allowance: float) -> Reading | None:
         listing = feed.value

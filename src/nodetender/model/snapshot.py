@@ -112,6 +112,7 @@ class ProviderView:
     status: Reading | None = None
     census: Reading | None = None
     counted: bool = False  # a complete census has succeeded since the controller started
+    counted_at: float = 0  # when that first one began. The clock has not jumped since
 
     def sighting(self, instance: str) -> tuple[Instance, float] | None:
         """The latest word on an instance, and when that read began."""

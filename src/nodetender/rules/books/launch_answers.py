@@ -27,11 +27,11 @@ def record_answer(
         # A listing may have shown it first, and knows better.
         if key not in snapshot.ledger.instances and key not in snapshot.ledger.closed:
             writes.append(launched(snapshot, launch, instance, claimed))
-        why = f"the scheduler wants it; {instance.id}" + (
+        why = f"the scheduler wants it; it is {instance.id}" + (
             f" ({launch.offering})" if str(launch.offering) else ""
         )
         target = Target(Kind.NODE, instance.node or instance.id, instance.node, instance.id, launch.pool)
-        writes.append(target.event(snapshot.now, "launch", f"{why} was launched", Outcome.DONE))
+        writes.append(target.event(snapshot.now, "launch", why, Outcome.DONE))
     if unserved := set(launch.nodes) - {instance.node for instance in answer}:
         writes += supply.avoid(snapshot, launch.pool, [launch.offering], f"none left for {fold(unserved)}")
     return writes

@@ -19,6 +19,7 @@ from nodetender.rules.pools import (
 
 RULES = (
     wiped_reasons.restore_wiped_reasons,
+    wiped_reasons.keep_nodes_set_aside,
     lost_nodes.finish_taking_down,
     lost_nodes.take_down_lost_nodes,
     unresolved.resolve_launches,

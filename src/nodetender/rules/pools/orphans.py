@@ -30,9 +30,10 @@ def reap_orphans(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
         if doubt := _doubt(snapshot, snapshot.scheduler, settings, record, by_address):
             yield Report("stray", target, f"it backs no node that we know of, but {doubt}; left alone")
         elif record.orphan_since is not None:
-            pool = settings.pools.get(record.pool or "")
+            pool = settings.pools.get(record.pool or settings.pool_of.get(record.node or "", ""))
             grace = pool.orphan_grace if pool else ORPHAN_GRACE
-            due = record.orphan_since + grace
+            # Time that this controller did not witness may have been a jump of the clock.
+            due = max(record.orphan_since, snapshot.provider(record.provider).counted_at) + grace
             if sighting[1] >= due and sighting[1] > record.orphan_since:
                 why = f"orphan: it has backed no node for {duration(grace)}"
                 yield from terminate(snapshot, record, why, "orphans", Inference.ORPHANED)

@@ -18,6 +18,7 @@ from nodetender.rules.pools.lost_nodes import TAKING_DOWN
 from nodetender.rules.pools.supply import RESTING, nodes_of, supply_of
 from nodetender.settings.root import Settings
 
+_NOT_RETIRED = (None, Purpose.SET_ASIDE)
 _FULL = "pool full"
 _RETURNED = "nodes returned"
 _FULL_SECONDS = 60  # how long after being full a pool still opens no more nodes than it has room for
@@ -79,7 +80,7 @@ def _is_spare(snapshot: Snapshot, node: Node) -> bool:
 def _retired_by_us(node: Node) -> bool:
     """Its instance is known to be gone, so the name need not wait out the scheduler's time for that."""
     erased = node.erased_closure
-    return node.power is Power.RELEASED and erased is not None and erased.purpose is not None
+    return node.power is Power.RELEASED and erased is not None and erased.purpose not in _NOT_RETIRED
 
 
 def _park(node: Node, pool: str, why: str) -> Iterator[Action]:

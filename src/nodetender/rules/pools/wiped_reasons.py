@@ -1,7 +1,7 @@
-"""An instance that boots after its node was powered down makes Slurm wipe the node's reason.
+"""Putting back what Slurm wipes from a pool node in the course of power saving.
 
-The node stays closed, and would pass for a person's for good. So its reason is remembered while an instance
-of that name may still turn up.
+An instance that boots after its node was powered down costs the node its reason. It stays closed, and would
+pass for a person's for good. So the reason is remembered while an instance of that name may still turn up.
 """
 
 from collections.abc import Iterator
@@ -38,6 +38,18 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
                 yield note(Memo(_TOPIC, name, snapshot.now, text=reason))
         elif memo:
             yield note(Forget(memo))
+
+
+def keep_nodes_set_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """With idle_on_node_suspend, powering a node down opens it."""
+    if snapshot.scheduler is None or not snapshot.scheduler.keeps_reasons:
+        return
+    for name in settings.pool_of:
+        node = snapshot.node(name)
+        erased = node.erased_closure if node and not node.powered and not node.busy else None
+        if node and erased and erased.purpose is Purpose.SET_ASIDE:
+            why = "powering it down opened it, and only a person may do that"
+            yield Action("keep-drain", Target.of_node(name), why, "drains", Close(node, erased.text))
 
 
 def _was_wiped(node: Node) -> bool:
