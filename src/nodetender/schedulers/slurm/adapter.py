@@ -19,7 +19,7 @@ from nodetender.schedulers.slurm.job_calls import change_jobs
 from nodetender.schedulers.slurm.job_memory import JobMemory
 from nodetender.schedulers.slurm.jobs import read_jobs
 from nodetender.schedulers.slurm.node_calls import change_nodes
-from nodetender.schedulers.slurm.nodes import read_nodes
+from nodetender.schedulers.slurm.nodes import AllNodes, read_nodes
 from nodetender.schedulers.slurm.some_jobs import read_raw_ids, read_some_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
@@ -29,13 +29,14 @@ _CONFIG_SECONDS = 60
 class Slurm:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
+        self._nodes = AllNodes(tools)
         self._memory = JobMemory(tools)
         self._config: SlurmConfig | None = None
         self._config_read_at = 0.0
 
     def read(self) -> SchedulerView:
         with self._current_config() as config:
-            nodes = read_nodes(self._tools, port=_port(config))
+            nodes = self._nodes.read(_port(config))
             return _view(config, nodes, self._memory.recall(read_jobs(self._tools, config.requeue_delay)))
 
     def read_some(

@@ -11,6 +11,7 @@ from nodetender.schedulers.slurm.extra import read_report
 from nodetender.schedulers.slurm.reasons import closure_from
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
+_SHOW = ("scontrol", "--all", "show", "nodes")
 _BASE_STATES = {"IDLE", "ALLOCATED", "MIXED", "DOWN"}
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 
@@ -25,19 +26,36 @@ _SIGNATURE = re.compile(r" \[[^\[\]@]*@([^\[\]]*)\]$", re.MULTILINE)
 def read_nodes(tools: SlurmTools, names: Sequence[str] = (), port: int | None = None) -> dict[str, Node]:
     """All nodes, or at least the named ones that Slurm shows. `port` is the cluster's SlurmdPort."""
     if 0 < len(names) <= _MOST_NAMED:
-        finished = tools.attempt("scontrol", "--all", "show", "nodes", ",".join(names))
+        finished = tools.attempt(*_SHOW, ",".join(names))
         if finished.status == 0:
             return parse_nodes(finished.stdout, port)
         # One hidden or deleted node fails the whole command.
-    return parse_nodes(tools.run("scontrol", "--all", "show", "nodes"), port)
+    return parse_nodes(tools.run(*_SHOW), port)
+
+
+class AllNodes:
+    """Reads them again and again. Most print just as they did last time, and are not parsed anew."""
+
+    def __init__(self, tools: SlurmTools) -> None:
+        self._tools = tools
+        self._parsed: dict[tuple[str, int], Node] = {}
+
+    def read(self, port: int) -> dict[str, Node]:
+        keys = [(record, port) for record in _records(self._tools.run(*_SHOW))]
+        self._parsed = {key: self._parsed.get(key) or _node(*key) for key in keys}
+        return {node.name: node for node in self._parsed.values()}
 
 
 def parse_nodes(output: str, port: int | None = None) -> dict[str, Node]:
+    nodes = (_node(record, port) for record in _records(output))
+    return {node.name: node for node in nodes}
+
+
+def _records(output: str) -> list[str]:
     preamble, *records = f"\n\n{output}".split("\n\nNodeName=")
     if not records and preamble.strip() != "No nodes in the system":
         raise SchedulerError("scontrol show nodes printed no nodes")
-    nodes = (_node(record, port) for record in records)
-    return {node.name: node for node in nodes}
+    return records
 
 
 def _node(record: str, port: int | None) -> Node:
