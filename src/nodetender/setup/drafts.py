@@ -41,12 +41,13 @@ class SetUp:
     steps: tuple[str, ...]
 
 
-def draft_set_up(path: Path, user: str) -> SetUp:
+def draft_set_up(path: Path, user: str, *, grid_engine: bool) -> SetUp:
     """Changes nothing. Settings that exist are a person's: they get no draft, and the rest is made to fit."""
     if Account.named(user) is None:
         raise UsageError(f"--user: there is no user {user!r}")
     existing = load_settings(path) if os.access(path, os.F_OK) else None
-    scheduler = _as_found(existing.scheduler if existing else SchedulerSettings())
+    asked = SchedulerSettings(kind="gridengine" if grid_engine else "slurm")
+    scheduler = _as_found(existing.scheduler if existing else asked)
     facts = read_slurm_facts(scheduler) if scheduler.kind == "slurm" else None
     provisioner = find_provisioner(facts) if facts else None
     text = settings_text(scheduler, provisioner)
@@ -73,9 +74,11 @@ def draft_set_up(path: Path, user: str) -> SetUp:
 
 
 def _as_found(scheduler: SchedulerSettings) -> SchedulerSettings:
-    """What this shell knows of where Slurm is. Neither a systemd unit nor a prolog inherits that."""
-    if scheduler.kind != "slurm":
-        return scheduler
+    """What this shell knows of where the scheduler is. Neither a systemd unit nor a prolog inherits that."""
+    if scheduler.kind == "gridengine":
+        root = os.environ.get("SGE_ROOT")
+        place = {"root": Path(root).absolute() if root else None, "cell": os.environ.get("SGE_CELL") or None}
+        return scheduler.model_copy(update=place)
     conf, scontrol = os.environ.get("SLURM_CONF"), shutil.which("scontrol")
     folder = Path(scontrol).absolute().parent if scontrol else None
     found = {

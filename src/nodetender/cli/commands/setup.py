@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from nodetender.cli.asking import Yes, confirm
 from nodetender.cli.output import AsJson, print_json, print_line, print_table
 from nodetender.errors import NodetenderError
 from nodetender.text import counted
@@ -18,6 +19,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show it, and change not
 def init(
     context: typer.Context,
     user: Annotated[str, typer.Option(metavar="NAME", help="Who the controller runs as.")] = "root",
+    grid_engine: Annotated[bool, typer.Option("--gridengine", help="The scheduler is Grid Engine.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that differ, but never the settings.")
     ] = False,
@@ -28,10 +30,7 @@ def init(
     from nodetender.setup.drafts import draft_set_up
     from nodetender.setup.writing import write_draft
 
-    set_up = draft_set_up(
-        (context.obj or DEFAULT_PATH).absolute(),
-        user,
-    )
+    set_up = draft_set_up((context.obj or DEFAULT_PATH).absolute(), user, grid_engine=grid_engine)
     print_line(set_up.found)
     for draft in set_up.drafts:
         if dry_run:
@@ -77,7 +76,7 @@ def uninstall(
     everything: Annotated[
         bool, typer.Option("--all", help="Also return nodes that are set aside or may be dirty.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
     """Release nodetender's own drains and holds, before it is removed."""
@@ -99,10 +98,8 @@ def uninstall(
         return
     if chosen:
         if not yes:
-            typer.confirm(f"Make {counted(len(chosen), 'change')}?", abort=True)
+            confirm(f"Make {counted(len(chosen), 'change')}?")
         if failures := carry_out(settings, chosen):
             raise NodetenderError("\n".join(failures))
         print_line(f"Made {counted(len(chosen), 'change')}.")
-    print_line(
-        "No file was deleted. Take nodetender's hooks out of slurm.conf before you delete the programs."
-    )
+    print_line("No file was deleted. Before you delete the programs, take their hooks out of the scheduler.")
