@@ -1,4 +1,4 @@
-# Each target does its own set-up, on Debian or Ubuntu.
+# Each target does its own set-up, on Debian or Ubuntu. Elsewhere, `make demo` plays a simulation.
 #
 #   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1]
 #   make test [PYTEST="-k orphan"] [SLURM=24.11]
@@ -15,8 +15,7 @@ endif
 .PHONY: demo test lint bench soak bundle lock
 
 demo:
-	@scripts/set-up demo
-	@scripts/as-root "$(WHY_ROOT)" $(BIN)/nodetender demo $(if $(DASHBOARD),--dashboard) $(SCENARIOS)
+	@DASHBOARD="$(DASHBOARD)" scripts/demo "$(WHY_ROOT)" $(SCENARIOS)
 
 test: lint
 	@scripts/as-root "$(WHY_ROOT)" $(BIN)/pytest -q -p no:cacheprovider -n $(WORKERS) --dist loadgroup $(PYTEST)

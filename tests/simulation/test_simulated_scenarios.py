@@ -9,11 +9,7 @@ from nodetender.lab.scenarios import all_scenarios
 from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.settings.limits import RepairSettings
 
-SCENARIOS = {
-    name: each
-    for name, each in all_scenarios().items()
-    if getattr(each.spec, "scheduler", "slurm") == "slurm"
-}
+SCENARIOS = {name: each for name, each in all_scenarios().items() if each.spec.scheduler == "slurm"}
 ONLY_LAUNCHES = {repair: "off" for repair in RepairSettings.model_fields if repair != "launches"}
 
 

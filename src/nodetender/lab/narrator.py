@@ -29,22 +29,22 @@ class _Line:
 class Narrator:
     """Lines wait for the next look at the event log, so that all come in order and no scenario is slowed."""
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._began = time.time()
+    def __init__(self, console: Console, now: Callable[[], float] = time.time) -> None:
+        self._console, self._now = console, now
+        self._began = now()
         self._said: deque[_Line] = deque()
         self._told: set[tuple[int, str]] = set()
         self._ending = threading.Event()
         self._follower: threading.Thread | None = None
 
     def say(self, text: str) -> None:
-        self._said.append(_Line(time.time(), Text(text, "bold")))
+        self._said.append(_Line(self._now(), Text(text, "bold")))
 
     def follow(self, events: Callable[[], list[Record]]) -> None:
         def keep_telling() -> None:
             while not self._ending.wait(_PAUSE):
-                self._tell(events)
-            self._tell(events)
+                self.tell(events)
+            self.tell(events)
 
         self._follower = threading.Thread(target=keep_telling, daemon=True)
         self._follower.start()
@@ -54,8 +54,8 @@ class Narrator:
         if self._follower:
             self._follower.join()
 
-    def _tell(self, events: Callable[[], list[Record]]) -> None:
-        until = time.time()
+    def tell(self, events: Callable[[], list[Record]]) -> None:
+        until = self._now()
         lines = [self._said.popleft() for _ in range(len(self._said))]
         with suppress(LabError):  # a scenario may have taken the ledger away
             # A ledger that was made anew counts from 1 again, so the id alone is not enough.

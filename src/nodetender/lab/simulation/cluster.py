@@ -57,6 +57,8 @@ class SimulatedCluster:
         self.agents = Agents(self.slurmctld, to_slurm) if spec.agents else None
         self._tokens = (f"token-{number}" for number in itertools.count(1))
         self.slurmctld.wake = self.controller.wake
+        if spec.nfs:
+            self.hosts.is_ready = self._has_mounted
         for number, name in enumerate(spec.static_names, 1):
             self.cloud.start(self.cloud.add(name, cluster=None, boots=True, address=f"10.77.1.{number}").id)
         self.sleep(self.hosts.boot_seconds + 1 if spec.static_names else 0)
@@ -94,6 +96,23 @@ class SimulatedCluster:
     def inject(self, fault: str, node: str) -> None:
         faults.find(fault)(self, node)
 
+    def nodetender(self, *arguments: str) -> str:
+        match arguments:
+            case ("add", _, "--name", name):
+                node = self.slurmctld.nodes[name]
+                self.wait_until(f"{name} is free", lambda: node.takes_jobs and node.power != "ON")
+                return self.run("scontrol", "update", f"nodename={name}", "state=power_up")
+        raise LabError(f"`nodetender {' '.join(arguments)}` is not simulated")
+
+    def first_mount(self, node: str) -> bool:
+        return bool(self.host(node).mounted)
+
+    def may_mount(self, address: str) -> bool:
+        return self.is_listed(address)
+
+    def is_listed(self, address: str) -> bool:
+        return any(member.address == address for member in self.files.members)
+
     def history(self) -> list[Record]:
         return [instance_data(entry) for entry in queries.history(self.books)]
 
@@ -130,6 +149,13 @@ class SimulatedCluster:
             "jobs": [f"{j.id} {j.state} {j.reason} {','.join(j.nodes)}" for j in self.jobs()],
         }
         return "\n".join(line for title, lines in parts.items() for line in (f"--- {title}", *lines))
+
+    def _has_mounted(self, host: Host) -> bool:
+        """A pool node waits until the scheduler has its address, and then asks once."""
+        node = self.slurmctld.nodes[host.node]
+        if host.mounted is None and node.address == host.address:
+            host.mounted = self.may_mount(host.address)
+        return bool(host.mounted) or not node.cloud
 
     def _world(self, workers: Workers) -> World:
         return World(

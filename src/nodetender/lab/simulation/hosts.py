@@ -22,6 +22,7 @@ class Host:
     powered: bool = False
     up: bool = False
     linked: bool = True
+    mounted: bool | None = None  # whether it was granted /home, once it has asked
     on_notice: bool = False  # it has been told that it is about to end
     stuck: list["Process"] = field(default_factory=list)  # that outlive SIGKILL
 
@@ -36,6 +37,7 @@ class Hosts:
     def __init__(self, timeline: Timeline, boot_seconds: float) -> None:
         self.timeline = timeline
         self.boot_seconds = boot_seconds
+        self.is_ready: Callable[[Host], bool] = lambda host: True  # to start slurmd, once it has booted
         self.by_instance: dict[str, Host] = {}
         self.shared: dict[str, str] = defaultdict(str)  # the shared folder's files
         self.watchers: list[Callable[[Host], None]] = []  # told when a host comes, goes or loses its link
@@ -56,9 +58,13 @@ class Hosts:
         host.boot = boot
 
         def come_up() -> None:
-            if host.powered and host.boot == boot:
-                host.up = True
+            if not host.powered or host.boot != boot:
+                return
+            host.up = self.is_ready(host)
+            if host.up:
                 self._tell(host)
+            else:
+                self.timeline.after(1, come_up)
 
         self.timeline.after(self.boot_seconds, come_up)
 
