@@ -76,7 +76,12 @@ def busy(size):
     nodes, jobs, events = f"big-[1-{size}]", 5 * size, 100 * size
     addresses = {f"big-{n}": f"127.1.{n // 250}.{n % 250 + 1}" for n in range(1, size + 1)}
     conf = [f"NodeName={name} NodeAddr={address} State=IDLE" for name, address in addresses.items()]
-    conf += [f"PartitionName=big Nodes={nodes}", "SlurmdTimeout=0", "MaxJobCount=100000"]
+    conf += [
+        f"PartitionName=big Nodes={nodes}",
+        "SlurmdTimeout=0",
+        "MaxJobCount=100000",
+        "MessageTimeout=100",
+    ]
     with Lab(fleet.spec(nodes, conf)) as lab:
         # At once, before slurmctld finds out that nobody answers.
         allocate = f"salloc --immediate=60 --partition=big --nodes={size} --no-shell"

@@ -99,7 +99,7 @@ def test_exit_codes_read_alike_on_every_release(status, code):
     assert parse_jobs(listed("FAILED", status=status), "~~", 121, now=2000)["7_2"].exit_code == code
 
 
-@pytest.mark.parametrize("output", [listed()[:40], "garbage|~~~~\n"])
+@pytest.mark.parametrize("output", [listed()[:40], "garbage|~~=~~\n"])
 def test_a_job_listing_that_is_cut_short_is_no_listing(output):
     with pytest.raises(SchedulerError):
         parse_jobs(output, "~~", 121, now=0)
