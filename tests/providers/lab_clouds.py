@@ -89,6 +89,8 @@ def start_booting_lab(start_lab, cloud, spec):
         lab, stand_in = connect_cloud(start_lab, cloud, replace(spec, files={**spec.files, **image}))
 
         def boot(instance_id, host):
+            if (host.folder / "node").exists():
+                return  # a reboot waits for nothing, and would find these files half written
             variables = {
                 "PATH": environment()["PATH"],
                 **stand_in.boot_environment(instance_id, HEAD_ADDRESS),

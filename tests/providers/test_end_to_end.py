@@ -38,7 +38,7 @@ def shared_lab(start_module_lab, cloud):
     with lab:
         # Named like our nodes, and there throughout.
         lab.strangers = [lab.cloud.add("re-1", cluster, "reclaim").id for cluster in ("lab2", None)]
-        lab.wait_until("the always-on node is up", lambda: lab.node("st-1").idle)
+        lab.wait_until("the always-on node is up", lambda: lab.node("st-1").idle, 150)
         yield lab
 
 
@@ -105,10 +105,10 @@ def test_the_boot_script_names_the_host_and_starts_the_daemons_at_every_boot(lab
         return None
 
     first_boot = lab.wait_until("its daemons run", up_since)
-    assert name_of(lab, instance) == "st-1"
+    assert (name_of(lab, instance), host.console()) == ("st-1", "")
     with suppress(LabError):  # the command goes down with the host
         in_systemd(host, "systemctl", "reboot", "--force")  # an orderly one would evacuate the node
-    lab.wait_until("they run again", lambda: up_since() not in (None, first_boot))
+    lab.wait_until("they run again", lambda: up_since() not in (None, first_boot), 120)
     assert name_of(lab, instance) == "st-1"
 
 

@@ -53,4 +53,8 @@ per_boot=/var/lib/cloud/scripts/per-boot/nodetender
 # slurmd and the agent both take their node's name from the host name.
 echo "$node" >/etc/hostname
 hostname "$node"
+
+# Until the head node's hosts file and exports have this node. Your own NFS mounts belong after it.
+PATH=$PATH:/opt/nodetender/bin nodetender boot-wait || true
+
 systemctl restart slurmd.service nodetender-agent.service
