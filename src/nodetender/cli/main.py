@@ -1,15 +1,27 @@
 """The `nodetender` program."""
 
-import importlib
 import os
-import pkgutil
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nodetender.cli import commands
+from nodetender.cli.commands import (
+    agent,
+    boot_script,
+    controls,
+    demo,
+    history,
+    inspect,
+    lab,
+    membership,
+    notify,
+    pools,
+    run,
+    setup,
+    status,
+)
 from nodetender.errors import NodetenderError
 from nodetender.redaction import harmless
 
@@ -43,8 +55,23 @@ def _options(
     context.obj = config
 
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{_module.name}").commands)
+# In the order of --help: looking, running, steering, setting up, playing.
+for _module in (
+    status,
+    history,
+    run,
+    agent,
+    inspect,
+    controls,
+    pools,
+    membership,
+    setup,
+    notify,
+    boot_script,
+    demo,
+    lab,
+):
+    app.add_typer(_module.commands)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
@@ -40,6 +41,8 @@ class Service:
         """Until SIGTERM or SIGINT. Stopping changes nothing in the cluster."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._signalled)
+        # A worker that parses a census for seconds would otherwise make the others' every read wait 5 ms.
+        sys.setswitchinterval(0.001)
         settings, dry_run = self._settings, self._dry_run
         with ExitStack() as stack:
             stack.enter_context(closing(self._threads))

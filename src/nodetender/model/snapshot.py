@@ -116,8 +116,12 @@ class ProviderView:
 
     def sighting(self, instance: str) -> tuple[Instance, float] | None:
         """The latest word on an instance, and when that read began."""
-        found = [(r.instances[instance], r.began_at) for r in self.readings if instance in r.instances]
-        return max(found, key=lambda pair: pair[1], default=None)
+        return self.sightings.get(instance)
+
+    @cached_property
+    def sightings(self) -> Mapping[str, tuple[Instance, float]]:
+        oldest_first = sorted(self.readings, key=lambda reading: reading.began_at)
+        return {name: (seen, r.began_at) for r in oldest_first for name, seen in r.instances.items()}
 
     @cached_property
     def readings(self) -> tuple[Reading, ...]:

@@ -15,16 +15,13 @@ def record_sightings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         if record.exists and (updated := _follow(record, snapshot.provider(record.provider), snapshot.now)):
             yield updated
     for provider, view in snapshot.providers.items():
-        latest = {
-            i: seen for reading in view.readings for i in reading.instances if (seen := view.sighting(i))
-        }
         claimed: set[str] = set()
-        for instance, seen_at in latest.values():
+        for instance, seen_at in view.sightings.values():
+            if (provider, instance.id) in snapshot.ledger.instances:
+                continue
             pool = settings.pools.get(instance.pool or "")
             # Two providers may be set up over one account, and so list each other's instances.
-            if (provider, instance.id) not in snapshot.ledger.instances and (
-                not pool or pool.provider == provider
-            ):
+            if pool is None or pool.provider == provider:
                 yield from _first_sight(snapshot, provider, instance, seen_at, claimed)
 
 
@@ -80,7 +77,7 @@ def _follow(record: InstanceRecord, view: ProviderView, now: float) -> Note | No
     sighting, census = view.sighting(record.id), view.census
     if sighting and sighting[1] >= record.recorded_at:
         updated = _as_seen(record, sighting[0], now)
-        if updated == record:
+        if updated is record:
             return None
         updated = replace(updated, recorded_at=sighting[1])  # so that an older census cannot take it back
         if record.alive and not updated.alive:
