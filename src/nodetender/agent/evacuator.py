@@ -19,7 +19,7 @@ from nodetender.model.snapshot import SchedulerView
 
 log = logging.getLogger(__name__)
 
-_POLL = 1.0
+_POLL = 0.5
 _QUEUE_SECONDS = 10  # between reads of the whole queue, for dependents that were submitted meanwhile
 _AT_ONCE = 8
 
@@ -70,9 +70,9 @@ class Evacuator:
         if learnt or (moves and not repeated):
             return 0
         # A scheduler that is slow to answer is asked less often: many nodes may be going at once.
-        poll = max(_POLL, 4 * self._read_seconds)
+        poll = max(_POLL, 8 * self._read_seconds)
         due = min((step.due for step in steps if step.due is not None), default=math.inf) - time.time()
-        return min(due, poll) if due > 0 else _POLL / 2
+        return min(due, poll) if due > 0 else _POLL
 
     def learn_signals(self, view: SchedulerView, nodes: Collection[str]) -> bool:
         """Whether there is any news."""

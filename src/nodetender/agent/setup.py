@@ -8,7 +8,6 @@ from nodetender.model.evacuations import JobSignal
 from nodetender.model.ports import Scheduler
 
 _LONGEST_CALL = 10  # a notice leaves no time to wait longer for one answer
-_SETTLE_SECONDS = 2  # on 22.05, a relaunch on a surviving node within the requeue's second fails
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def read_setup(config: Path | None) -> Setup:
     agent, repairs = settings.agent, settings.repairs
     brisk = settings.scheduler.model_copy(update={"timeout": min(settings.scheduler.timeout, _LONGEST_CALL)})
     # A controller that moves jobs to another partition must get to see them pending.
-    restart_after = _SETTLE_SECONDS + (settings.interval if settings.jobs.fallback else 0)
+    restart_after = settings.interval + 2 if settings.jobs.fallback else 0
     return Setup(
         scheduler=make_scheduler(settings.model_copy(update={"scheduler": brisk})),
         slurm_conf=settings.scheduler.conf,

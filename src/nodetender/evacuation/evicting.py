@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from nodetender.evacuation.moves import Move, Wait
-from nodetender.evacuation.timing import AFTERMATH, dismissal_time, term_time
+from nodetender.evacuation.timing import AFTERMATH, LAST_SECONDS, dismissal_time, term_time
 from nodetender.model.evacuations import Evacuation, Eviction, JobSignal, Occasion, Progress
 from nodetender.model.eviction_calls import Dismiss, RecordEviction, Warn
 from nodetender.model.job_calls import NoteInterruption, Requeue, Rerun, StartNow
@@ -13,6 +13,7 @@ from nodetender.model.snapshot import SchedulerView
 
 _CLAIM_SECONDS = 2  # in which the last of several nodes that claimed a job at once has written its claim
 _HOLD_SECONDS = 4  # for which holds are tried before the job is warned without them
+_SETTLE_SECONDS = 2  # on 22.05, a relaunch on a surviving node within the requeue's second fails
 _MUCH_SOONER = 5
 _CUT_SHORT = "it ended on our signal, not because its work was done"
 
@@ -133,9 +134,10 @@ class Evicting:
         delayed = [part for part in parts if part.in_requeue_delay]
         if not delayed or self.known.restart_after is None or any(part.held for part in parts):
             return
-        ready = max(part.submitted_at or 0 for part in parts) + self.known.restart_after
-        if eviction.width == 1 and len(parts) == 1:  # no node survives to refuse an early relaunch
-            ready = min(ready, self.evacuation.deadline - 2)
+        requeued = max(part.submitted_at or 0 for part in parts)
+        ready = min(requeued + self.known.restart_after, self.evacuation.deadline - LAST_SECONDS)
+        if eviction.width > 1 or len(parts) > 1:
+            ready = max(ready, requeued + _SETTLE_SECONDS)
         if self.now >= ready:
             yield from (Move("restart", StartNow(part), "it need not sit out the delay") for part in delayed)
         yield Wait(ready)

@@ -82,6 +82,7 @@ class Job:
     exit_code: int | None = None  # 128 + N after signal N
     cancelled: bool = False
     cancelled_by_us: bool = False  # as far as the job shows: it ended just after a Resubmit began
+    dependency: str = ""  # in the scheduler's words; only the adapter looks inside
     annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
 
     @property

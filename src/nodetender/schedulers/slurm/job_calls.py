@@ -8,6 +8,7 @@ from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Claim, Holder, Job, Phase
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm import job_cures, job_marks, job_moves
+from nodetender.schedulers.slurm.dependencies import restore_dependencies, with_dependency, without_dependency
 from nodetender.schedulers.slurm.job_edits import JobEdits, not_put_off
 from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -38,6 +39,7 @@ def _note(edits: JobEdits, notes: Sequence[calls.NoteInterruption]) -> None:
 def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
     def claimed(call: calls.Hold, comment: str) -> str:
         key = job_marks.as_word(call.key)
+        comment = with_dependency(comment, edits.now(call))
         return job_marks.with_claims(
             comment, [*_other_claims(edits.tools.now(), comment, key), Claim(key, call.until)]
         )
@@ -49,18 +51,18 @@ def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
 
 def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
     def unclaimed(call: calls.Release, comment: str) -> str:
-        return job_marks.with_claims(
-            comment, _other_claims(edits.tools.now(), comment, call.key and job_marks.as_word(call.key))
-        )
+        others = _other_claims(edits.tools.now(), comment, call.key and job_marks.as_word(call.key))
+        return job_marks.with_claims(comment if others else without_dependency(comment), others)
 
     edits.require(releases, lambda call, job: True)
     releases = [call for call in edits.sound(releases) if edits.now(call).phase is not Phase.ENDED]
     left: dict[str, str] = {}
     for call in releases:
         left[call.job.id] = unclaimed(call, left.get(call.job.id, edits.now(call).annotation))
-    ours = [call for call in releases if edits.now(call).holder is Holder.US]
+    freed = [call for call in releases if not job_marks.read_claims(left[call.job.id])]
+    restore_dependencies(edits.tools, [edits.now(call) for call in freed])
     # The mark goes last: without it, a hold that a crash left behind would pass for the owner's.
-    edits.command([call for call in ours if not job_marks.read_claims(left[call.job.id])], "release")
+    edits.command([call for call in freed if edits.now(call).holder is Holder.US], "release")
     edits.annotate(releases, lambda call, _: left[call.job.id])
 
 

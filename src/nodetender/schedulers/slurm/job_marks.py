@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from nodetender.model.jobs import Claim, Interruptions
 from nodetender.schedulers.slurm.marks import read_mark, with_mark
 
+WAITS_FOR = "waits-for"  # the dependency that it had when we held it
 _HOLD = "held-until"
 _INTERRUPTED = "interrupted"
 _MOVED = "moved"

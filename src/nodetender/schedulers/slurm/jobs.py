@@ -9,6 +9,7 @@ from nodetender import hostlists
 from nodetender.model.jobs import Claim, Holder, Job, Phase, Stall
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm import job_marks
+from nodetender.schedulers.slurm.marks import read_mark
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 from nodetender.text import printable
 
@@ -104,7 +105,9 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
     submitted, eligible = moment(fields["SubmitTime"]), moment(fields["EligibleTime"])
     restarts = int(fields["RestartCnt"])
     claims, reason = job_marks.read_claims(comment), fields["Reason"]
-    holder = _holder(reason, claims) if fields["PriorityLong"] == "0" and not ended else None
+    failed = "(failed)" in fields["Dependency"] and read_mark(comment, job_marks.WAITS_FOR) is not None
+    on_hold = fields["PriorityLong"] == "0" and not ended
+    holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
     held = pending and holder is not None
     dependency = "" if ended or fields["Dependency"] == "(null)" else fields["Dependency"]
     deferred = eligible is None or eligible > now
@@ -130,6 +133,7 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
         stall=_stall(reason) if held else None,
         depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
         judges=tuple(_JUDGEMENT.findall(dependency)) if dependency else (),
+        dependency=dependency,
         singleton="singleton" in dependency,
         takes_notes=True,
         interruptions=job_marks.read_interruptions(comment),
@@ -147,9 +151,10 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
     )
 
 
-def _holder(reason: str, claims: Collection[Claim]) -> Holder:
+def _holder(reason: str, claims: Collection[Claim], *, failed_since_hold: bool) -> Holder:
     # We hold as the owner would, so that an administrator's later hold shows: it turns into JobHeldAdmin.
-    if reason == "JobHeldUser" and claims:
+    # So does ours, though, if the job's dependency fails while it lasts.
+    if claims and (reason == "JobHeldUser" or failed_since_hold):
         return Holder.US
     return Holder.SCHEDULER if _stall(reason) else Holder.OTHER
 
