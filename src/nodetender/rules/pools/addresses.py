@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nodetender.model.decisions import Action, Decision, LookAgain, Target
 from nodetender.model.members import Member
 from nodetender.model.node_calls import GiveAddress
+from nodetender.model.nodes import Power
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.pools.power_down import is_left_over
 from nodetender.settings.root import Settings
@@ -19,6 +20,8 @@ def give_addresses(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]
         node = snapshot.node(name)
         if node is None or not node.powered or not record.alive or is_left_over(node, record):
             continue
+        if node.down and node.power is Power.WANTED:
+            continue  # given up on; an address that keeps failing must not stand in the way of that
         if record.address is None:
             if snapshot.now - record.launched_at < _KEEN_SECONDS:
                 yield LookAgain(1, record.provider)

@@ -63,7 +63,8 @@ def _words(hostlist: str) -> list[str]:
 def _qconf(tools: GridTools, command: str, hosts: Iterable[str], *rest: str) -> dict[str, str]:
     """For each host, what qconf said to its batch."""
     said: dict[str, str] = {}
+    between = " " if "attr" in command else ","  # an attribute's value with commas would be one long name
     for batch in batches(hosts):
-        finished = tools.attempt("qconf", *command.split(), ",".join(batch), *rest)
+        finished = tools.attempt("qconf", *command.split(), between.join(batch), *rest)
         said |= dict.fromkeys(batch, finished.complaint)
     return said
