@@ -29,6 +29,7 @@ class GridEngineOnHead:
             SGE_ND="1",  # stay in the foreground
             SGE_COMMLIB_HOST_LIST_RERESOLVE_TIME="1",
             SGE_COMMLIB_HOST_LIST_UPDATE_TIME="2",
+            SGE_COMMLIB_HOST_LIST_LIFE_TIME="10",
         )
 
     def start(self) -> None:
