@@ -25,7 +25,7 @@ lint:
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@if grep -q '^\[\[tool.importlinter.contracts' pyproject.toml; then $(BIN)/lint-imports; fi
+	$(BIN)/lint-imports --no-logo
 
 bench:
 	@scripts/set-up test
@@ -33,7 +33,7 @@ bench:
 
 soak:
 	@scripts/set-up test
-	@scripts/as-root "$(WHY_ROOT)" $(BIN)/python benchmarks/soak.py
+	@scripts/as-root "$(WHY_ROOT)" $(BIN)/python -m benchmarks.soak
 
 bundle:
 	@scripts/make-bundle $(EXTRAS)

@@ -1,6 +1,6 @@
 """How long after an unkillable process has died its node starts a job. Needs root.
 
-Usage: python benchmarks/drain_return.py [ROUNDS]. nodetender's timings are its defaults.
+Usage: python -m benchmarks.drain_return [ROUNDS]. nodetender's timings are its defaults.
 """
 
 import random

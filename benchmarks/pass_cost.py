@@ -3,9 +3,7 @@
 import argparse
 import sys
 
-import fleet
-import peer
-
+from benchmarks import fleet, peer
 from nodetender.lab.cluster import Lab
 
 QUERY = """

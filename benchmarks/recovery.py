@@ -10,8 +10,7 @@ import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import peer
-
+from benchmarks import peer
 from nodetender.lab.cluster import Lab
 from nodetender.lab.spec import Pool, Spec
 

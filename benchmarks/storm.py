@@ -3,8 +3,7 @@
 import argparse
 import re
 
-import fleet
-
+from benchmarks import fleet
 from nodetender.lab.cluster import Lab
 
 COUNTING = '#!/bin/sh\necho "{0} $1 $2" >> /home/shared/slurm-calls\nexec /usr/bin/{0} "$@"\n'

@@ -1,6 +1,6 @@
 """The views at 10,000 nodes and 50,000 jobs, over a made-up ledger with a million events in 30 days.
 
-Prints the processor time of each, without the scheduler's read: python benchmarks/views.py
+Prints the processor time of each, without the scheduler's read: python -m benchmarks.views
 """
 
 import random
