@@ -80,7 +80,8 @@ class Soak:
         lab, fault = self.lab, self.pick(FAULTS)
         if fault in ("controller", "slurmctld"):
             daemon = getattr(lab, fault)
-            lab.sleep(6 if fault == "slurmctld" else 0)  # or Slurm would forget the job just submitted
+            if fault == "slurmctld":
+                self.wait_until_saved()
             daemon.kill()
             lab.sleep(self.random.uniform(1, 10))
             daemon.start()
@@ -90,6 +91,19 @@ class Soak:
             except (LabError, NotRepaired):
                 return  # the node had just gone, or nothing was running
         self.faults[fault] += 1
+
+    def wait_until_saved(self):
+        """slurmctld saves its jobs up to 5 s late. Killed in between, it forgets that a job has ended.
+
+        That job then runs again when its node goes, with nodetender or without.
+        """
+        state = self.lab.head.path("/var/spool/slurmctld/job_state")
+        before, deadline = state.stat().st_mtime_ns, self.lab.now() + 6
+        while self.lab.now() < deadline:
+            with suppress(FileNotFoundError):  # it is being replaced
+                if state.stat().st_mtime_ns != before:
+                    return
+            self.lab.sleep(0.005)
 
     def strike_node(self, fault):
         lab = self.lab
