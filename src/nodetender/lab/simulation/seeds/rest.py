@@ -1,6 +1,5 @@
 """What must be true once the faults have stopped: no leak, no stuck job, no stale entry, nothing held."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from nodetender.lab.simulation.cluster import SimulatedCluster
@@ -24,16 +23,20 @@ def _jobs(cluster: SimulatedCluster, people: People) -> Unrest:
     def waits_for_a_person(job: Job) -> bool:
         if job in people.held or job in people.deferred:
             return True
-        other = job.dependency and queue.submitted[int(job.dependency[1]) - 1]
+        other = job.awaited
         return other is not None and other.state != "COMPLETED" and (other.ended or waits_for_a_person(other))
 
-    completions = Counter(job for job, process in queue.runs if process.finished)
+    done: set[Job] = set()
+    for job, process in queue.runs:  # in the order of their starts
+        if job.awaited and job.awaited not in done and job.awaited.requeueable:
+            yield "early dependent", f"job {job.id} ran before job {job.awaited.id} had done its work"
+        done.update([job] if process.finished else [])
     for job in queue.submitted:
         if not job.ended and not (job.state == "PENDING" and waits_for_a_person(job)):
             yield "stuck job", f"job {job.id} is {job.shown_state} ({job.reason})"
         elif not job.ended and "held-until" in job.admin_comment:
             yield "hold", f"job {job.id} still carries our hold"
-        elif job.ended and job.requeueable and job not in people.cancelled and not completions[job]:
+        elif job.ended and job.requeueable and job not in people.cancelled and job not in done:
             yield "lost job", f"job {job.id} ended {job.state} without having done its work"
 
 

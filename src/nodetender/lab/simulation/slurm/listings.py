@@ -89,7 +89,7 @@ _FIELDS: dict[str, Callable[[Job], object]] = {
     "StartTime": lambda job: _time(job.started_at),
     "EndTime": lambda job: _time(job.ended_at),
     "exit_code": lambda job: f"{job.exit_code}:0",
-    "Dependency": lambda job: "{}:{}(unfulfilled)".format(*job.dependency) if job.dependency else "(null)",
+    "Dependency": lambda job: f"{job.dependency}(unfulfilled)" if job.dependency else "(null)",
     "Reason": lambda job: job.reason,
     "admin_comment": lambda job: job.admin_comment or "(null)",
     "Comment": lambda job: job.comment or "(null)",

@@ -83,15 +83,14 @@ class Queue:
             self.follow(job)
 
     def _hindrance(self, job: Job) -> str | None:
-        if job.dependency:
-            kind, other = job.dependency[0], self.submitted[int(job.dependency[1]) - 1]
+        if job.dependency and (other := job.awaited):
             if job.reason == "DependencyNeverSatisfied":
                 return job.reason
             if not other.ended or other.completing:
                 return "Dependency"
-            if kind == "afterok" and other.state != "COMPLETED":
+            if job.dependency.startswith("afterok") and other.state != "COMPLETED":
                 return "DependencyNeverSatisfied"
-            job.dependency = None
+            job.dependency = ""
         if job.wedged:
             job.held = True
             return "BadConstraints"

@@ -117,7 +117,8 @@ class Job:
     required: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     requeueable: bool = True
-    dependency: tuple[str, str] | None = None  # such as ("afterok", "7")
+    dependency: str = ""  # such as "afterok:7", until it is fulfilled
+    awaited: "Job | None" = None  # the job in its dependency, also once that is fulfilled
     comment: str = ""
     can_wedge: bool = False  # it has the shape that 22.05 trips over
 
