@@ -4,6 +4,7 @@ Usage: python benchmarks/seeds.py [FIRST [COUNT]]. By default seeds 0 to 9,999; 
 A seed that fails is shrunk and printed.
 """
 
+import gc
 import sys
 import time
 
@@ -13,6 +14,8 @@ from nodetender.lab.simulation.timeline import EPOCH
 
 
 def main(first: int, count: int) -> int:
+    gc.freeze()
+    gc.set_threshold(50_000)
     began, failed, virtual_seconds, calls = time.process_time(), [], 0.0, 0
     for played, seed in enumerate(range(first, first + count), 1):
         trial = Trial(plot_of(seed))
@@ -23,7 +26,7 @@ def main(first: int, count: int) -> int:
             print(trial.plot, trial.cluster.describe(), sep="\n")
         virtual_seconds += trial.cluster.now() - EPOCH
         calls += (trial.cluster.wire.moments + trial.cluster.agents_wire.moments) // 2
-        if played % 500 == 0 or played == count:
+        if played % 250 == 0 or played == count:
             print(
                 f"seeds {first} to {seed}: {len(failed)} failed;",
                 f"{virtual_seconds / 3600:,.0f} virtual hours,",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from nodetender.model.decisions import Decision, Note
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules import evacuations, jobs, nodes, pools
-from nodetender.rules.books import adoption, boots, closing, runs, sightings
+from nodetender.rules.books import adoption, boots, clock, closing, runs, sightings
 from nodetender.settings.root import Settings
 
 Bookkeeper = Callable[[Snapshot, Settings], Iterable[Note]]
@@ -13,6 +13,7 @@ Rule = Callable[[Snapshot, Settings], Iterable[Decision]]
 
 # These bring the ledger up to date. Each sees what those before it wrote.
 BOOKKEEPERS: tuple[Bookkeeper, ...] = (
+    clock.bring_times_back,
     sightings.record_sightings,
     adoption.adopt,
     boots.record_boots,

@@ -166,6 +166,9 @@ class Slurmctld:
 
     def _ping(self, node: Node) -> Iterator[float]:
         now, timeout = self.timeline.now(), self.config.slurmd_timeout
+        for host in () if node.responds else self.hosts.by_instance.values():
+            if host.answers and (host.node, host.address) == (node.name, node.address):
+                self._register(node, host)  # a namesake had registered after it
         if node.responds:
             self.queue.wants_pass |= node.not_responding
             node.not_responding, node.silent_since = False, None
