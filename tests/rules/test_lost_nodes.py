@@ -116,3 +116,12 @@ def test_a_pool_node_that_is_on_with_no_instance_at_all_is_taken_down_only_if_si
 
 def test_a_node_outside_every_pool_is_never_taken_down():
     assert Table().look([node("static-1", reachable=False)], [], []) == []
+
+
+def test_a_drain_that_a_person_adds_while_the_node_is_being_taken_down_is_kept():
+    table, gone = Table(POOL, record()), [instance(state=InstanceState.TERMINATED)]
+    assert table.look([node()], [], gone) == [("down", "sp-1")]
+    assert table.look([node(down=True, closure=theirs())], [], gone) == [("power-down", "sp-1")]
+    opened = node(power=Power.RELEASED, erased_closure=theirs())
+    assert table.look([opened], [], gone) == [("keep-drain", "sp-1")]
+    assert table.calls[0].reason == "bad DIMM"

@@ -71,7 +71,10 @@ REMOVALS = {
         {"census_period": 0},
     ),
     "1, a partial read is unknown": Removal(
-        *after(lookout._ProviderFeeds, "_reading", as_complete), ("not lost",), (ODD_LISTING, UNPLUG)
+        *after(lookout._ProviderFeeds, "_reading", as_complete),
+        ("not lost",),
+        (ODD_LISTING, UNPLUG),
+        {"census_period": 0, "interval": 10},
     ),
     "1, a strange state is unknown": Removal(
         nodes,

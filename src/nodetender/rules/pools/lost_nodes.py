@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
 from nodetender.model.node_calls import Close, MarkDown, PowerDown
-from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
 from nodetender.model.records import Forget, Repair
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
@@ -42,8 +42,8 @@ def take_down(
     inference: Inference | None = None,
 ) -> Action:
     """The first step, for a pool node that has no live instance."""
-    kept = kept_reason(node)
-    data = {"repair": repair, "kept": kept, "pool": target.pool}
+    kept = kept_reason(node.closure)
+    data = {"repair": repair, "pool": target.pool}
     row = Repair(TAKING_DOWN, node.name, "down", snapshot.now, snapshot.now, data)
     jobs = interrupt_jobs(snapshot, node.name, snapshot.ledger.backing.get(node.name), why)
     call = MarkDown(node, reason if kept is None else kept)
@@ -62,7 +62,7 @@ def finish_taking_down(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
 
 
 def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> Iterator[Decision]:
-    repair, kept, closure = row.data["repair"], row.data["kept"], node.closure or node.erased_closure
+    repair, kept = row.data["repair"], kept_reason(node.closure or node.erased_closure)
     if node.leaving and (node.down or not node.powered):
         if snapshot.now - row.started_at < _KEEN_SECONDS:
             yield LookAgain(1)
@@ -70,7 +70,7 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
         yield Action(
             "power-down", target, "no instance is behind it", repair, PowerDown(node), continues=True
         )
-    elif not node.powered and kept and closure and closure.text == kept:
+    elif not node.powered and kept:
         # Had its owner resumed it meanwhile, the reason would be gone too.
         why = "powering it down clears a drain, and this one is not ours to undo"
         call = Close(node, kept)
@@ -81,7 +81,7 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
         yield LookAgain(0)
 
 
-def kept_reason(node: Node) -> str | None:
-    """Its reason, if that must outlive its instance."""
-    theirs = node.closed_by_others or node.closed_for(Purpose.SET_ASIDE)
-    return node.closure.text if node.closure and theirs else None
+def kept_reason(closure: Closure | None) -> str | None:
+    """Its text, if it must outlive the node's instance."""
+    theirs = closure and (closure.by is Closer.OTHER or closure.purpose is Purpose.SET_ASIDE)
+    return closure.text if closure and theirs else None

@@ -33,7 +33,7 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
             call = Close(node, memo.text if memo else _UNKNOWN)
             yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)
         elif node.closure and not node.powered and name in haunted:
-            reason = kept_reason(node) or _LATE
+            reason = kept_reason(node.closure) or _LATE
             if memo is None or memo.text != reason:
                 yield note(Memo(_TOPIC, name, snapshot.now, text=reason))
         elif memo:
