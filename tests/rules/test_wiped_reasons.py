@@ -51,8 +51,15 @@ def test_an_adopted_instance_is_not_said_to_have_just_come_up():
     assert table.rows["i-sp-1"].up_at is not None
 
 
-@pytest.mark.parametrize("power", [Power.RELEASED, Power.OFF])
-def test_a_node_that_was_set_aside_is_closed_again_when_powering_down_opens_it(power):
+def test_a_node_that_was_set_aside_is_closed_again_when_powering_down_opens_it():
     table, closure = Table(), ours(Purpose.SET_ASIDE)
-    assert table.look([node(power=power, erased_closure=closure)]) == [("keep-drain", "sp-1")]
+    table.look([node(closure=closure)], [], None)
+    assert table.look([node(power=Power.RELEASED, erased_closure=closure)]) == [("keep-drain", "sp-1")]
     assert table.calls[0].reason == closure.text
+
+
+def test_a_node_that_a_person_has_resumed_stays_open_though_its_reason_is_left_over():
+    table, closure = Table(), ours(Purpose.SET_ASIDE)
+    table.look([node(closure=closure)], [], None)
+    for power in (Power.ON, Power.RELEASED, Power.OFF):
+        assert table.look([node(power=power, erased_closure=closure)], [], None) == []

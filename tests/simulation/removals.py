@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from nodetender.controller import breaker, guard, journal, lookout
 from nodetender.lab.cloud import Cloud
+from nodetender.lab.simulation.seeds.plots import Step, plot_of
 from nodetender.model.jobs import Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Launch
@@ -22,6 +23,11 @@ class Removal:
     caught_as: tuple[str, ...]
     by: tuple[str, ...]  # the happenings that bring it out soonest
     site: dict = field(default_factory=dict)
+    throughout: tuple[Step, ...] = ()
+
+    def plot(self, seed):
+        plot = plot_of(seed, self.by, **self.site)
+        return replace(plot, steps=(*self.throughout, *plot.steps))
 
 
 def always(value):
@@ -61,6 +67,7 @@ def without_new_launches(self, writes, commit=journal.Journal.commit):
 
 UNPLUG, RECLAIM, NOTICE = "host is unplugged", "reclaim", "notice"
 BAD_LISTING, ODD_LISTING = "listings fail or leave out", "listings mislead"
+SLOW_READS, PARTIAL_LISTINGS = Step(0, "scheduler reads go wrong", 2, 200), Step(50, ODD_LISTING, 1, 150)
 AGENTS = {"agents": True}
 
 REMOVALS = {
@@ -73,8 +80,9 @@ REMOVALS = {
     "1, a partial read is unknown": Removal(
         *after(lookout._ProviderFeeds, "_reading", as_complete),
         ("not lost",),
-        (ODD_LISTING, UNPLUG),
-        {"census_period": 0, "interval": 10},
+        (UNPLUG,),
+        {"census_period": 0},
+        (PARTIAL_LISTINGS,),
     ),
     "1, a strange state is unknown": Removal(
         nodes,
@@ -129,7 +137,8 @@ REMOVALS = {
         "_changed_hands",
         always(False),
         ("person's drain",),
-        ("person drains", "storm of reclaims", "scheduler reads go wrong"),
+        ("person drains", "storm of reclaims"),
+        throughout=(SLOW_READS,),
     ),
     "6, a person's hold": Removal(
         jobs, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)

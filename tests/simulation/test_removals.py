@@ -2,7 +2,6 @@
 
 import pytest
 
-from nodetender.lab.simulation.seeds.plots import plot_of
 from nodetender.lab.simulation.seeds.trial import Trial
 from tests.simulation.removals import REMOVALS
 
@@ -12,7 +11,7 @@ def test_without_the_rule_a_seed_fails_that_passes_with_it(rule, monkeypatch):
     removal = REMOVALS[rule]
     with monkeypatch.context() as patch:
         patch.setattr(removal.holder, removal.name, removal.replacement, raising=False)
-        failures = (Trial(plot_of(seed, removal.by, **removal.site)).play() for seed in range(300))
+        failures = (Trial(removal.plot(seed)).play() for seed in range(300))
         failure = next((each for each in failures if each and each.rule in removal.caught_as), None)
     assert failure, "no seed noticed"
     intact = Trial(failure.plot).play()

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 from nodetender.model.decisions import Action, Decision, Target, note
 from nodetender.model.node_calls import Close
-from nodetender.model.nodes import Node, Purpose
+from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Forget, Memo
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.pools.lost_nodes import kept_reason
 from nodetender.settings.root import Settings
 
 _TOPIC = "closed while off"
+_ASIDE = "set aside while on"
 _LATE = Purpose.LOST.reason("its instance booted after it had been given up")
 _UNKNOWN = Purpose.SET_ASIDE.reason("it was closed, and the scheduler has lost the reason")
 
@@ -41,15 +42,24 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
 
 
 def keep_nodes_set_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
-    """With idle_on_node_suspend, powering a node down opens it."""
+    """With idle_on_node_suspend, powering a node down opens it.
+
+    A reason that is left over proves nothing, since a resume can leave one too. So the node must have been
+    seen closed just before.
+    """
     if snapshot.scheduler is None or not snapshot.scheduler.keeps_reasons:
         return
+    memos = snapshot.ledger.memos.get(_ASIDE, {})
     for name in settings.pool_of:
-        node = snapshot.node(name)
-        erased = node.erased_closure if node and not node.powered and not node.busy else None
-        if node and erased and erased.purpose is Purpose.SET_ASIDE:
+        node, memo = snapshot.node(name), memos.get(name)
+        if node and node.closure and node.power is Power.ON and node.closed_for(Purpose.SET_ASIDE):
+            if memo is None:
+                yield note(Memo(_ASIDE, name, snapshot.now, text=node.closure.text))
+        elif node and memo and node.power is Power.RELEASED and node.erased_closure:
             why = "powering it down opened it, and only a person may do that"
-            yield Action("keep-drain", Target.of_node(name), why, "drains", Close(node, erased.text))
+            yield Action("keep-drain", Target.of_node(name), why, "drains", Close(node, memo.text))
+        elif node and memo:
+            yield note(Forget(memo))
 
 
 def _was_wiped(node: Node) -> bool:

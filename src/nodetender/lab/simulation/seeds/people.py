@@ -80,7 +80,7 @@ class People:
         cluster = self._cluster
         if node in self.drained:
             return
-        if "set aside" in node.reason and node.power == "POWERED_DOWN":
+        if node.closed and "set aside" in node.reason and node.power == "POWERED_DOWN":
             self.resume(node)
         elif node.host is None or cluster.slurmctld.suspends(node):
             return

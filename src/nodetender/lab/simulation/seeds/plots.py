@@ -35,6 +35,7 @@ class Site:
     two_markets: bool = False
     keeps_files: bool = False
     idle_on_node_suspend: bool = False
+    resume_keeps_reason: bool = False
     reuses_addresses: bool = False
     census_period: float = 0
     boot_seconds: float = 5
@@ -98,6 +99,7 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
         two_markets=chance.random() < 0.5,
         keeps_files=chance.random() < 0.3,
         idle_on_node_suspend=chance.random() < 0.3,
+        resume_keeps_reason=seed % 3 == 2,
         reuses_addresses=chance.random() < 0.5,
         census_period=chance.choice((0, 0, 60)),
         boot_seconds=chance.choice((2, 10, 40)),

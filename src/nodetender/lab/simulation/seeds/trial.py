@@ -43,6 +43,7 @@ class Trial:
         self.cluster = SimulatedCluster(plot.site.spec, seed=plot.seed, books=_books())
         self.cluster.cloud.faults.reuse_addresses = plot.site.reuses_addresses
         self.cluster.provider.census_period = plot.site.census_period
+        self.cluster.slurmctld.resume_keeps_reason = plot.site.resume_keeps_reason
         self.people = People(self.cluster)
         self.safety = Safety(self.cluster, self.people)
         self.cluster.wire.witness = self.cluster.agents_wire.witness = self.safety

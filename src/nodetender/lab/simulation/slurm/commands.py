@@ -107,7 +107,8 @@ def _set_state(slurm: Slurmctld, node: Node, state: str) -> None:
     match state:
         case "resume":
             node.not_responding |= node.closed
-            node.down, node.drain, node.reboot, node.reason = False, False, None, ""
+            node.down, node.drain, node.reboot = False, False, None
+            node.reason = node.reason if slurm.resume_keeps_reason else ""
             node.last_busy, node.silent_since = slurm.timeline.now(), None
             if node.power == "POWERING_DOWN":
                 slurm.set_power(node, "POWERED_DOWN")
@@ -154,6 +155,8 @@ def _update_job(slurm: Slurmctld, job: Job, settings: Mapping[str, str]) -> None
         job.eligible_at = slurm.timeline.head_clock() + float(begin.removeprefix("now") or 0)
     if partitions := settings.get("partition"):
         job.partitions = tuple(partitions.split(","))
+    if dependency := settings.get("dependency"):
+        job.dependency, job.doomed = dependency, False
     if excluded := settings.get("excnodelist"):
         job.excluded = hostlists.expand(excluded)
     slurm.queue.wants_pass = True

@@ -27,6 +27,7 @@ class Slurmctld:
         } | {name: Node(name, STATIC_PARTITION, spec.cpus, False, "ON") for name in spec.static_names}
         self.queue = Queue(hosts, self.config, self.nodes, self.changed)
         self.wake: Callable[[], None] = lambda: None  # its ResumeProgram and SuspendProgram
+        self.resume_keeps_reason = False  # as 24.11 does without accounting
         self.running = True
         self.started_at = self.timeline.head_clock()
         self.version = 0  # goes up with every change
@@ -95,8 +96,10 @@ class Slurmctld:
             queue.follow(job)
             if job.forgotten_at is not None and job.forgotten_at <= now and not job.completing:
                 del queue.jobs[job.id]
-        if queue.wants_pass or now >= self._next_pass:
-            self._next_pass = now + _SCHEDULING_PERIOD
+        if now >= self._next_pass:
+            self._next_pass, queue.wants_pass = now + _SCHEDULING_PERIOD, True
+            queue.judge_dependencies()
+        if queue.wants_pass:
             queue.place_jobs()
         for job in queue.jobs.values():
             if job.state == "CONFIGURING":

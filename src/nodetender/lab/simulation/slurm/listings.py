@@ -70,6 +70,10 @@ def _time(moment: float | None) -> str:
     return "N/A" if moment is None else str(int(moment))
 
 
+def _dependency(job: Job) -> str:
+    return f"{job.dependency}({'failed' if job.doomed else 'unfulfilled'})" if job.dependency else "(null)"
+
+
 def _always(text: str) -> Callable[[Job], str]:
     return lambda job: text
 
@@ -89,7 +93,7 @@ _FIELDS: dict[str, Callable[[Job], object]] = {
     "StartTime": lambda job: _time(job.started_at),
     "EndTime": lambda job: _time(job.ended_at),
     "exit_code": lambda job: f"{job.exit_code}:0",
-    "Dependency": lambda job: f"{job.dependency}(unfulfilled)" if job.dependency else "(null)",
+    "Dependency": _dependency,
     "Reason": lambda job: job.reason,
     "admin_comment": lambda job: job.admin_comment or "(null)",
     "Comment": lambda job: job.comment or "(null)",

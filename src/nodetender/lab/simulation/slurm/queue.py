@@ -32,6 +32,11 @@ class Queue:
             if job.state == "PENDING" and not job.completing and not job.held:
                 job.reason = self._hindrance(job) or self._place(job)
 
+    def judge_dependencies(self) -> None:
+        """Once a minute, even those of held jobs."""
+        for job in self.jobs.values():
+            _judge_dependency(job)
+
     def start(self, job: Job) -> None:
         job.state, job.started_at = "RUNNING", self._timeline.head_clock()
 
@@ -83,14 +88,9 @@ class Queue:
             self.follow(job)
 
     def _hindrance(self, job: Job) -> str | None:
-        if job.dependency and (other := job.awaited):
-            if job.reason == "DependencyNeverSatisfied":
-                return job.reason
-            if not other.ended or other.completing:
-                return "Dependency"
-            if job.dependency.startswith("afterok") and other.state != "COMPLETED":
-                return "DependencyNeverSatisfied"
-            job.dependency = ""
+        _judge_dependency(job)
+        if job.dependency:
+            return "DependencyNeverSatisfied" if job.doomed else "Dependency"
         if job.wedged:
             job.held = True
             return "BadConstraints"
@@ -141,6 +141,13 @@ class Queue:
         job.nodes, job.submitted_at = (), self._timeline.head_clock()
         job.eligible_at = job.submitted_at + REQUEUE_DELAY
         job.reason = job.reason if job.held else "BeginTime"
+
+
+def _judge_dependency(job: Job) -> None:
+    other = job.awaited
+    if job.dependency and not job.doomed and other and other.ended and not other.completing:
+        job.doomed = job.dependency.startswith("afterok") and other.state != "COMPLETED"
+        job.dependency = job.dependency if job.doomed else ""
 
 
 def _fits(job: Job, node: Node) -> bool:

@@ -125,6 +125,7 @@ class Job:
     state: str = "PENDING"  # while it is completing: what it will be afterwards
     reason: str = "None"
     held: bool = False
+    doomed: bool = False  # its dependency has failed
     wedged: bool = False  # no release cures its BadConstraints
     restarts: int = 0
     nodes: tuple[Node, ...] = ()  # those that it holds, or held when it ended
