@@ -67,7 +67,7 @@ def without_new_launches(self, writes, commit=journal.Journal.commit):
 
 UNPLUG, RECLAIM, NOTICE = "host is unplugged", "reclaim", "notice"
 BAD_LISTING, ODD_LISTING = "listings fail or leave out", "listings mislead"
-SLOW_READS, PARTIAL_LISTINGS = Step(0, "scheduler reads go wrong", 2, 200), Step(50, ODD_LISTING, 1, 150)
+SLOW_READS, PARTIAL_LISTINGS = Step(30, "scheduler reads go wrong", 2, 200), Step(50, ODD_LISTING, 1, 150)
 AGENTS = {"agents": True}
 
 REMOVALS = {
@@ -134,11 +134,12 @@ REMOVALS = {
     ),
     "6, a last look before changing a node": Removal(
         node_calls,
-        "_changed_hands",
+        "_is_overtaken",
         always(False),
         ("person's drain",),
-        ("person drains", "storm of reclaims"),
-        throughout=(SLOW_READS,),
+        ("person drains",),
+        {"interval": 10, "boot_seconds": 2},
+        (SLOW_READS, Step(30, "storm of reclaims")),
     ),
     "6, a person's hold": Removal(
         jobs, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)

@@ -9,6 +9,8 @@ from tests.simulation.removals import REMOVALS
 @pytest.mark.parametrize("rule", REMOVALS)
 def test_without_the_rule_a_seed_fails_that_passes_with_it(rule, monkeypatch):
     removal = REMOVALS[rule]
+    known = {*dir(removal.holder), *getattr(removal.holder, "model_fields", ())}
+    assert removal.name in known, "it has been renamed"
     with monkeypatch.context() as patch:
         patch.setattr(removal.holder, removal.name, removal.replacement, raising=False)
         failures = (Trial(removal.plot(seed)).play() for seed in range(300))
