@@ -39,6 +39,7 @@ def _unkillable(cluster: "SimulatedCluster", node: str) -> None:
     running = [(job, job.process) for job in jobs if job.active and job.process and job.process.host is host]
     if not running or not running[-1][1].alive:
         raise LabError(f"no job runs on {node}; submit one first")
+    cluster.run("scontrol", "show", "config")  # with slurmctld down, this fails before anything is stuck
     host.stuck.append(running[-1][1])
     cluster.run("scancel", running[-1][0].id)
 
