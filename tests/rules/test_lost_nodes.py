@@ -125,3 +125,17 @@ def test_a_drain_that_a_person_adds_while_the_node_is_being_taken_down_is_kept()
     opened = node(power=Power.RELEASED, erased_closure=theirs())
     assert table.look([opened], [], gone) == [("keep-drain", "sp-1")]
     assert table.calls[0].reason == "bad DIMM"
+
+
+def test_repeated_tries_to_take_one_node_down_do_not_trip_the_breaker():
+    table = Table()
+    tries = [table.look([node(reachable=False)], later=5) for _ in range(50)]
+    assert tries.count([("down", "sp-1")]) > table.settings.breaker.max_vanished
+    assert "breaker" not in table.reports
+
+
+def test_a_node_that_will_not_go_down_is_tried_ever_more_slowly_and_a_person_is_told():
+    table, gone = Table(POOL, record()), [instance(state=InstanceState.TERMINATED)]
+    tries = [table.look([node()], [], gone, later=5) for _ in range(80)]
+    assert tries.count([("down", "sp-1")]) == 8
+    assert table.reports["no-effect"].needs_person

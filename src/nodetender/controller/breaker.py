@@ -25,9 +25,11 @@ def review(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) ->
     tripped = snapshot.memo(Topic.BREAKER)
     if not tripped and snapshot.memo(Topic.BREAKER_RESET):
         return Ruling(list(actions))  # a person has just looked at these very conclusions
+    # A call that failed and is tried again is still the one conclusion.
+    fresh = [a for a in actions if a.inference and (a.name, str(a.target)) not in snapshot.ledger.attempts]
     tallies = []
     for inference in Inference:
-        if tripped is None and (count := sum(action.inference is inference for action in actions)):
+        if tripped is None and (count := sum(action.inference is inference for action in fresh)):
             tallies.append(tally := _tally(snapshot, inference, count))
             tripped = _trip(snapshot, settings, inference, len(tally.times))
     if tripped is None:

@@ -20,15 +20,17 @@ _KEEN_SECONDS = 20
 
 
 def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
-    under_way = snapshot.ledger.repairs_of(TAKING_DOWN)
     for name, record in snapshot.ledger.backing.items():
-        node = (
-            None if record.alive or name in under_way or name not in settings.pool_of else snapshot.node(name)
-        )
+        node = None if record.alive or name not in settings.pool_of else snapshot.node(name)
         # A node that is still wanted has run nothing yet. It simply gets another instance.
-        if node and node.power is Power.ON:
+        if node and node.power is Power.ON and not is_past_first_step(snapshot, node):
             why = f"its instance {record.id} has ended ({record.end_reason})"
             yield take_down(snapshot, node, Target.of_node(name, record), why, "lost_nodes")
+
+
+def is_past_first_step(snapshot: Snapshot, node: Node) -> bool:
+    """Until then that step must be proposed in every pass, or the guard could not slow its repeats."""
+    return node.down and node.name in snapshot.ledger.repairs_of(TAKING_DOWN)
 
 
 def take_down(

@@ -19,7 +19,7 @@ from nodetender.model.instances import InstanceState
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import Reading, Snapshot
-from nodetender.rules.pools.lost_nodes import TAKING_DOWN, take_down
+from nodetender.rules.pools.lost_nodes import is_past_first_step, take_down
 from nodetender.rules.pools.supply import nodes_of
 from nodetender.settings.root import Settings
 from nodetender.text import counted
@@ -49,13 +49,13 @@ def take_down_unbacked_nodes(snapshot: Snapshot, settings: Settings) -> Iterator
     """Pool nodes that are on, with no row at all: the ledger was lost, or they are older than it."""
     ledger = snapshot.ledger
     accounted = {record.node for record in ledger.instances.values() if record.backs_node or record.alive}
-    accounted.update(ledger.launching, ledger.repairs_of(TAKING_DOWN))
+    accounted.update(ledger.launching)
     for name, pool in settings.pools.items():
         census = snapshot.provider(pool.provider).census
         if census is None or not census.complete:
             continue
         for node in nodes_of(snapshot, settings, name):
-            if node.power is not Power.ON or node.name in accounted:
+            if node.power is not Power.ON or node.name in accounted or is_past_first_step(snapshot, node):
                 continue
             if _is_silent(snapshot, node, node.address, snapshot.now - 2 * settings.interval):
                 why = "the provider lists no instance for it, and it does not answer"
