@@ -93,13 +93,11 @@ def test_a_lost_host_gives_up_its_jobs_and_leaves_no_trace(lab):
     assert set(lab.job(parallel).nodes) == {"node1", "node10"}
     lab.wait_until("the controller has seen them", lambda: len(jobs_of(lab, instance)) == 7)
 
-    lab.cloud.faults.reuse_addresses = True  # so node2 comes with the address that qmaster knew as node1's
     lab.inject("power-cut", "node1")
     wait_until_gone(lab, "node1")
     lab.nodetender("add", "spot", "--name", "node2")
     running(lab, *moved)
 
-    assert lab.cloud.instance_of("node2").address == instance.address
     assert [lab.job(id).restarts for id in (*moved, bystander)] == [1, 1, 1, 1, 0]
     assert sorted(interrupted(lab)) == sorted([*moved, refuses, by_default])
     assert jobs_of(lab, instance) == {

@@ -64,6 +64,14 @@ def test_a_dead_node_leaves_the_files_even_while_the_scheduler_is_away():
     assert [call.members for call in table.calls] == [frozenset()]
 
 
+def test_a_scheduler_that_needs_names_is_told_before_the_name_goes():
+    table, ended = Table(WITH_HOSTS, record()), [instance(state=InstanceState.TERMINATED)]
+    facts = {"membership": files(LIVE), "view": {"needs_names": True}}
+    assert table.look([node()], [], ended, **facts) == [("down", "sp-1")]
+    down = node(down=True, closure=ours(Purpose.LOST))
+    assert ("publish", "hosts and exports") in table.look([down], [], ended, later=0, **facts)
+
+
 @pytest.mark.parametrize("nodes", [None, [node()]])
 def test_no_member_leaves_while_the_provider_cannot_be_read(nodes):
     assert Table(WITH_HOSTS).look(nodes, [], None, membership=files(LIVE)) == []

@@ -25,6 +25,7 @@ class SchedulerView:
     hearing_time: float = 0  # how long it needs to hear from every node
     boot_timeout: float = 0  # how long it waits for a wanted node
     wakes_nodes: bool = True  # it asks for nodes as jobs need them, so one that cannot launch is closed
+    needs_names: bool = False  # it looks its nodes up by name, even to give one up
     keeps_reasons: bool = True  # a closure's reason goes when a person reopens the node
     keeps_evictions: bool = False  # without that, an evacuation can only requeue at once
     evictions: Mapping[str, Eviction] = field(default_factory=dict)  # the latest of each job that has had one

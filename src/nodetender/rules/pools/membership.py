@@ -7,11 +7,13 @@ from nodetender.model.calls import Publish
 from nodetender.model.decisions import Action, Decision, Kind, Report, Target
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Power
-from nodetender.model.records import Topic
+from nodetender.model.records import InstanceRecord, Topic
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
 
 FILES = Target(Kind.FILE, "hosts and exports")
+
+_LAST_SECONDS = 60  # in case nodetender may not mark the node down
 
 
 def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -61,14 +63,22 @@ def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:
 
 
 def _may_be_live(snapshot: Snapshot, member: Member) -> bool:
-    if member.node in snapshot.ledger.backing:
-        return False  # the ledger knows that node's instance, and this is not it, or it has ended
+    if record := snapshot.ledger.backing.get(member.node):
+        # The ledger knows that node's instance, and this is not it, or it has ended.
+        return record.address == member.address and _is_about_to_go_down(snapshot, record)
     if snapshot.scheduler is None:
         return True
     node = snapshot.scheduler.nodes.get(member.node)
     if node is None:
         return False
     return not node.understood or (node.power is Power.ON and node.address in (None, member.address))
+
+
+def _is_about_to_go_down(snapshot: Snapshot, record: InstanceRecord) -> bool:
+    """Its name stays for the one pass in which the scheduler is told."""
+    node, view = snapshot.node(record.node), snapshot.scheduler
+    recent = snapshot.now - (record.ended_at or 0) < _LAST_SECONDS
+    return bool(view and view.needs_names and recent and node and node.power is Power.ON and not node.down)
 
 
 def _changes(view: MembershipView, members: frozenset[Member]) -> str:

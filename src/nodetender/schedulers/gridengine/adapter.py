@@ -99,5 +99,6 @@ class GridEngine:
             hearing_time=_HEARING_SECONDS,
             boot_timeout=self._site.boot_timeout,
             wakes_nodes=False,
+            needs_names=True,
             keeps_reasons=False,
         )

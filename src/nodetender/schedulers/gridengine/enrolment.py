@@ -36,8 +36,6 @@ def remove_hosts(tools: GridTools, names: HostNames, nodes: Collection[str]) -> 
         return [host for host in hosts if names.node_of(host) in nodes]
 
     hosts = among(tools.names("-sel"))
-    # A power cut leaves the daemon's connection open, and qmaster would refuse the successor's as a double.
-    _qconf(tools, "-ke", hosts)
     for group in _host_groups(tools):
         _qconf(tools, "-dattr hostgroup hostlist", among(_words(group["hostlist"])), group["group_name"])
     for queue in list(tools.objects("-sq", tools.names("-sql"))):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nodetender.model.job_calls import DECLINED, JobCall, Requeue
 from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.schedulers.gridengine.hosts import read_hosts
 from nodetender.schedulers.gridengine.jobs import Entry, read_entries
 from nodetender.schedulers.gridengine.reruns import Reruns, count_variable, read_reruns
 from nodetender.schedulers.gridengine.tools import GridTools, batches
@@ -28,13 +29,26 @@ def clear_hosts(tools: GridTools, hosts: Collection[str]) -> dict[str, str]:
     """Reschedule their jobs, and delete those that may not be rerun. Gives the errors, by host."""
     entries = [entry for entry in read_entries(tools).values() if any(h in hosts for h in entry.hosts)]
     reruns = read_reruns(tools, entries)
-    doomed = {e.id for e in entries if e.deleted or (e.id in reruns and not reruns[e.id].allowed)}
     refusals = _reschedule(tools, [entry for entry in entries if not entry.deleted], reruns)
-    # One that its owner has deleted waits for its host's word, as it would after a plain qdel of ours.
-    for batch in batches(e.id for e in entries if e.deleted or (e.id in doomed and e.id in refusals)):
+    final = {id for id in refusals if id in reruns and not reruns[id].allowed}
+    doomed = [entry for entry in entries if entry.deleted or entry.id in final]
+    for batch in batches(entry.id for entry in doomed):
+        tools.attempt("qdel", *batch)  # for what still runs; the job then waits for its host's word
+    # This also drops a dead daemon's connection, beside which qmaster would refuse its successor's.
+    for batch in batches(hosts):
+        tools.attempt("qconf", "-ke", ",".join(batch))
+    refusals = {id: said for id, said in refusals.items() if id not in final} | _force(tools, doomed, hosts)
+    return {host: f"job {e.id}: {refusals[e.id]}" for e in entries if e.id in refusals for host in e.hosts}
+
+
+def _force(tools: GridTools, entries: Collection[Entry], hosts: Collection[str]) -> dict[str, str]:
+    """qmaster 8.1.9 aborts if `qdel -f` cannot send its signal. To a queue in state u it sends none."""
+    listed = read_hosts(tools) if entries else []
+    unknown = {f"{q.name}@{host.name}" for host in listed for q in host.queues if "u" in q.states}
+    safe = {e.id for e in entries if e.queues[0] in unknown or e.hosts[0] not in hosts}
+    for batch in batches(sorted(safe)):
         tools.run("qdel", "-f", *batch, harmless="does not exist")
-    left = (entry for entry in entries if entry.id in refusals and entry.id not in doomed)
-    return {host: f"job {entry.id}: {refusals[entry.id]}" for entry in left for host in entry.hosts}
+    return {e.id: "it is deleted once qmaster has given its host up" for e in entries if e.id not in safe}
 
 
 def _is_same_run(call: JobCall, listed: Mapping[str, Entry]) -> bool:
