@@ -76,7 +76,7 @@ def test_a_pause_begins_nothing_and_lets_a_repair_finish():
 def test_after_a_reset_the_breaker_lets_through_what_it_held():
     names = [f"sp-{n}" for n in range(1, 9)]
     table = Table(POOL, *map(record, names))
-    silent = [node(name, reachable=False) for name in names]
+    silent = [node(name, reachable=False, down=True) for name in names]
     assert table.look(silent) == table.look(silent[:1] + [node(name) for name in names[1:]], later=3600) == []
     controls(table).reset_breaker()
     assert len(table.look(silent)) == 8

@@ -78,9 +78,15 @@ def test_a_silent_host_is_not_lost_while_its_instance_is_listed_or_the_listing_i
 
 def test_unreachable_means_nothing_just_after_the_scheduler_was_away():
     table = Table(POOL, record())
-    silent = [node(reachable=False)]
+    silent = [node(reachable=False, down=True)]
     assert table.look(silent, [], [], scheduler_back_at=NOW) == []
     assert table.look(silent, [], [], later=150, scheduler_back_at=NOW) == [("presume-lost", "i-sp-1")]
+
+
+def test_an_unlisted_node_that_the_scheduler_has_not_pinged_since_its_resume_keeps_its_job():
+    table, just_resumed = Table(POOL, record()), ([node(busy=True, reachable=False)], [job("1", "sp-1")], [])
+    assert table.look(*just_resumed) == []
+    assert table.look(*just_resumed, probes=probed(table, True, "sp-1")) == []
 
 
 def test_a_booting_instance_that_is_not_listed_yet_is_not_lost():
@@ -91,7 +97,7 @@ def test_a_booting_instance_that_is_not_listed_yet_is_not_lost():
 
 def test_an_instance_taken_for_gone_that_reappears_is_reaped_not_leaked():
     table = Table(POOL, record())
-    table.look([node(reachable=False)], [], [])
+    table.look([node(reachable=False, down=True)], [], [])
     off = [node(power=Power.OFF)]
     table.look(off, [], [])
     assert table.look(off, [], [instance()]) == []
@@ -102,7 +108,7 @@ def test_many_vanishing_at_once_trip_the_breaker_while_confirmed_reclaims_go_on(
     names = [f"sp-{n}" for n in range(1, 41)]
     table = Table(POOL, *map(record, names))
     reclaimed = [instance(name, InstanceState.TERMINATED) for name in names[:30]]
-    taken = table.look([node(name, reachable=False) for name in names], [], reclaimed)
+    taken = table.look(list(map(node, names)), [], reclaimed, probes=probed(table, False, *names))
     assert sorted(taken) == sorted(("down", name) for name in names[:30])
     assert table.reports["breaker"].needs_person
 
@@ -129,7 +135,7 @@ def test_a_drain_that_a_person_adds_while_the_node_is_being_taken_down_is_kept()
 
 def test_repeated_tries_to_take_one_node_down_do_not_trip_the_breaker():
     table = Table()
-    tries = [table.look([node(reachable=False)], later=5) for _ in range(50)]
+    tries = [table.look([node()], probes=probed(table, False, "sp-1")) for _ in range(50)]
     assert tries.count([("down", "sp-1")]) > table.settings.breaker.max_vanished
     assert "breaker" not in table.reports
 

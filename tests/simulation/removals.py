@@ -8,7 +8,7 @@ from nodetender.lab.simulation.seeds.plots import Step, plot_of
 from nodetender.model.jobs import Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Launch
-from nodetender.model.snapshot import LedgerView, Reading, SchedulerView, Snapshot
+from nodetender.model.snapshot import LedgerView, Reading, SchedulerView
 from nodetender.rules.books import adoption, boots
 from nodetender.rules.pools import membership, power_down, vanished
 from nodetender.schedulers.slurm import job_marks, jobs, node_calls, nodes
@@ -92,9 +92,9 @@ REMOVALS = {
         ("node in an unknown state", RECLAIM),
     ),
     "1, a scheduler that is just back has heard nobody": Removal(
-        Snapshot,
-        "unreachable",
-        lambda _, node: not node.reachable,
+        vanished,
+        "_is_silent",
+        lambda _, node, *__: not node.reachable,
         ("not lost",),
         ("slurmctld is down", BAD_LISTING, ODD_LISTING),
         {"interval": 10},

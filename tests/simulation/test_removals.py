@@ -9,10 +9,9 @@ from tests.simulation.removals import REMOVALS
 @pytest.mark.parametrize("rule", REMOVALS)
 def test_without_the_rule_a_seed_fails_that_passes_with_it(rule, monkeypatch):
     removal = REMOVALS[rule]
-    known = {*dir(removal.holder), *getattr(removal.holder, "model_fields", ())}
-    assert removal.name in known, "it has been renamed"
+    is_a_setting = removal.name in getattr(removal.holder, "model_fields", ())
     with monkeypatch.context() as patch:
-        patch.setattr(removal.holder, removal.name, removal.replacement, raising=False)
+        patch.setattr(removal.holder, removal.name, removal.replacement, raising=not is_a_setting)
         failures = (Trial(removal.plot(seed)).play() for seed in range(300))
         failure = next((each for each in failures if each and each.rule in removal.caught_as), None)
     assert failure, "no seed noticed"

@@ -95,10 +95,13 @@ def _judge(
 
 
 def _is_silent(snapshot: Snapshot, node: Node, address: str | None, since: float) -> bool:
-    if node.power is Power.ON and snapshot.unreachable(node):
-        return True
+    unheard = node.power is Power.ON and snapshot.unreachable(node)
     if address is None or node.port is None:
-        return node.power is not Power.ON
+        return unheard or node.power is not Power.ON
+    # Slurm also calls a healthy node unreachable from a resume until its next ping. So while the node may
+    # still run jobs, only a probe will do.
+    if unheard and node.down:
+        return True
     result = snapshot.probes.get(Probe(address, node.port))
     return result is not None and result.began_at >= since and not result.answered
 
