@@ -1,5 +1,6 @@
 """The `nodetender` program."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -75,6 +76,8 @@ for _module in (
 
 
 def main() -> None:
+    # Loading the libraries, like reading a large cluster, makes many objects and little garbage.
+    gc.set_threshold(50_000)
     try:
         app()
     except NodetenderError as error:

@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -43,6 +43,7 @@ class Lab:
             self.release = Release(self.release.version)
         self.cleanup = ExitStack()  # unwound at `close`, so what is added runs while the lab still stands
         self._say = say
+        self._printed: dict[str, tuple[object, str]] = {}
         try:
             self._start_head()
             self._start_cloud()
@@ -164,7 +165,19 @@ class Lab:
         return self.rack.path(f"{LAB}/shared{slurm.SHARED}/{name}")
 
     def _records(self, command: str) -> list[Record]:
-        records: list[Record] = json.loads(self.nodetender(command, "--json"))
+        """The command costs a second of CPU, so it is not run again while the ledger's files stay the same."""
+        stamp = None
+        with suppress(FileNotFoundError):
+            folder = self.head.path("/var/lib/nodetender")
+            files = [(folder / name).stat() for name in ("ledger.sqlite", "ledger.sqlite-wal")]
+            # A write within the same tick of the file system's clock would not show.
+            if all(time.time() - file.st_mtime > 0.1 for file in files):
+                stamp = [(file.st_ino, file.st_mtime_ns) for file in files]
+        earlier, text = self._printed.get(command, (None, ""))
+        if stamp is None or stamp != earlier:
+            text = self.nodetender(command, "--json")
+            self._printed[command] = stamp, text
+        records: list[Record] = json.loads(text)
         return records
 
     def _start_head(self) -> None:

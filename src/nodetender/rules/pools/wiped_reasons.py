@@ -29,7 +29,7 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
         node, memo = snapshot.node(name), memos.get(name)
         if node is None:
             continue
-        if _was_wiped(node):
+        if _was_wiped(node) and (node.powered or memo):
             why = "the scheduler wiped its reason when an instance booted unasked"
             call = Close(node, memo.text if memo else _UNKNOWN)
             yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)
