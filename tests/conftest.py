@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import sys
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,9 @@ os.environ.update(
     AZURE_POD_IDENTITY_AUTHORITY_HOST="http://127.0.0.1:9",
     SLURM_CONF=os.devnull,  # without one, Slurm's tools ask DNS for a cluster
 )
+
+# A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
