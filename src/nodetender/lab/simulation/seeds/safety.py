@@ -49,7 +49,7 @@ class Safety(Witness):
         self._slurm.queue.on_erasure = self._erased
 
     def ledger_was_lost(self) -> None:
-        self._unrecorded |= self._tokens
+        self._unrecorded |= self._cluster.books.tokens
         self.start_counting_afresh()
 
     def start_counting_afresh(self) -> None:
@@ -71,6 +71,8 @@ class Safety(Witness):
         cluster = self._cluster
         if launch.token not in cluster.books.tokens:
             raise Violation("recorded first", f"{launch.token} was sent before it was in the ledger")
+        if launch.token in self._unrecorded:
+            return  # the cloud is only now acting on it, and nobody could have known of it
         certain = [each for each in cluster.cloud.alive() if self._must_be_known(each)]
         for each in certain:
             if each.node in launch.nodes and each.id not in self._doomed and each.state != "stopped":
