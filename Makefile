@@ -2,7 +2,7 @@
 #
 #   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1]
 #   make test [PYTEST="-k orphan"] [SLURM=24.11]
-#   make bench, make soak, make bundle [EXTRAS=ec2]
+#   make test-lengthy, make bench, make soak, make bundle [EXTRAS=ec2]
 
 BIN := .venv/bin
 WHY_ROOT := to run real Slurm daemons in namespaces of their own
@@ -12,13 +12,17 @@ ifdef SLURM
 export NODETENDER_LAB_SLURM := $(SLURM)
 endif
 
-.PHONY: demo test lint bench soak bundle lock
+.PHONY: demo test test-lengthy lint bench soak bundle lock
 
 demo:
 	@DASHBOARD="$(DASHBOARD)" scripts/demo "$(WHY_ROOT)" $(SCENARIOS)
 
 test: lint
-	@scripts/as-root "$(WHY_ROOT)" $(BIN)/pytest -q -p no:cacheprovider -n $(WORKERS) --dist loadgroup $(PYTEST)
+	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m 'not lengthy' $(PYTEST)
+
+test-lengthy:
+	@scripts/set-up test
+	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m lengthy $(PYTEST)
 
 lint:
 	@scripts/set-up test

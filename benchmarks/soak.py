@@ -5,6 +5,7 @@ Exits non-zero unless every requeueable job completed exactly once and no instan
 
 import argparse
 import random
+import re
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -80,8 +81,6 @@ class Soak:
         lab, fault = self.lab, self.pick(FAULTS)
         if fault in ("controller", "slurmctld"):
             daemon = getattr(lab, fault)
-            if fault == "slurmctld":
-                self.wait_until_saved()
             daemon.kill()
             lab.sleep(self.random.uniform(1, 10))
             daemon.start()
@@ -91,19 +90,6 @@ class Soak:
             except (LabError, NotRepaired):
                 return  # the node had just gone, or nothing was running
         self.faults[fault] += 1
-
-    def wait_until_saved(self):
-        """slurmctld saves its jobs up to 5 s late. Killed in between, it forgets that a job has ended.
-
-        That job then runs again when its node goes, with nodetender or without.
-        """
-        state = self.lab.head.path("/var/spool/slurmctld/job_state")
-        before, deadline = state.stat().st_mtime_ns, self.lab.now() + 6
-        while self.lab.now() < deadline:
-            with suppress(FileNotFoundError):  # it is being replaced
-                if state.stat().st_mtime_ns != before:
-                    return
-            self.lab.sleep(0.005)
 
     def strike_node(self, fault):
         lab = self.lab
@@ -126,16 +112,32 @@ class Soak:
         closed = (node for node in lab.nodes() if node.flags & {"DOWN", "DRAIN"})
         yield from (f"{node.name} is closed: {node.reason}" for node in closed)
 
-    def mishaps(self):
+    def mishaps(self, excused):
         states = {job.id: job.state for job in self.lab.jobs()}
         ends = {job: marks(self.lab.read(log), "finished") for job, log in self.logs.items()}
         for job, finished in ends.items():
-            if states.get(job) != "COMPLETED" or len(finished) != 1:
+            if states.get(job) != "COMPLETED" or len(finished) not in (1, 1 + (job in excused)):
                 yield f"job {job} is {states.get(job)}, and reached its end {len(finished)} times"
         for job, first in self.after.items():
             starts = marks(self.lab.read(self.logs[job]), "started")
             if starts and (not ends[first] or starts[0].at < ends[first][0].at):
                 yield f"job {job} started before job {first} had reached its end"
+
+
+def forgotten_by(slurmctld_log):
+    """Jobs whose end slurmctld logged, and which it then recovered as running.
+
+    It saves its jobs up to 5 s late. Killed in between, it runs them again, with nodetender or without.
+    """
+    done, forgotten = set(), set()
+    for line in slurmctld_log.splitlines():
+        if found := re.search(r"_job_complete: JobId=([\d_+]+)\S* done", line):
+            done.add(found[1])
+        elif found := re.search(r"Requeuing JobId=([\d_+]+)", line):
+            done.discard(found[1])
+        elif (found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line)) and found[1] in done:
+            forgotten.add(found[1])
+    return forgotten
 
 
 def main():
@@ -154,13 +156,18 @@ def main():
             soak.strike()
         with suppress(NotRepaired):
             lab.wait_until("all is over", lambda: not any(soak.leftovers()), 600)
-        problems = [*soak.leftovers(), *soak.mishaps()]
+        forgotten = forgotten_by(lab.slurmctld.log())
+        problems = [*soak.leftovers(), *soak.mishaps(forgotten)]
+        print(f"Ends that a killed slurmctld forgot, so that the job may have run twice: {sorted(forgotten)}")
         restarts = sum(job.restarts for job in lab.jobs())
         print(f"{soak.submitted} jobs, {len(soak.logs)} of them requeueable; {restarts} restarts")
         print(f"{len(lab.cloud.instances())} instances; faults: {dict(soak.faults)}")
         if options.logs:
             keep_logs(lab, soak, options.logs)
-    print("\n".join(problems) or "Every requeueable job completed once. No instance, drain or hold is left.")
+    print(
+        "\n".join(problems)
+        or "Every other requeueable job ran to its end once. No instance, drain or hold is left."
+    )
     return bool(problems)
 
 

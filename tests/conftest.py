@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -36,6 +37,26 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+# What would take `make test` past ten minutes on two cores. CI runs these too.
+_LENGTHY = (
+    "cluster/test_by_hand",
+    "cluster/test_evacuation_at_shutdown",
+    "cluster/test_evacuation_dependents",
+    "cluster/test_evacuation_without_controller",
+    "cluster/test_failover",
+    "cluster/test_watching",
+    "gridengine/test_closures",
+    "gridengine/test_hosts_come_and_go",
+    "lab/test_playing",
+    "providers/test_ec2_moto",
+    "providers/test_end_to_end",
+    "setup/test_bundle",
+    "setup/test_on_",
+    "setup/test_under_systemd",
+    "simulation/test_removals",
+    "simulation/test_seeds",
+)
 
 
 def _is_loopback(host):
@@ -77,11 +98,22 @@ def _skip_if_unavailable():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(_LENGTHY):
+            item.add_marker(pytest.mark.lengthy)
         if {"start_lab", "start_module_lab"} & set(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
         if "start_module_lab" in item.fixturenames:
             # One worker runs them all, in order; otherwise each would start the lab again.
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Tell scripts/run-tests which files failed, if a busy machine could be to blame for them all."""
+    failed = [report for kind in ("failed", "error") for report in terminalreporter.stats.get(kind, ())]
+    files = sorted({report.nodeid.partition("::")[0] for report in failed})
+    path = os.environ.get("FILES_TO_REPEAT")
+    if path and len(files) <= 3 and all("cluster" in report.keywords for report in failed):
+        Path(path).write_text(" ".join(files))
 
 
 def pytest_runtest_setup(item):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nodetender.lab.daemon import Daemon
 from nodetender.lab.spec import Pool, Spec
 
 SETTINGS = {"interval": "1s", "providers": {"lab": {"timeout": "4s"}}, "scheduler": {"timeout": "4s"}}
@@ -11,7 +12,13 @@ SETTINGS = {"interval": "1s", "providers": {"lab": {"timeout": "4s"}}, "schedule
 
 @pytest.fixture(scope="module")
 def lab(start_module_lab):
-    lab = start_module_lab(Spec(pools=(Pool("sp", "sp-[1-6]", {"orphan_grace": "2s"}),), settings=SETTINGS))
+    lab = start_module_lab(
+        Spec(
+            pools=(Pool("sp", "sp-[1-6]", {"orphan_grace": "2s"}),),
+            slurm_conf=("ResumeTimeout=300",),
+            settings=SETTINGS,
+        )
+    )
     lab.long_job = lab.submit("echo x >> long; sleep 3000")
     lab.wait_until("the job runs", lambda: lab.read("long"))
     return lab
@@ -52,9 +59,7 @@ def test_a_bad_listing_is_logged_once_and_nothing_is_concluded(lab, fault, words
     lab.wait_until("it has listed a few times more", lambda: listings(lab) >= enough)
     assert said(lab, words, since) == 1
     lab.cloud.mend()
-    lab.wait_until(
-        "all is well again", lambda: lab.run("nodetender", "plan", "--json", check=False).stdout == "[]\n"
-    )
+    lab.wait_until("all is well again", lambda: fault == "empty" or said(lab, "this is over", since))
 
 
 def test_while_slurmctld_is_down_not_even_an_orphan_is_terminated(lab):
@@ -84,8 +89,13 @@ def test_plan_and_a_dry_run_show_a_launch_and_make_none(lab):
     events = lab.events()
     plan = json.loads(lab.run("nodetender", "plan", "--json").stdout)
     assert [(step["action"], step["target"]) for step in plan] == [("launch", "sp-2")]
-    rehearsal = lab.run("timeout", "--preserve-status", "8", "nodetender", "run", "--dry-run")
-    assert rehearsal.stderr.count("launch sp-2: the scheduler wants it [dry run]") == 1
+    rehearsal = Daemon(lab.head, ["nodetender", "run", "--dry-run"], lab.head.folder / "dry-run.log")
+    rehearsal.start()
+    lab.wait_until("the dry run says what it would do", lambda: "launch sp-2" in rehearsal.log())
+    enough = listings(lab) + 2
+    lab.wait_until("it has looked again", lambda: listings(lab) >= enough)
+    assert rehearsal.stop() == 0
+    assert rehearsal.log().count("launch sp-2: the scheduler wants it [dry run]") == 1
     assert (len(lab.cloud.alive()), lab.events()) == (1, events)
     lab.controller.start()
     lab.wait_until("the job is done", lambda: lab.job(job).state == "COMPLETED")

@@ -116,7 +116,8 @@ def test_a_dirty_pool_node_loses_its_instance(lab):
 
 
 def test_a_node_that_does_not_come_back_from_its_reboot_is_set_aside(lab):
-    assert "DRAIN" in wait_for_reason(lab, "n2", "nodetender: set aside: it did not come back").flags
+    wait_for_reason(lab, "n2", "nodetender: set aside: it did not come back")
+    lab.wait_until("it is drained, not merely down", lambda: "DRAIN" in lab.node("n2").flags)
 
 
 def test_a_node_is_out_while_it_lacks_a_required_mount(lab):

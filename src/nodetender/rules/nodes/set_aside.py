@@ -39,3 +39,8 @@ def report_set_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
             evidence = f" ({health.gist})" if health and health.verdict is not Verdict.UNKNOWN else ""
             why = f"{node.closure.text.removeprefix(OUR_PREFIX)}{evidence}. It stays out until you resume it"
             yield Report("quarantined", Target.of_node(node.name), why, needs_person=True)
+            # When its wait for a reboot ends, 22.05 adds to the reason and drops the drain.
+            ours, added, _ = node.closure.text.partition(" : ")
+            if added and node.down:
+                why = "the scheduler has marked it down, and might return it by itself"
+                yield Action("keep-drain", Target.of_node(node.name), why, "drains", Close(node, ours))
