@@ -71,6 +71,8 @@ def _may_be_live(snapshot: Snapshot, member: Member) -> bool:
     node = snapshot.scheduler.nodes.get(member.node)
     if node is None:
         return False
+    if node.power is Power.WANTED and node.address == member.address:
+        return True  # it has been given its address, and may have mounted already
     return not node.understood or (node.power is Power.ON and node.address in (None, member.address))
 
 

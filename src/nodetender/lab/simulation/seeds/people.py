@@ -13,7 +13,7 @@ _FOR_A_PERSON = ("left-out", "unresponsive", "quarantined")
 
 
 class People:
-    reasons = ("bad DIMM",)
+    reasons = ("bad DIMM", "reboot timed out")  # that stem from what they do
 
     def __init__(self, cluster: SimulatedCluster) -> None:
         self._cluster = cluster

@@ -159,7 +159,7 @@ class Slurmctld:
     def _give_up_waiting(self, node: Node) -> None:
         if node.reboot:
             node.reboot = None
-            self.set_down(node, f"{node.reason} : reboot timed out")
+            self.set_down(node, f"{node.reason} : reboot timed out".removeprefix(" : "))
         else:
             node.drain = node.leaving = False
             self.set_power(node, "POWERED_DOWN")
