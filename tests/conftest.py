@@ -32,7 +32,7 @@ os.environ.update(
     SLURM_CONF=os.devnull,  # without one, Slurm's tools ask DNS for a cluster
 )
 
-# A shell starts background jobs with SIGINT ignored, and the programs that tests interrupt would inherit that.
+# A shell starts background jobs with SIGINT ignored, and programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

@@ -165,7 +165,7 @@ class Lab:
         return self.rack.path(f"{LAB}/shared{slurm.SHARED}/{name}")
 
     def _records(self, command: str) -> list[Record]:
-        """The command costs a second of CPU, so it is not run again while the ledger's files stay the same."""
+        """The command costs a second of CPU, so it is not run again while the ledger stays the same."""
         stamp = None
         with suppress(FileNotFoundError):
             folder = self.head.path("/var/lib/nodetender")
