@@ -59,6 +59,21 @@ def test_the_prolog_exits_0_even_when_scontrol_fails(tmp_path):
     assert (done.returncode, done.stderr) == (0, "nodetender-prolog: scontrol failed: broken\n")
 
 
+def test_the_prolog_waits_for_the_address_of_a_node_that_was_up_before_it_looked(tmp_path):
+    # Asked for the third time, Slurm has an address. The name is too long for anybody to be asked about it.
+    name = "n" * 70
+    (tmp_path / "scontrol").write_text(
+        f"""#!/bin/sh
+echo >> {tmp_path}/asked
+[ "$(wc -l < {tmp_path}/asked)" -ge 3 ] && address=192.0.2.1 || address={name}
+printf 'NodeName={name}\\n   NodeAddr=%s\\n   State=ALLOCATED+CLOUD\\n' $address
+"""
+    )
+    (tmp_path / "scontrol").chmod(0o755)
+    done = program("nodetender-prolog", env={"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURM_JOB_NODELIST": name})
+    assert (done.returncode, done.stderr, (tmp_path / "asked").read_text()) == (0, "", "\n" * 3)
+
+
 def test_a_wake_up_reaches_the_first_listener_and_needs_none(tmp_path):
     path = tmp_path / "wake"
     wake(str(path))

@@ -4,6 +4,7 @@ Slurm looks at a job that waits for nodes only every 30 s, and when its prolog e
 before that, so this is also the one moment at which a single-use node can be closed without a race.
 """
 
+import math
 import os
 import socket
 import sys
@@ -34,17 +35,15 @@ def main() -> None:
 
 def _wait_until_up(tools: SlurmTools, hostlist: str) -> Sequence[Node]:
     """The job's nodes once they are up; none if they will not be."""
-    began = last_booting = time.monotonic()
-    booted: set[str] = set()
+    began, last_booting = time.monotonic(), -math.inf
     while (waited := time.monotonic() - began) < _TIME_LIMIT:
         nodes = _read(tools, hostlist)
         if any(node.down or not node.busy for node in nodes):
             break  # the job has lost them
-        if booting := {node.name for node in nodes if node.power is not Power.ON}:
-            booted |= booting
+        if any(node.power is not Power.ON for node in nodes):
             last_booting = time.monotonic()
         else:
-            unplaced = [node.name for node in nodes if node.name in booted and node.address is None]
+            unplaced = [node.name for node in nodes if node.elastic and node.address is None]
             patient = time.monotonic() - last_booting < _ADDRESS_WAIT
             if not unplaced or (not patient and all(map(_resolves, unplaced))):
                 return nodes
@@ -57,7 +56,7 @@ def _resolves(name: str) -> bool:
     """Slurm falls back on this very look-up, and requeues the job if it fails."""
     try:
         socket.getaddrinfo(name, None)
-    except OSError:
+    except (OSError, UnicodeError):
         return False
     return True
 
