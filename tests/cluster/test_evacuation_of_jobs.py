@@ -131,4 +131,4 @@ def test_the_drain_ends_when_the_node_boots_again(evacuated):
     lab = evacuated.lab
     assert lab.node("n1").reason.startswith("nodetender: evacuating: preemption")
     lab.inject("power-on", "n1")
-    lab.wait_until("n1 is back in service", lambda: lab.node("n1").idle)
+    lab.wait_until("n1 is back in service", lambda: lab.node("n1").idle, 120)

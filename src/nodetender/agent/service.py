@@ -176,6 +176,7 @@ class Agent:
         node = self._own_node()
         if node and node.closed_for(Purpose.NOTICE, Purpose.EVACUATING) and not self._only_says:
             if not _is_over(node, reading):
+                self._node = node  # to be judged again as soon as the notices can be read
                 return math.inf
             if not _has_registered(node):
                 self._node = node
