@@ -2,8 +2,10 @@ import pytest
 
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
+from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Power, Purpose
-from tests.rules.builders import POOL, Table, address_of, instance, job, node, ours, record, theirs
+from nodetender.rules.pools.membership import live_members
+from tests.rules.builders import NOW, POOL, Table, address_of, instance, job, node, ours, record, theirs
 
 TERMINATE = [("terminate", "i-sp-1")]
 OFF = [node(power=Power.OFF)]
@@ -127,3 +129,15 @@ def test_a_crowd_of_orphans_trips_the_breaker():
             == []
         )
     assert "breaker" in table.reports
+
+
+def test_an_instance_on_its_way_out_leaves_the_files_once_another_has_its_address():
+    shared = address_of("sp-1")
+    table = Table(
+        POOL, record(terminate_at=NOW), record("sp-2", address=shared), record("sp-3", terminate_at=NOW)
+    )
+    nothing = MembershipView(frozenset(), frozenset(), consistent=True)
+    assert live_members(table.snapshot(), nothing) == {
+        Member("sp-2", shared),
+        Member("sp-3", address_of("sp-3")),
+    }

@@ -37,12 +37,9 @@ def add_nodes(settings: Settings, pool: str, count: int, name: str | None, who: 
         time.sleep(1)
         snapshot, _ = look_in_full(settings)
     named = snapshot.node(name)
-    if (
-        named
-        and named.powered
-        and not named.closure
-        and not _is_being_cleared(snapshot, settings, named.name)
-    ):
+    # One that is off and holds a job is about to be powered up for that job.
+    coming = named and (named.powered or named.busy) and not named.closure
+    if named and coming and not _is_being_cleared(snapshot, settings, named.name):
         return Added(already=[named.name])
 
     _check_room(snapshot, settings, pool, count)

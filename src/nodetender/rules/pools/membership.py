@@ -38,7 +38,13 @@ def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
 def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
     """Removing an export cuts a live mount, so an entry stays until it is known to be dead."""
     backing = snapshot.ledger.backing
-    live = {Member(name, r.address) for name, r in backing.items() if r.alive and r.address}
+    # An instance that we have asked to go, or that is no longer listed, may have passed its address on.
+    sure = {r.address for r in backing.values() if r.alive and not _may_have_ended(r)}
+    live = {
+        Member(name, r.address)
+        for name, r in backing.items()
+        if r.alive and r.address and not (_may_have_ended(r) and r.address in sure)
+    }
     taken = {member.address for member in live}
     kept = {m for m in view.members - live if m.address not in taken and _may_be_live(snapshot, m)}
     ignored = {m.node for m in view.members | live if snapshot.memo(Topic.IGNORED, m.node)}
@@ -50,6 +56,10 @@ def perhaps_live(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
     """The live members, and what other people's entries say of nodes that are not known to be elsewhere."""
     foreign = (Member(entry.node, entry.address or "") for entry in view.foreign)
     return live_members(snapshot, view) | {member for member in foreign if _is_in_doubt(snapshot, member)}
+
+
+def _may_have_ended(record: InstanceRecord) -> bool:
+    return record.terminate_at is not None or record.missing_since is not None
 
 
 def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:
