@@ -28,6 +28,13 @@ def _cut_power(cluster: "SimulatedCluster", node: str) -> None:
         cluster.cloud.end(instance.id, "preempted")
 
 
+def _reset(cluster: "SimulatedCluster", node: str) -> None:
+    host = cluster.host(node)
+    if cluster.cloud.instance(host.instance).state == "stopped":
+        raise LabError(f"{node} is stopped, so it cannot reset; power it on instead")
+    cluster.hosts.start(host)
+
+
 def _orphan(cluster: "SimulatedCluster", node: str) -> None:
     token = f"stray-{len(cluster.cloud.instances(None))}"
     cluster.cloud.add(node, pool=cluster.settings.pool_of[node], token=token)
@@ -82,7 +89,7 @@ _FAULTS: dict[str, Fault] = {
     "orphan": _orphan,
     "never-boot": lambda cluster, node: cluster.cloud.faults.never_boot.add(node),
     "crash": lambda cluster, node: cluster.hosts.halt(cluster.host(node)),
-    "reboot": lambda cluster, node: cluster.hosts.start(cluster.host(node)),
+    "reboot": _reset,
     "unplug": lambda cluster, node: cluster.hosts.set_link(cluster.host(node), up=False),
     "plug-in": lambda cluster, node: cluster.hosts.set_link(cluster.host(node), up=True),
     "unkillable": _unkillable,

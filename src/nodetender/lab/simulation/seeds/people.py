@@ -66,10 +66,13 @@ class People:
 
     def answer_calls_for_help(self) -> bool:
         """Do what nodetender asks of a person when it has stopped. True if it had a breaker to reset."""
-        books = self._cluster.books.view()
+        books, nodes = self._cluster.books.view(), self._cluster.slurmctld.nodes
         for concern in books.concerns.values():
             if concern.needs_person and concern.name in _FOR_A_PERSON:
-                self._mend(self._cluster.slurmctld.nodes[concern.target])
+                self._mend(nodes[concern.target])
+            elif concern.needs_person and concern.name == "outage":
+                for node in [node for node in nodes.values() if node.not_responding]:
+                    self._mend(node)
         if asked := Topic.BREAKER in books.memos or Topic.POOL_STOPPED in books.memos:
             self._cluster.cloud.mend()
             self.controls.reset_breaker()
