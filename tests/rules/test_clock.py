@@ -15,7 +15,7 @@ def test_an_end_is_still_noticed():
 
 
 def test_a_termination_that_had_no_effect_is_repeated_at_its_usual_pace():
-    table, cluster = Table(POOL, record()), ([node(power=Power.OFF)], [], [instance()])
+    table, cluster = Table(POOL, record()), ([node(power=Power.RELEASED)], [], [instance()])
     assert table.look(*cluster) == [("terminate", "i-sp-1")]
     assert table.look(*cluster, later=-HOUR) == []
     assert table.look(*cluster, later=15) == [("terminate", "i-sp-1")]

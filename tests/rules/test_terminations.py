@@ -3,9 +3,21 @@ import pytest
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
 from nodetender.model.members import Member, MembershipView
-from nodetender.model.nodes import Power, Purpose
+from nodetender.model.nodes import Cause, Power, Purpose
 from nodetender.rules.pools.membership import live_members
-from tests.rules.builders import NOW, POOL, Table, address_of, instance, job, node, ours, record, theirs
+from tests.rules.builders import (
+    NOW,
+    POOL,
+    Table,
+    address_of,
+    instance,
+    job,
+    node,
+    ours,
+    record,
+    schedulers,
+    theirs,
+)
 
 TERMINATE = [("terminate", "i-sp-1")]
 OFF = [node(power=Power.OFF)]
@@ -56,6 +68,30 @@ def test_a_troubled_instance_is_closed_first_and_terminated_once_idle():
     troubled = [instance(trouble="status check failed")]
     assert table.look([node()], [], troubled) == [("retire", "sp-1")]
     assert table.look([node(closure=ours(Purpose.RETIRING))], [], troubled) == TERMINATE
+
+
+def test_a_troubled_instance_goes_even_if_the_scheduler_found_it_silent_first():
+    silent = [node(down=True, reachable=False, closure=schedulers(Cause.UNRESPONSIVE))]
+    table = Table(POOL, record())
+    assert table.look(silent, [], [instance()]) == []
+    assert table.look(silent, [], [instance(trouble="status check failed")]) == [("retire", "sp-1")]
+
+
+def test_a_persons_drain_keeps_a_troubled_instance():
+    drained = [node(down=True, reachable=False, closure=theirs())]
+    assert Table(POOL, record()).look(drained, [], [instance(trouble="status check failed")]) == []
+
+
+@pytest.mark.parametrize(("power", "listing"), [(Power.OFF, [instance()]), (Power.RELEASED, None)])
+def test_a_node_whose_instance_outlives_its_power_down_is_closed_first(power, listing):
+    table = Table(POOL, record())
+    assert table.look([node(power=power)], [], listing) == [("retire", "sp-1")]
+    assert table.calls[0].reason == "nodetender: retiring: the scheduler powered its node down"
+    assert table.look([node(power=power, closure=ours(Purpose.RETIRING))], [], [instance()]) == TERMINATE
+
+
+def test_that_closing_does_not_write_over_a_persons_reason():
+    assert Table(POOL, record()).look([node(power=Power.OFF, erased_closure=theirs())], [], None) == []
 
 
 def test_an_instance_left_over_from_before_a_power_down_is_replaced():

@@ -7,10 +7,12 @@ from nodetender.model.calls import Terminate
 from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
+from nodetender.model.node_calls import Close
 from nodetender.model.nodes import OUR_PREFIX, Cause, Node, Power, Purpose
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
+from nodetender.rules.pools.lost_nodes import kept_reason
 from nodetender.settings.root import Settings
 
 _PATIENCE = 15
@@ -23,22 +25,28 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
         return
     for name, record in snapshot.ledger.backing.items():
         node = snapshot.node(name)
-        if node and name in settings.pool_of and (why := _why(snapshot.scheduler, node, record)):
-            # A node that never booted has had its job requeued by the scheduler, with the usual delay.
-            first = record.up_at is None and record.terminate_at is None and node.closure is not None
-            jobs = interrupt_jobs(snapshot, name, record, why) if first else ()
-            for decision in terminate(snapshot, record, why, "power_downs"):
-                if isinstance(decision, Action):
-                    decision = replace(decision, before=(*decision.before, *jobs), asked_for=not node.powered)
-                yield decision
+        if not (node and name in settings.pool_of and (why := _why(snapshot.scheduler, node, record))):
+            continue
+        if snapshot.scheduler.wakes_nodes and _could_come_back(snapshot, node, record):
+            reason = Purpose.RETIRING.reason(why.removeprefix(f"{Purpose.RETIRING}: "))
+            why = f"{record.id} has outlived its power-down, and must take no job before it is terminated"
+            target = Target.of_node(name, record)
+            yield Action("retire", target, why, "power_downs", Close(node, reason), asked_for=True)
+            continue
+        # A node that never booted has had its job requeued by the scheduler, with the usual delay.
+        first = record.up_at is None and record.terminate_at is None and node.closure is not None
+        jobs = interrupt_jobs(snapshot, name, record, why) if first else ()
+        for decision in terminate(snapshot, record, why, "power_downs"):
+            if isinstance(decision, Action):
+                decision = replace(decision, before=(*decision.before, *jobs), asked_for=not node.powered)
+            yield decision
 
 
 def terminate(
     snapshot: Snapshot, record: InstanceRecord, why: str, repair: str, inference: Inference | None = None
 ) -> Iterator[Decision]:
     """The one way to end an instance. The caller has seen that it runs no job."""
-    listed = snapshot.provider(record.provider).readings and record.missing_since is None
-    if not record.exists or not listed or record.state is InstanceState.UNKNOWN:
+    if not _can_terminate(snapshot, record):
         return
     again = record.terminate_at is not None
     asked = (
@@ -63,6 +71,19 @@ def is_left_over(node: Node, record: InstanceRecord) -> bool:
     """The node was released and is wanted anew, and only a fresh boot will satisfy the scheduler."""
     used = record.up_at is not None or record.terminate_at is not None
     return node.power is Power.WANTED and used
+
+
+def _can_terminate(snapshot: Snapshot, record: InstanceRecord) -> bool:
+    listed = bool(snapshot.provider(record.provider).readings) and record.missing_since is None
+    return record.exists and listed and record.state is not InstanceState.UNKNOWN
+
+
+def _could_come_back(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
+    """Slurm ignores a node's daemon only while it powers down. After that, one that registers takes jobs."""
+    if not record.alive or record.terminate_at is not None or node.powered or node.busy or node.closure:
+        return False
+    late = node.power is Power.OFF or not _can_terminate(snapshot, record)
+    return late and kept_reason(node.erased_closure) is None
 
 
 def _why(scheduler: SchedulerView, node: Node, record: InstanceRecord) -> str | None:
