@@ -11,3 +11,8 @@ class UsageError(NodetenderError):
     """The command line or the settings are wrong."""
 
     exit_code = 2
+
+
+def to_install(extra: str) -> str:
+    """By path, since the name means nothing to a package index."""
+    return f"install the {extra} extra (pip install '.[{extra}]' in nodetender's source folder)"

@@ -1,6 +1,7 @@
 """Text for people: spans of time, moments, counts, and other people's words made harmless."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
@@ -40,6 +41,11 @@ def local_time(moment: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def printable(text: str, limit: int | None = None) -> str:

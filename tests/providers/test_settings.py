@@ -78,4 +78,4 @@ except UsageError as error:
     [line] = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True
     ).stdout.splitlines()
-    assert line.endswith(f"is not installed ({library}); run: pip install 'nodetender[{kind}]'")
+    assert f"is not installed ({library}); install the {kind} extra" in line

@@ -13,14 +13,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_json(value: object) -> None:
-    from nodetender.views.exports import as_data
+    from nodetender.views.data import as_data
 
     typer.echo(json.dumps(as_data(value), indent=2))
 
 
 def print_json_list(values: Iterable[object]) -> None:
     """An entry to a line, as they come, however many there are."""
-    from nodetender.views.exports import as_data
+    from nodetender.views.data import as_data
 
     separator = "["
     for value in values:
@@ -30,7 +30,7 @@ def print_json_list(values: Iterable[object]) -> None:
 
 
 def print_json_line(value: object) -> None:
-    from nodetender.views.exports import as_data
+    from nodetender.views.data import as_data
 
     typer.echo(json.dumps(as_data(value)))
 

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
+from nodetender.batches import batches
 from nodetender.controller.journal import Journal
 from nodetender.controller.lookout import Lookout
 from nodetender.controller.world import World
@@ -55,8 +56,7 @@ class Applier:
             alike[call.pool, call.offering].append(call.node)
         for (name, offering), nodes in alike.items():
             pool = self._settings.pools[name]
-            for start in range(0, len(nodes), pool.launch_batch):
-                batch = tuple(nodes[start : start + pool.launch_batch])
+            for batch in map(tuple, batches(nodes, pool.launch_batch)):
                 yield Launch(
                     self._world.new_token(), pool.provider, name, batch, offering, pool.launch, now, now
                 )

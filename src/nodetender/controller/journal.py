@@ -9,6 +9,7 @@ from nodetender.ledger.store import Ledger
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome, Write
 from nodetender.redaction import harmless
+from nodetender.text import first_few
 
 log = logging.getLogger("nodetender")
 
@@ -42,11 +43,7 @@ class Journal:
 def sentence(event: Event, targets: Iterable[str] = ()) -> str:
     """An event on one line, standing for all of `targets` if there are several."""
     names = list(dict.fromkeys(targets)) or [event.target]
-    if event.kind == Kind.NODE and len(names) > 1:
-        named = fold(names)
-    else:
-        rest = len(names) - _MOST_NAMED
-        named = ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    named = fold(names) if event.kind == Kind.NODE and len(names) > 1 else first_few(names, _MOST_NAMED)
     subject = named if event.kind in (Kind.NODE, Kind.CLUSTER, Kind.FILE) else f"{event.kind} {named}"
     plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
     remark = ": ".join(filter(None, ("" if plain else event.outcome, event.detail)))

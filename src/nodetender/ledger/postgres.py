@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import sqlalchemy as sa
 
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, to_install
 
 _WRITERS_LOCK = 0x6E6F646574656E64  # "nodetend"
 
@@ -26,9 +26,7 @@ def name_of(url: str) -> str:
 
 def engine_for(url: str) -> sa.Engine:
     if find_spec("psycopg") is None:
-        raise NodetenderError(
-            "a PostgreSQL ledger needs psycopg; install nodetender with its [postgres] extra"
-        )
+        raise NodetenderError(f"a PostgreSQL ledger needs psycopg; {to_install('postgres')}")
     parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
     engine = sa.create_engine(parsed.set(query={**_TIME_LIMITS, **parsed.query}), pool_pre_ping=True)
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
+from nodetender.batches import batches
 from nodetender.errors import NodetenderError
 from nodetender.ledger import tables
 from nodetender.ledger.business import KEY_OF, Key, OpenBusiness
@@ -108,9 +109,8 @@ def _open_records(connection: sa.Connection) -> Iterator[Record]:
 def _instances(connection: sa.Connection, keys: Sequence[tuple[str, str]]) -> Iterator[InstanceRecord]:
     columns = tables.instances.c
     for provider in sorted({provider for provider, _ in keys}):
-        ids = [instance for owner, instance in keys if owner == provider]
-        for start in range(0, len(ids), 500):
-            wanted = (columns.provider == provider) & columns.id.in_(ids[start : start + 500])
+        for ids in batches(instance for owner, instance in keys if owner == provider):
+            wanted = (columns.provider == provider) & columns.id.in_(ids)
             yield from (InstanceRecord(*row) for row in connection.execute(sa.select(*columns).where(wanted)))
 
 

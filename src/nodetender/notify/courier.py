@@ -32,7 +32,7 @@ class Start:
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Start":
-        return cls(max(queries.events(ledger, last=1), default=0), tuple(ledger.view().concerns.values()))
+        return cls(queries.latest_event(ledger), tuple(ledger.view().concerns.values()))
 
 
 class Courier:

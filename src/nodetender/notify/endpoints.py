@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pydantic import SecretStr
 
-from nodetender.errors import NodetenderError, UsageError
+from nodetender.errors import NodetenderError, UsageError, to_install
 from nodetender.notify.outbox import Message
 from nodetender.notify.wording import tamed
 from nodetender.settings.notify import NotifySettings
@@ -55,7 +55,7 @@ class Endpoint:
         try:
             import apprise
         except ImportError:
-            raise UsageError("[notify] needs Apprise: pip install 'nodetender[notify]'") from None
+            raise UsageError(f"[notify] needs Apprise; {to_install('notify')}") from None
         logging.getLogger("apprise").propagate = False  # it quotes URLs
         # With a time limit of its own, Apprise sends from threads that keep the process from ending.
         client = apprise.Apprise(

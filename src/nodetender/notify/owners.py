@@ -13,9 +13,8 @@ from nodetender.notify.outbox import STALE_SECONDS, Message, Outbox
 from nodetender.settings.notify import NotifySettings
 from nodetender.text import local_time
 
-_LOGIN = re.compile(
-    r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
-)  # it goes into an address, so nothing that could add one
+# It goes into an address, so it holds nothing that could add one.
+_LOGIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _MOST_LISTED = 20
 _EXPLANATION = (
     "These processes could not be killed when their job ended, so their nodes were taken out of service.",

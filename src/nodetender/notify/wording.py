@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nodetender.hostlists import fold
 from nodetender.model.decisions import Kind
 from nodetender.redaction import redacted
-from nodetender.text import counted, printable
+from nodetender.text import counted, first_few, printable
 
 _MOST_NAMED = 10
 _LONGEST_LINE = 600
@@ -23,8 +23,7 @@ def tamed(line: str) -> str:
 
 def named(kind: str, targets: Sequence[str]) -> str:
     if kind == Kind.NODE:
-        hosts = printable(fold(targets), _LONGEST_HOST_LIST)
+        hosts = fold(targets, _LONGEST_HOST_LIST)
         return hosts if len(targets) == 1 else f"{hosts} ({counted(len(targets), 'node')})"
-    rest = len(targets) - _MOST_NAMED
-    names = ", ".join(targets[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    names = first_few(targets, _MOST_NAMED)
     return names if kind in (Kind.CLUSTER, Kind.FILE) else f"{kind} {names}"

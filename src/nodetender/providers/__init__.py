@@ -1,6 +1,6 @@
 """Where machines come from. Each kind meets `model.ports.Provider`."""
 
-from nodetender.errors import UsageError
+from nodetender.errors import UsageError, to_install
 from nodetender.model.ports import Provider
 from nodetender.providers.command import CommandProvider
 from nodetender.settings.providers import ProviderSettings
@@ -23,5 +23,5 @@ def make_provider(settings: ProviderSettings) -> Provider:
     except ImportError as error:
         raise UsageError(
             f'a provider of kind "{settings.kind}" needs a library that is not installed '
-            f"({error.name or error}); run: pip install 'nodetender[{settings.kind}]'"
+            f"({error.name or error}); {to_install(settings.kind)}"
         ) from None

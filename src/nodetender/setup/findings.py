@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from nodetender.hostlists import fold
-from nodetender.text import printable
 
 _LONGEST_HOST_LIST = 200
 
@@ -29,7 +28,7 @@ class Finding:
 
 
 def hosts(names: list[str]) -> str:
-    return printable(fold(names), _LONGEST_HOST_LIST)
+    return fold(names, _LONGEST_HOST_LIST)
 
 
 def failed(why: str, mend: str = "", *, slurm_conf: tuple[str, ...] = ()) -> Finding:

@@ -9,7 +9,7 @@ from nodetender.ledger.running import controller_is_running
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.root import Settings
 from nodetender.setup.leaving import Parting, partings
-from nodetender.text import counted
+from nodetender.text import counted, first_few
 
 
 def plan_uninstall(settings: Settings, *, everything: bool) -> list[Parting]:
@@ -50,4 +50,4 @@ def loose_ends(settings: Settings) -> Iterator[str]:
             "`nodetender remove` does, while the controller runs."
         )
     for kind, repairs in books.repairs.items():
-        yield f"Unfinished ({kind}): {', '.join(sorted(repairs)[:20])}{' and more' * (len(repairs) > 20)}."
+        yield f"Unfinished ({kind}): {first_few(sorted(repairs), 20)}."

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nodetender.controller.concerns import UNREADABLE
+from nodetender.hostlists import natural
 from nodetender.model.decisions import Kind
 from nodetender.model.nodes import OUR_PREFIX, Node
 from nodetender.model.records import Concern, Memo, Topic
@@ -14,7 +15,7 @@ from nodetender.rules.jobs.unplaceable import CURE
 from nodetender.rules.nodes.cases import CARE
 from nodetender.rules.pools.lost_nodes import TAKING_DOWN
 from nodetender.text import local_time
-from nodetender.views.names import natural, subject
+from nodetender.views.names import subject
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
 from nodetender.views.sentences import to_do

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Generic, TypeVar
 
+from nodetender.hostlists import fold
 from nodetender.model.jobs import Job, Phase
-from nodetender.views.names import clipped, folded
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
 
@@ -75,7 +75,7 @@ def job_listing(present: Present, phase: str | None, page: int) -> Listing[JobRo
     jobs = [job for job in present.jobs.values() if phase in (None, job.phase)]
     jobs.sort(key=lambda job: (job.phase is Phase.ENDED, not job.held, -job.restarts))
     page, pages = _place(len(jobs), page)
-    rows = [JobRow(job, clipped(folded(job.nodes), 40)) for job in jobs[(page - 1) * _PAGE : page * _PAGE]]
+    rows = [JobRow(job, fold(job.nodes, 40)) for job in jobs[(page - 1) * _PAGE : page * _PAGE]]
     counts = Counter(job.phase for job in present.jobs.values())
     return Listing(rows, page, pages, {each: counts[each] for each in Phase if counts[each]})
 

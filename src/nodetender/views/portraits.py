@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from nodetender.hostlists import fold
 from nodetender.ledger.queries import InstanceHistory
 from nodetender.model.decisions import Kind
 from nodetender.model.jobs import Holder, Job
 from nodetender.model.nodes import Closer, Node
 from nodetender.model.records import InstanceRecord
 from nodetender.text import counted, duration, local_time
-from nodetender.views.names import folded, subject
+from nodetender.views.names import subject
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
 
@@ -28,7 +29,7 @@ def portrait(present: Present, kind: Kind, name: str, instances: Sequence[Instan
     else:
         pool, existing = present.settings.pools[name], present.standing.instances.get(name, 0)
         instance_count = f"{counted(existing, 'instance')} of at most {pool.cap:,}"
-        yield f"Pool {name} has {instance_count}, for {folded(pool.nodes)}"
+        yield f"Pool {name} has {instance_count}, for {fold(pool.nodes)}"
 
 
 def parts_of(present: Present, name: str) -> list[Job]:
@@ -99,7 +100,7 @@ def _job(present: Present, name: str) -> Iterator[str]:
         states = ", ".join(f"{count:,} {state}" for state, count in Counter(p.state for p in parts).items())
         yield f"Job {name} of {job.user} has {len(parts):,} parts: {states}"
         return
-    where = f"on {folded(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
+    where = f"on {fold(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
     code = "" if job.exit_code is None else f", with exit code {job.exit_code}"
     yield f"Job {job.id} of {job.user} is {job.state} {where}{code}"
     if job.held_until:

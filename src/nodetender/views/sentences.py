@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from nodetender.hostlists import fold
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Event, Outcome
-from nodetender.views.names import clipped, folded, subject
+from nodetender.views.names import subject
 from nodetender.views.verbs import ROUTINE, SIGHTS, VERBS
 
 _LONGEST_LIST = 40
@@ -76,7 +77,7 @@ def _one_for_all(events: Sequence[Event]) -> Moment:
     last = moment(events[-1])
     text = f"(1 of {len(events):,}) {last.text}"
     if events[-1].kind == Kind.NODE and (others := {e.target for e in events} - {events[-1].target}):
-        text += full_stop(f" Likewise {clipped(folded(others), _LONGEST_LIST)}")
+        text += full_stop(f" Likewise {fold(others, _LONGEST_LIST)}")
     return replace(last, text=text)
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from nodetender.hostlists import fold
 from nodetender.ledger import queries
 from nodetender.ledger.store import Ledger
 from nodetender.model.jobs import Phase
@@ -11,7 +12,6 @@ from nodetender.model.records import Topic
 from nodetender.text import counted
 from nodetender.views import conditions
 from nodetender.views.conditions import Condition
-from nodetender.views.names import folded
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
 from nodetender.views.sentences import Moment, full_stop, gathered
@@ -96,4 +96,4 @@ def _node_groups(present: Present) -> Iterator[NodeGroup]:
     names = defaultdict(list)
     for name, state in present.states.items():
         names[state].append(name)
-    return (NodeGroup(state, len(names[state]), folded(names[state])) for state in State if state in names)
+    return (NodeGroup(state, len(names[state]), fold(names[state])) for state in State if state in names)

@@ -2,6 +2,7 @@
 
 # To do it, and to have done it.
 VERBS = {
+    "add": ("add {}", "Added {}"),
     "address": ("give {} its address", "Gave {} its address"),
     "ask": ("ask the agent on {}", "Asked the agent on {}"),
     "cancel-and-requeue": ("cancel and requeue {}", "Cancelled and requeued {}"),
@@ -29,6 +30,7 @@ VERBS = {
     "publish": ("update {}", "Updated {}"),
     "reboot": ("reboot {}", "Asked for a reboot of {}"),
     "release": ("release {}", "Released {}"),
+    "remove": ("remove {}", "Began to remove {}"),
     "reopen": ("reopen {}", "Reopened {}"),
     "replace": ("replace {}", "Began to replace {}"),
     "requeue": ("requeue {}", "Requeued {}"),
@@ -36,6 +38,7 @@ VERBS = {
     "reset-breaker": ("reset the breaker of {}", "Reset the breaker of {}"),
     "restart": ("let {} start at once", "Let {} start at once"),
     "restore-drain": ("restore the drain on {}", "Restored the drain on {}"),
+    "restore-reason": ("restore the reason of {}", "Restored the reason of {}"),
     "retire": ("retire {}", "Retired {}"),
     "return": ("return {} to service", "Returned {} to service"),
     "set-aside": ("set {} aside", "Set {} aside"),

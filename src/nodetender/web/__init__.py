@@ -4,16 +4,19 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 
 from nodetender.controller.pulse import Pulse
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, to_install
 from nodetender.settings.root import Settings
 
 _EXTRA = ("jinja2", "prometheus_client", "starlette", "uvicorn")
 
 
+def missing_libraries() -> str:
+    return ", ".join(name for name in _EXTRA if find_spec(name) is None)
+
+
 def check_extra(needed_by: str) -> None:
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        remedy = "install the web extra (pip install '.[web]' in nodetender's source folder)"
-        raise NodetenderError(f"{needed_by} needs {', '.join(missing)}; {remedy}")
+    if missing := missing_libraries():
+        raise NodetenderError(f"{needed_by} needs {missing}; {to_install('web')}")
 
 
 def serving(settings: Settings, pulse: Pulse) -> AbstractContextManager[object]:

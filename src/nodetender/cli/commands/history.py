@@ -42,7 +42,7 @@ def history(
     from nodetender.ledger import queries
     from nodetender.ledger.opening import open_for_reading
     from nodetender.settings.loading import load_settings
-    from nodetender.views.exports import instance_data, write_history_csv
+    from nodetender.views.data import instance_data, write_history_csv
 
     if as_csv and as_json:
         raise UsageError("choose --csv or --json, not both")
@@ -99,7 +99,7 @@ def events(
     from nodetender.ledger.opening import open_for_reading
     from nodetender.model.records import Outcome
     from nodetender.settings.loading import load_settings
-    from nodetender.views.exports import event_data
+    from nodetender.views.data import event_data
 
     if unknown := set(outcome or ()) - set(Outcome):
         raise UsageError(f"--outcome: there is no {min(unknown)!r}; choose from {', '.join(Outcome)}")
@@ -135,7 +135,7 @@ def events(
 def _follow(settings: "Settings", which: "Selection", last: int | None, as_json: bool) -> None:
     from nodetender.ledger import queries
     from nodetender.ledger.opening import open_for_reading
-    from nodetender.views.exports import event_data
+    from nodetender.views.data import event_data
 
     seen = 0
     with suppress(KeyboardInterrupt):

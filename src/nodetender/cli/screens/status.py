@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nodetender.cli.screens.page import Page
+from nodetender.hostlists import clipped
 from nodetender.text import counted, duration, local_time
 from nodetender.views.conditions import Condition
-from nodetender.views.names import clipped
 from nodetender.views.node_states import State
 from nodetender.views.status import Status
 

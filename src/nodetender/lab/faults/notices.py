@@ -47,9 +47,8 @@ def shut_down(lab: Lab, node: str) -> None:
 
 def _cut_power_later(lab: Lab, node: str, seconds: float) -> None:
     instance = lab.cloud.instance_of(node)
-    end = (
-        lab.cloud.stop if instance.cluster is None else lab.cloud.end
-    )  # a static node can be switched on again
+    # A static node can be switched on again.
+    end = lab.cloud.stop if instance.cluster is None else lab.cloud.end
 
     def cut() -> None:
         if lab.cloud.instance(instance.id).state == "running":

@@ -26,7 +26,7 @@ from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView, Record, T
 from nodetender.ledger import queries
 from nodetender.settings.loading import parse_settings
-from nodetender.views.exports import event_data, instance_data
+from nodetender.views.data import event_data, instance_data
 
 _BOOT_SECONDS = 2  # that a host takes in the lab, besides the spec's delay
 _GLANCE_SECONDS = 0.25

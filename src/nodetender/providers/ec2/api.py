@@ -11,8 +11,8 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 
+from nodetender.batches import batches
 from nodetender.model.ports import ProviderError
-from nodetender.providers.batches import batches
 from nodetender.providers.ec2.errors import explain
 from nodetender.settings.providers import Ec2Settings
 

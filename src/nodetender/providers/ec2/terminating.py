@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
+from nodetender.batches import batches
 from nodetender.model.ports import ProviderError
-from nodetender.providers.batches import batches
 from nodetender.providers.ec2 import tags
 from nodetender.providers.ec2.api import Ec2Api
 from nodetender.providers.ec2.errors import Ec2Error

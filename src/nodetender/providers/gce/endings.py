@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from nodetender.batches import batches
 from nodetender.model.instances import NO_CAPACITY, PREEMPTED
 from nodetender.model.ports import ProviderError
-from nodetender.providers.batches import batches
 from nodetender.providers.gce.api import GceApi
 from nodetender.providers.gce.errors import Record, errors_of, lacked_capacity
 from nodetender.providers.gce.records import instance_id, moment, zone_and_number

@@ -11,10 +11,9 @@ from nodetender.model.reports import Verdict
 from nodetender.model.snapshot import SchedulerView
 from nodetender.rules.nodes.troubles import Trouble, health_of
 from nodetender.settings.drains import DrainSettings
-from nodetender.text import counted, printable
+from nodetender.text import counted
 
 _FEWEST = 3
-_MOST_FOLDED = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +23,7 @@ class Outage:
     symptom: str  # completes "12 nodes ..."
 
     def report(self) -> Report:
-        names = printable(hostlists.fold(self.nodes[:_MOST_FOLDED]), 80)
+        names = hostlists.fold(self.nodes, 80)
         why = (
             f"{counted(len(self.nodes), 'node')} ({names}) {self.symptom}. That is more than [drains] "
             "max_failing or max_failing_share allows, so none of them is drained, rebooted or replaced"

@@ -7,8 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from nodetender.batches import batches
 from nodetender.schedulers.gridengine.hosts import HostNames
-from nodetender.schedulers.gridengine.tools import GridTools, batches, parse_objects
+from nodetender.schedulers.gridengine.tools import GridTools, parse_objects
 
 
 def add_hosts(tools: GridTools, names: HostNames, groups: Mapping[str, str]) -> dict[str, str]:

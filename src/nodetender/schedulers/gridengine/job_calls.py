@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from nodetender.batches import batches
 from nodetender.model.job_calls import DECLINED, JobCall, Requeue
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.gridengine.hosts import read_hosts
 from nodetender.schedulers.gridengine.jobs import Entry, read_entries
 from nodetender.schedulers.gridengine.reruns import Reruns, count_variable, read_reruns
-from nodetender.schedulers.gridengine.tools import GridTools, batches
+from nodetender.schedulers.gridengine.tools import GridTools
 
 
 def change_jobs(tools: GridTools, wanted: Sequence[JobCall]) -> Mapping[JobCall, str]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from nodetender.batches import batches
 from nodetender.model import node_calls as calls
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Closer, Node, Power, Purpose
@@ -13,7 +14,7 @@ from nodetender.schedulers.gridengine.hosts import HostNames
 from nodetender.schedulers.gridengine.job_calls import clear_hosts
 from nodetender.schedulers.gridengine.nodes import BY_HAND, Roll
 from nodetender.schedulers.gridengine.notes import BLANK, REPORT, STATE, Note, write_notes
-from nodetender.schedulers.gridengine.tools import GridTools, batches
+from nodetender.schedulers.gridengine.tools import GridTools
 
 _CLOSING = (calls.Close, calls.Park, calls.Retire, calls.MarkDown, calls.PowerDown)
 _REPEATED = "already in the specified state|changed state"

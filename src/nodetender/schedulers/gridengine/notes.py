@@ -11,7 +11,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from urllib.parse import quote_plus, unquote_plus
 
-from nodetender.schedulers.gridengine.tools import GridTools, batches
+from nodetender.batches import batches
+from nodetender.schedulers.gridengine.tools import GridTools
 
 STATE = "nodetender."
 REPORT = "nodetender-report."

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
+from nodetender.batches import batches
 from nodetender.schedulers.gridengine.jobs import Entry
-from nodetender.schedulers.gridengine.tools import GridTools, batches, parse_xml
+from nodetender.schedulers.gridengine.tools import GridTools, parse_xml
 
 _INTERACTIVE = 2 | 4 | 8 | 16  # in JB_type: qsh, qlogin, qrsh and qrlogin
 _RERUN = {"1": True, "2": False}  # JB_restart; without -r, its queue decides

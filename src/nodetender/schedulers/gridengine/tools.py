@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+from nodetender.batches import batches
 from nodetender.model.ports import SchedulerError
 from nodetender.programs import Finished, ProgramError, run_program
 
 _DEBIAN_ROOT = "/var/lib/gridengine"
-_BATCH = 500  # names in one command; the kernel limits an argument to 128 KiB
 
 # A job's environment is printed as it was submitted, and XML cannot hold these.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -82,8 +82,3 @@ def parse_xml(output: str, tool: str, root: str) -> ElementTree.Element:
     if document.tag != root:
         raise SchedulerError(f"{tool} failed: {' '.join(''.join(document.itertext()).split())[:300]}")
     return document
-
-
-def batches(names: Iterable[str]) -> Iterator[list[str]]:
-    listed = list(names)
-    return (listed[start : start + _BATCH] for start in range(0, len(listed), _BATCH))

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
+from nodetender.batches import batches
 from nodetender.model.jobs import Job
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.job_marks import WAITS_FOR
@@ -16,7 +17,6 @@ from nodetender.schedulers.slurm.marks import read_mark, with_mark
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 _LONGEST = 400  # Slurm limits the comment's length
-_BATCH = 500
 _FAILED = "(failed)"
 
 
@@ -40,10 +40,9 @@ def restore_dependencies(tools: SlurmTools, jobs: Iterable[Job]) -> None:
         if kept and _was_judged(job.dependency, kept):
             alike[kept].append(job.id)
     for kept, ids in alike.items():
-        for start in range(0, len(ids), _BATCH):
+        for batch in batches(ids):
             with suppress(SchedulerError):
-                batch = ",".join(ids[start : start + _BATCH])
-                tools.attempt("scontrol", "update", f"jobid={batch}", f"dependency={kept}")
+                tools.attempt("scontrol", "update", f"jobid={','.join(batch)}", f"dependency={kept}")
 
 
 def _was_judged(dependency: str, kept: str) -> bool:

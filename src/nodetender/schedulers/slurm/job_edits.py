@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from nodetender.batches import batches
 from nodetender.model.job_calls import DECLINED, JobCall
 from nodetender.model.jobs import Job
 from nodetender.model.ports import OVERTAKEN, SchedulerError
@@ -13,7 +14,6 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 
 C = TypeVar("C", bound=JobCall)
 
-_BATCH = 500
 _MOST_TRIES = 80
 _TRY_AGAIN = "Resource temporarily unavailable"
 
@@ -62,17 +62,17 @@ class JobEdits:
         for call in self.sound(calls):
             alike[change(call)].append(call)
         for setting, group in alike.items():
-            for batch in _batches(group):
+            for batch in batches(group):
                 self._update(batch, setting)
 
     def command(self, calls: Iterable[JobCall], *words: str) -> None:
         """As in `scontrol release 7,8_2`."""
-        for batch in _batches(self.sound(calls)):
+        for batch in batches(self.sound(calls)):
             self._run(batch, *words, _ids(batch, whole=words[0] == "requeue"))
 
     def cancel(self, calls: Iterable[JobCall]) -> None:
         """A job that had ended already is overtaken. Only with --verbose does scancel say so."""
-        for batch in _batches(self.sound(calls)):
+        for batch in batches(self.sound(calls)):
             try:
                 finished = self.tools.attempt("scancel", "--verbose", *_ids(batch, whole=True).split(","))
             except SchedulerError as error:
@@ -112,10 +112,6 @@ class JobEdits:
 def not_put_off(call: JobCall, job: Job) -> bool:
     """Nobody has given the job a later start since the rule saw it."""
     return job.not_before in (None, call.job.not_before)
-
-
-def _batches(calls: Sequence[C]) -> Iterable[Sequence[C]]:
-    return (calls[start : start + _BATCH] for start in range(0, len(calls), _BATCH))
 
 
 def _ids(batch: Sequence[JobCall], *, whole: bool = False) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from nodetender.batches import batches
 from nodetender.model import node_calls as calls
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node, Power
@@ -38,8 +39,7 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
         else:
             alike[_updates(call, node)].append(call)
     for updates, group in alike.items():
-        for start in range(0, len(group), _BATCH):
-            batch = group[start : start + _BATCH]
+        for batch in batches(group, _BATCH):
             try:
                 _update(tools, batch, updates)
             except SchedulerError as error:

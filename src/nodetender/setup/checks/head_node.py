@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.guard import Ground
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, to_install
 from nodetender.model.calls import Publish
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Topic
@@ -16,6 +15,7 @@ from nodetender.redaction import redacted
 from nodetender.setup.findings import Finding, failed, hosts, warning
 from nodetender.setup.site import Site
 from nodetender.text import counted
+from nodetender.web import missing_libraries
 
 _MOST_LISTED = 10
 
@@ -121,8 +121,8 @@ def notifications(site: Site) -> Iterator[Finding]:
 
 
 def dashboard(site: Site) -> Iterator[Finding]:
-    if site.settings.web and not all(map(find_spec, ("jinja2", "prometheus_client", "starlette", "uvicorn"))):
-        yield failed("[web] needs the web extra", "pip install 'nodetender[web]'")
+    if site.settings.web and (missing := missing_libraries()):
+        yield failed(f"[web] needs {missing}", to_install("web"))
 
 
 def cluster(site: Site) -> Iterator[Finding]:
