@@ -105,6 +105,12 @@ def _unkillable(moment: Moment) -> None:
         moment.afterwards(lambda: cluster.hosts.unstick(host))
 
 
+def _botch_reclaim(moment: Moment) -> None:
+    """The script requeues whatever is on the node, even a job that is ending because it was cancelled."""
+    _inject("botched-reclaim", moment)
+    moment.people.cancelled = {job for job in moment.people.cancelled if job.ended}
+
+
 def _foreign_instance(moment: Moment) -> None:
     moment.cluster.cloud.add(moment.any_node().name, cluster="another", pool="sp")
 
@@ -170,7 +176,7 @@ HAPPENINGS = {
     "host resets": Happening(1, partial(_inject, "reboot")),
     "host is unplugged": Happening(3, _unplug),
     "head node is cut off": Happening(2, _cut_off),
-    "botched reclaim": Happening(3, partial(_inject, "botched-reclaim")),
+    "botched reclaim": Happening(3, _botch_reclaim),
     "notice": Happening(20, lambda m: _inject(m.choose(("notice", "short-notice")), m), needs_agents=True),
     "shutdown": Happening(8, partial(_inject, "shutdown"), needs_agents=True),
     "unkillable process": Happening(12, _unkillable, needs_agents=True),

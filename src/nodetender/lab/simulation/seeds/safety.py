@@ -37,6 +37,7 @@ class Safety(Witness):
         self._cluster, self._people, self._slurm = cluster, people, cluster.slurmctld
         self._first_listed: dict[str, float] = {}
         self._left_out: set[str] = set()  # of a listing that claimed to be complete
+        self._vouched_for: set[str] = set()  # alive, by the provider's last word on them
         self._was_silent: set[Host] = set()
         self._doomed: set[str] = set()
         self._tokens: set[str] = set()
@@ -61,6 +62,8 @@ class Safety(Witness):
         shown = {instance.id for instance in listing.instances}
         for instance_id in shown:
             self._first_listed.setdefault(instance_id, self._cluster.now())
+        self._vouched_for = set() if listing.complete else self._vouched_for - shown
+        self._vouched_for.update(each.id for each in listing.instances if not each.state.ended)
         if listing.complete:
             self._left_out.update(each.id for each in self._cluster.cloud.alive() if each.id not in shown)
 
@@ -127,7 +130,11 @@ class Safety(Witness):
             for host in self._working_hosts():
                 if (host.node, host.address) == (member.node, member.address):
                     raise Violation("live entry", f"{host.node} was taken out of the files while it worked")
-        if len({member.address for member in members}) < len(members):
+        # While a stale listing shows a dead instance as alive, nobody can tell whose its address is.
+        trusted = map(self._cluster.cloud.instance, self._vouched_for - self._doomed)
+        ghosts = {(each.node, each.address) for each in trusted if not each.alive}
+        addresses = [member.address for member in members if (member.node, member.address) not in ghosts]
+        if len(set(addresses)) < len(addresses):
             raise Violation("one address", f"two nodes were listed at one address: {sorted(members)}")
 
     # The scheduler
@@ -169,7 +176,8 @@ class Safety(Witness):
 
     def _check_presumption(self, node: Node, was: Node) -> None:
         now, host = self._cluster.now(), node.host
-        if node.down and not was.down and host and host.up and not host.linked and not host.on_notice:
+        given_up = node.down and not was.down and was.power == "ON"
+        if given_up and host and host.up and not host.linked and not host.on_notice:
             self._presumed = [*(at for at in self._presumed if at > now - _BREAKER_SECONDS), now]
             if len(self._presumed) > MOST_VANISHED:
                 raise Violation("breaker", f"{len(self._presumed)} live nodes were given up within minutes")
