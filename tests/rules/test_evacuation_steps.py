@@ -62,6 +62,13 @@ def test_a_job_without_a_signal_is_requeued_at_once_and_nothing_is_held():
     assert moves(RUNNING, DEPENDENT, signal=None, eviction=CLAIMED) == ["requeue"]
 
 
+@pytest.mark.parametrize(("ended", "expected"), [(500, []), (630, ["requeue"]), (900, [])])
+def test_an_end_long_after_the_deadline_is_real_unless_the_scheduler_has_only_just_come_back(ended, expected):
+    job_over = job("1", "sp-1", phase=Phase.ENDED, ended_at=NOW + ended)
+    found = moves(job_over, eviction=WARNED, on=node(closure=theirs()), after=900, started_at=NOW + 600)
+    assert found == expected
+
+
 def test_a_warned_job_has_the_time_there_is():
     assert moves(RUNNING, HELD, eviction=WARNED, after=107) == []
     assert moves(RUNNING, HELD, eviction=WARNED, after=108) == ["requeue"]

@@ -46,7 +46,7 @@ class Evicting:
             yield from self._restart(ours)
         elif (run := self.known.warned_locally.get(job.id)) is not None and not _covers(seen, run):
             yield from self._catch_up(seen, run)
-        elif ours and awaits_rerun(job, ours):
+        elif ours and awaits_rerun(self.view, job, ours):
             yield Move("requeue", Rerun(job), _CUT_SHORT)
             yield Wait(self.now, may_end=True)
         elif job.phase is Phase.COMPLETING:
@@ -185,11 +185,13 @@ def _covers(eviction: Eviction | None, run: int) -> bool:
     return eviction.run > run or (eviction.run == run and eviction.progress is not Progress.CLAIMED)
 
 
-def awaits_rerun(job: Job, eviction: Eviction) -> bool:
+def awaits_rerun(view: SchedulerView, job: Job, eviction: Eviction) -> bool:
     """It has ended since its warning, and not at anybody's wish."""
     if job.phase is not Phase.ENDED or job.cancelled or not job.requeueable:
         return False
-    in_time = (job.ended_at or 0) <= eviction.deadline + AFTERMATH
+    # An end is dated when the scheduler hears of it, and it hears nothing while it is down.
+    ended_at, started_at = job.ended_at or 0, view.started_at or 0
+    in_time = ended_at <= eviction.deadline + AFTERMATH or started_at <= ended_at <= started_at + AFTERMATH
     return eviction.run == job.restarts and eviction.progress is Progress.WARNED and in_time
 
 

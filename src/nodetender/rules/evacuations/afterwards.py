@@ -23,7 +23,8 @@ def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
             continue
         # Until that job is requeued, the agent has work to do and its dependents are held.
         if not any(
-            awaits_rerun(scheduler.jobs[j], scheduler.evictions[j]) for j in scheduler.evicted_by(name)
+            awaits_rerun(scheduler, scheduler.jobs[j], scheduler.evictions[j])
+            for j in scheduler.evicted_by(name)
         ):
             yield from terminate(snapshot, record, node.closure.text.removeprefix(OUR_PREFIX), "evacuations")
 

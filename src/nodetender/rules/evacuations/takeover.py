@@ -48,7 +48,8 @@ def _deadlines(snapshot: Snapshot, scheduler: SchedulerView) -> dict[str, float]
     deadlines: dict[str, float] = {}
     for name, eviction in scheduler.evictions.items():
         # A controller that was away for long still finds the job that ended on its signal.
-        if snapshot.now < eviction.deadline + AFTERMATH or awaits_rerun(scheduler.jobs[name], eviction):
+        recent = snapshot.now < eviction.deadline + AFTERMATH
+        if recent or awaits_rerun(scheduler, scheduler.jobs[name], eviction):
             deadlines[eviction.node] = max(deadlines.get(eviction.node, 0), eviction.deadline)
     for node in scheduler.nodes.values():
         if node.closure and node.busy and (deadline := _notice_deadline(node)):
