@@ -90,6 +90,13 @@ def test_a_node_whose_instance_outlives_its_power_down_is_closed_first(power, li
     assert table.look([node(power=power, closure=ours(Purpose.RETIRING))], [], [instance()]) == TERMINATE
 
 
+def test_a_node_in_maintenance_is_not_closed_for_that():
+    assert (
+        Table(POOL, record()).look([node(power=Power.OFF, in_maintenance=True)], [], [instance()])
+        == TERMINATE
+    )
+
+
 def test_that_closing_does_not_write_over_a_persons_reason():
     assert Table(POOL, record()).look([node(power=Power.OFF, erased_closure=theirs())], [], None) == []
 

@@ -31,7 +31,7 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
             reason = Purpose.RETIRING.reason(why.removeprefix(f"{Purpose.RETIRING}: "))
             why = f"{record.id} has outlived its power-down, and must take no job before it is terminated"
             target = Target.of_node(name, record)
-            yield Action("retire", target, why, "power_downs", Close(node, reason), asked_for=True)
+            yield Action("retire", target, why, "power_downs", Close(node, reason))
             continue
         # A node that never booted has had its job requeued by the scheduler, with the usual delay.
         first = record.up_at is None and record.terminate_at is None and node.closure is not None
@@ -82,6 +82,8 @@ def _could_come_back(snapshot: Snapshot, node: Node, record: InstanceRecord) -> 
     """Slurm ignores a node's daemon only while it powers down. After that, one that registers takes jobs."""
     if not record.alive or record.terminate_at is not None or node.powered or node.busy or node.closure:
         return False
+    if node.in_maintenance or node.rebooting:
+        return False  # it takes no job as it is
     late = node.power is Power.OFF or not _can_terminate(snapshot, record)
     return late and kept_reason(node.erased_closure) is None
 
