@@ -35,6 +35,18 @@ def test_a_booting_node_stays_in_the_files_when_the_ledger_is_lost():
     assert Trial(Plot(1090, Site(keeps_files=True, boot_seconds=40), steps)).play() is None
 
 
+def test_releases_that_slurm_does_not_take_leave_the_jobs_budget_whole():
+    steps = (
+        Step(5.4, "submit", 413, 50),
+        Step(49.4, "scheduler changes go wrong", 520, 50),
+        Step(54.9, "botched reclaim", 544, 15),
+    )
+    trial = Trial(Plot(9314, Site(), steps))
+    assert trial.play() is None
+    outcomes = [event["outcome"] for event in trial.cluster.events() if event["action"] == "release"]
+    assert outcomes.count("failed") > 3
+
+
 def test_it_survives_a_crash_before_and_after_each_call():
     undisturbed = Trial(STORY)
     assert undisturbed.play() is None

@@ -176,8 +176,10 @@ def _with_books(action: Action, snapshot: Snapshot) -> Action:
     if action.patience is not None:
         attempt = _attempt(action, snapshot)
         books.append(Attempt(action.name, str(action.target), attempt.count + 1 if attempt else 1, now))
-    if action.budget:
-        books.append(
-            Spending(action.budget.name, (*_spent(action, snapshot), now), now + action.budget.window)
-        )
+    if budget := action.budget:
+        spending = Spending(budget.name, (*_spent(action, snapshot), now), now + budget.window)
+        if budget.failures_count:
+            books.append(spending)
+        else:
+            action = replace(action, after=(*action.after, spending))
     return replace(action, before=(*action.before, *books))

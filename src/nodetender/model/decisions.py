@@ -84,6 +84,7 @@ class Budget:
     name: str
     limit: int
     window: float
+    failures_count: bool = True  # a call that failed may yet have taken effect, so as a rule they do
 
 
 @dataclass(frozen=True, slots=True)

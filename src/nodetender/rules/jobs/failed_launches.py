@@ -65,6 +65,8 @@ def _release(
     why += (
         f"; {hostlists.fold(avoid)} has failed before, so it is kept off that if it can be" if avoid else ""
     )
-    budget = Budget(f"releases of job {job.id}", settings.jobs.max_releases_per_day, _DAY)
+    budget = Budget(
+        f"releases of job {job.id}", settings.jobs.max_releases_per_day, _DAY, failures_count=False
+    )
     target, call = Target.of_job(job.id), Unstall(job, avoid)
     return Action("release", target, why, "held_jobs", call, after=tuple(after), budget=budget)

@@ -76,13 +76,13 @@ def cure_unplaceable_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[De
 def _begin(
     snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, stalled: Sequence[Job]
 ) -> Iterator[Decision]:
-    reported = set()
+    reported, most = set(), settings.jobs.max_releases_per_day
     for job in stalled:
         target = Target.of_job(job.id)
         if job.restarts and job.misfit == "":
             row = Repair(CURE, job.id, Step.RELEASED, snapshot.now, snapshot.now, {"restarts": job.restarts})
             why = "since its requeue the scheduler holds it as unplaceable, although a node could run it"
-            budget = Budget(f"cures of job {job.id}", settings.jobs.max_releases_per_day, _DAY)
+            budget = Budget(f"cures of job {job.id}", most, _DAY, failures_count=False)
             after = (row, hasten(snapshot, scheduler, job))
             yield Action("release", target, why, "held_jobs", Unstall(job), after=after, budget=budget)
         elif (job.misfit or not job.restarts) and (job.array or job.id) not in reported:
