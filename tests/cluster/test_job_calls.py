@@ -182,6 +182,20 @@ def test_a_resubmission_that_was_cut_off_half_way_is_finished(lab):
     assert (job.phase, job.held, job.annotation) == (Phase.PENDING, False, "")
 
 
+@pytest.mark.parametrize(("age", "holder"), [(0, Holder.SCHEDULER), (60, Holder.OTHER)])
+def test_a_hold_that_survived_our_requeue_is_known_by_its_mark(lab, age, holder):
+    """As when a crash comes before the release, and the job had stalled again just before the cancel."""
+    job = waiting(lab)
+    mark = f"nodetender:cancel-and-requeue={int(time.time()) - age}"
+    lab.run("scontrol", "update", f"jobid={job.id}", f"admincomment={mark}")
+    lab.run("scontrol", "hold", job.id)  # priority 0, and the reason that Slurm soon gives a stalled job
+    lab.run("scancel", job.id)
+    lab.run("scontrol", "requeue", job.id)
+    assert again(lab, job).holder is holder
+    perform(lab, Unstall(again(lab, job)))
+    assert again(lab, job).held == (holder is Holder.OTHER)
+
+
 def test_a_stalled_job_is_judged_once_and_not_kept_off_the_node_that_it_needs(lab):
     job, commands = unplaceable(lab), []
     slurm = Slurm(HeadTools(lab, lambda *command: commands.append(command)))

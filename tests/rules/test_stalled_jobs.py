@@ -109,6 +109,12 @@ def test_a_repair_that_a_crash_cut_short_is_finished_even_when_paused(found, ste
     assert table.look(NODES, [found, held_by_us(DEPENDENT)]) == [(step, "1")]
 
 
+def test_a_hold_that_may_be_a_persons_is_left_after_a_crash_and_they_are_told():
+    table = escalated()
+    assert table.look(NODES, [pending(restarts=2, held=True, holder=Holder.OTHER)]) == []
+    assert [event.action for event in table.events if event.needs_person] == ["abandoned"]
+
+
 def test_a_person_is_told_of_a_job_that_was_forgotten_half_way():
     table = escalated()
     table.look(NODES, [])

@@ -159,6 +159,9 @@ def _resubmit(
         yield Action("release", target, why, "cancel_and_requeue", Unstall(job), after=after, continues=True)
     elif job.restarts > run:
         yield note(*after)
+        if job.held and job.holder is Holder.OTHER:
+            why = "its cure was cut short, and it is held. Release it, unless somebody meant that hold"
+            yield note(target.event(now, "abandoned", why, needs_person=True))
         yield LookAgain(0)
     elif not stalled:  # its owner cancelled it, or a person stepped in
         yield note(Forget(row))

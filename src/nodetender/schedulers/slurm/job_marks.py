@@ -66,6 +66,12 @@ def is_our_cancellation(comment: str, ended_at: float | None) -> bool:
     return bool(value and value.isdecimal() and ended_at and abs(ended_at - int(value)) <= _CANCEL_SECONDS)
 
 
+def is_our_requeue(comment: str, submitted_at: float | None) -> bool:
+    """The mark is still there, so the release that should have followed never came."""
+    value = read_mark(comment, _CANCELLING)
+    return bool(value and value.isdecimal() and 0 <= (submitted_at or 0) - int(value) <= _CANCEL_SECONDS)
+
+
 def with_cancellation(comment: str, at: float | None) -> str:
     return with_mark(comment, _CANCELLING, None if at is None else str(int(at)))
 

@@ -107,6 +107,8 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
     claims, reason = job_marks.read_claims(comment), fields["Reason"]
     failed = "(failed)" in fields["Dependency"] and read_mark(comment, job_marks.WAITS_FOR) is not None
     on_hold = fields["PriorityLong"] == "0" and not ended
+    if on_hold and reason != "JobHeldUser" and job_marks.is_our_requeue(comment, submitted):
+        reason = "BadConstraints"  # its priority stays 0, while Slurm soon gives another reason
     holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
     held = pending and holder is not None
     dependency = "" if ended or fields["Dependency"] == "(null)" else fields["Dependency"]
