@@ -90,6 +90,11 @@ def test_after_the_deadline_a_job_that_exited_on_its_signal_is_requeued(table):
     assert look(table, [noticed()], EXITED, later=125) == [("requeue", "1")]
 
 
+def test_on_a_node_in_an_unknown_state_only_a_job_that_has_ended_is_requeued(table):
+    assert look(table, [noticed(understood=False)], RUNNING, answers=True, later=125) == []
+    assert look(table, [noticed(understood=False)], EXITED) == [("requeue", "1")]
+
+
 @pytest.mark.parametrize(("answers", "taken"), [(None, []), (False, []), (True, [("requeue", "1")])])
 @pytest.mark.parametrize("eviction", [WARNED, None])
 def test_a_running_job_is_requeued_only_from_a_node_that_answers(table, eviction, answers, taken):

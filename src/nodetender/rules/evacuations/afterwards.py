@@ -22,10 +22,8 @@ def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
         if name not in settings.pool_of or not notice or notice.survives or not scheduler.is_idle(node):
             continue
         # Until that job is requeued, the agent has work to do and its dependents are held.
-        if not any(
-            awaits_rerun(scheduler, scheduler.jobs[j], scheduler.evictions[j])
-            for j in scheduler.evicted_by(name)
-        ):
+        evicted = (scheduler.jobs[id] for id in scheduler.evicted_by(name))
+        if not any(awaits_rerun(scheduler, job, scheduler.evictions[job.id]) for job in evicted):
             yield from terminate(snapshot, record, node.closure.text.removeprefix(OUR_PREFIX), "evacuations")
 
 

@@ -26,9 +26,8 @@ def take_over(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
         return
     for name, deadline in _deadlines(snapshot, scheduler).items():
         node = snapshot.node(name)
-        if node is None and name in scheduler.nodes:
-            continue
-        lost = node is None or _is_lost(snapshot, node)
+        # On a node whose state is unknown nothing is stopped, but a job that has ended there is still rerun.
+        lost = name not in scheduler.nodes or (node is not None and _is_lost(snapshot, node))
         if not lost and snapshot.now < deadline + _GRACE:
             if deadline - snapshot.now < settings.interval and scheduler.jobs_on(name):
                 yield LookAgain(deadline + _GRACE - snapshot.now)
