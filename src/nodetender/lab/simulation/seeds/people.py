@@ -9,7 +9,7 @@ from nodetender.model.records import Topic
 
 SITE_COMMENT = "billing=physics"
 
-_FOR_A_PERSON = ("left-out", "unresponsive", "quarantined")
+_FOR_A_PERSON = ("left-out", "no-evidence", "unresponsive", "quarantined")
 
 
 class People:
@@ -30,7 +30,9 @@ class People:
         return Controls(cluster.settings, cluster.books, cluster.timeline.head_clock(), "admin")
 
     def drain(self, node: Node) -> None:
-        if not self.drained:  # one at a time, so that every job still has nodes enough
+        # One at a time, so that every job still has nodes enough.
+        others = (each for each in self._cluster.slurmctld.nodes.values() if each.closed)
+        if not self.drained and not any(each.reason.startswith(self.reasons[0]) for each in others):
             self._cluster.run(
                 "scontrol", "update", f"nodename={node.name}", "state=drain", f"reason={self.reasons[0]}"
             )
@@ -71,7 +73,7 @@ class People:
             if concern.needs_person and concern.name in _FOR_A_PERSON:
                 self._mend(nodes[concern.target])
             elif concern.needs_person and concern.name == "outage":
-                for node in [node for node in nodes.values() if node.not_responding]:
+                for node in [node for node in nodes.values() if node.closed or node.not_responding]:
                     self._mend(node)
         if asked := Topic.BREAKER in books.memos or Topic.POOL_STOPPED in books.memos:
             self._cluster.cloud.mend()
@@ -93,3 +95,7 @@ class People:
         elif not node.host.powered and cluster.cloud.instance(node.host.instance).alive:
             cluster.cloud.start(node.host.instance)
             cluster.hosts.start(node.host)
+        elif not node.host.powered:  # a namesake has gone, and the node's own instance never booted
+            for instance in cluster.cloud.alive():
+                if instance.node == node.name and not instance.boots:
+                    cluster.cloud.end(instance.id)
