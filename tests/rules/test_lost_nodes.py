@@ -56,6 +56,19 @@ def test_a_failed_empty_or_unintelligible_listing_takes_no_node_down(listing):
         assert table.look(*BUSY, listing, later=600, probes=probed(table, True, "sp-1")) == []
 
 
+@pytest.mark.parametrize("listing", [None, []])
+def test_an_instance_last_seen_stopped_is_spared_while_its_node_answers_and_no_listing_confirms_it(listing):
+    table = Table(POOL, record(state=InstanceState.STOPPED, ended_at=NOW - 60))
+    for _ in range(3):
+        assert table.look(*BUSY, listing, probes=probed(table, True, "sp-1")) == []
+
+
+def test_an_instance_that_stopped_and_left_the_listing_is_lost_once_its_node_is_silent():
+    table = Table(POOL, record(state=InstanceState.STOPPED, ended_at=NOW - 60))
+    assert table.look(*BUSY, [], probes=probed(table, False, "sp-1")) == [("presume-lost", "i-sp-1")]
+    assert table.look(*BUSY, []) == [("down", "sp-1")]
+
+
 @pytest.mark.parametrize("facts", [{"understood": False}, {"in_maintenance": True}, {"rebooting": True}])
 def test_a_node_in_an_unknown_state_in_maintenance_or_being_rebooted_is_left_alone(facts):
     assert Table(POOL, record()).look([node(**facts)], [], RECLAIMED) == []

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
 from nodetender.model.node_calls import Close, MarkDown, PowerDown
 from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
-from nodetender.model.records import Forget, Repair
+from nodetender.model.records import Forget, InstanceRecord, Repair
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.settings.root import Settings
@@ -23,9 +23,17 @@ def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
     for name, record in snapshot.ledger.backing.items():
         node = None if record.alive or name not in settings.pool_of else snapshot.node(name)
         # A node that is still wanted has run nothing yet. It simply gets another instance.
-        if node and node.power is Power.ON and not is_past_first_step(snapshot, node):
+        if node is None or node.power is not Power.ON or is_past_first_step(snapshot, node):
+            continue
+        if not _may_have_been_started(snapshot, node, record):
             why = f"its instance {record.id} has ended ({record.end_reason})"
             yield take_down(snapshot, node, Target.of_node(name, record), why, "lost_nodes")
+
+
+def _may_have_been_started(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
+    """A stop can be undone, so one that the provider does not confirm now is not enough."""
+    unconfirmed = record.exists and snapshot.provider(record.provider).sighting(record.id) is None
+    return unconfirmed and not node.down
 
 
 def is_past_first_step(snapshot: Snapshot, node: Node) -> bool:

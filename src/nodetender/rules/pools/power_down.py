@@ -80,11 +80,11 @@ def _can_terminate(snapshot: Snapshot, record: InstanceRecord) -> bool:
 
 def _could_come_back(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
     """Slurm ignores a node's daemon only while it powers down. After that, one that registers takes jobs."""
-    if not record.alive or record.terminate_at is not None or node.powered or node.busy or node.closure:
+    if not record.alive or node.powered or node.busy or node.closure:
         return False
     if node.in_maintenance or node.rebooting:
         return False  # it takes no job as it is
-    late = node.power is Power.OFF or not _can_terminate(snapshot, record)
+    late = node.power is Power.OFF or (record.terminate_at is None and not _can_terminate(snapshot, record))
     return late and kept_reason(node.erased_closure) is None
 
 

@@ -33,9 +33,12 @@ def judge_missing_instances(snapshot: Snapshot, settings: Settings) -> Iterator[
         census = snapshot.provider(record.provider).census
         if not record.exists or record.missing_since is None or not census or not census.complete:
             continue
-        if record.terminate_at is not None or not record.backs_node or not record.alive:
+        node = snapshot.node(record.node)
+        # One that had stopped may have been started again, and be what its node's jobs run on.
+        in_use = record.alive or node is None or (node.power is Power.ON and not node.down)
+        if record.terminate_at is not None or not record.backs_node or not in_use:
             yield from _confirm_expected_end(snapshot, record, record.missing_since, census)
-        elif node := snapshot.node(record.node):
+        elif node:
             decisions = list(_judge(snapshot, node, record, record.missing_since))
             spared[record.provider] += node.powered and not any(isinstance(d, Action) for d in decisions)
             yield from decisions
@@ -88,7 +91,7 @@ def _judge(
     if _is_silent(snapshot, node, record.address, missing_since):
         why = "the provider no longer lists it, and it does not answer"
         writes = (_ended(record, snapshot.now, "vanished: no longer listed, and unreachable"),)
-        inference = Inference.VANISHED if node.powered else None
+        inference = Inference.VANISHED if node.powered and record.alive else None
         yield Action(
             "presume-lost", Target.of_instance(record), why, "lost_nodes", None, writes, inference=inference
         )
