@@ -89,6 +89,12 @@ def test_a_job_that_did_not_end_on_our_signal_stays_ended(eviction, facts):
     assert moves(ended, HELD, eviction=eviction, after=2) == ["release"]
 
 
+def test_dependents_stay_held_while_the_node_of_a_warned_job_is_not_heard():
+    unheard = replace(CLOSED, reachable=False)
+    assert moves(RUNNING, HELD, eviction=WARNED, on=unheard, after=30) == []
+    assert moves(RUNNING, HELD, eviction=WARNED, on=unheard, after=300) == ["release"]
+
+
 def test_dependents_stay_held_until_a_job_that_exited_is_requeued():
     assert moves(job("1", "sp-1", phase=Phase.COMPLETING), HELD, eviction=WARNED) == []
     assert moves(job("1", "sp-1", phase=Phase.ENDED, ended_at=NOW), HELD, eviction=WARNED) == ["requeue"]

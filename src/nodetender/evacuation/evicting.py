@@ -53,6 +53,8 @@ class Evicting:
             yield Wait(self.now + 0.5, may_end=bool(ours and self._is_warned(ours)))
         elif job.phase in (Phase.RUNNING, Phase.CONFIGURING) and self._is_within_reach():
             yield from self._running(seen)
+        elif ours and self._may_end_unheard(ours):
+            yield Wait(self.now + 1, may_end=True)
 
     def _catch_up(self, seen: Eviction | None, run: int) -> Iterator[Move | Wait]:
         """It had its signal while the scheduler could not be reached. An ended job takes no record."""
@@ -147,6 +149,11 @@ class Evicting:
         node = self.view.nodes.get(self.evacuation.node)
         here = any(self.evacuation.node in part.nodes for part in self.view.components_of(self.job))
         return here and node is not None and node.reachable and not node.down
+
+    def _may_end_unheard(self, eviction: Eviction) -> bool:
+        """After a restart the scheduler has heard from no node, and a warned job goes on saving its work."""
+        running = self.job.phase is Phase.RUNNING and self.job.requeueable
+        return running and self._is_warned(eviction) and self.now < eviction.deadline + AFTERMATH
 
     def _is_warned(self, eviction: Eviction) -> bool:
         return eviction.run == self.job.restarts and _covers(eviction, eviction.run)
