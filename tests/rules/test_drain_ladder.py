@@ -263,6 +263,20 @@ def test_a_job_that_is_slow_to_end_but_was_not_killed_is_only_reported(health):
     assert ward.alarms == [("completing", "n1")]
 
 
+@pytest.mark.parametrize("health", [DIRTY, CLEAN], ids=["unkillable", "epilog"])
+def test_a_job_stuck_completing_does_not_keep_a_retiring_instance_unnoticed(health):
+    ward = Ward("", POOL, record(), prefix="sp-", size=1, instances=[instance()])
+    ward.nodes["sp-1"] = node()
+    ward.drain("sp-1", "nodetender: retiring: single use", health, busy=True, completing=True, leaving=True)
+    ward.jobs = [job("7", "sp-1", phase=Phase.COMPLETING)]
+    assert ward.wait(290) == []
+    done = ward.wait(70)
+    if health is DIRTY:
+        assert done[:3] == [("down", "sp-1"), ("replace", "sp-1"), ("terminate", "i-sp-1")]
+    else:
+        assert (done, ward.alarms) == ([], [("completing", "sp-1")])
+
+
 def test_a_node_on_which_one_job_after_another_completes_is_not_stuck():
     ward = Ward()
     completing(ward, DIRTY)

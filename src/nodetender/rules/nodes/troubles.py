@@ -52,6 +52,8 @@ def _of_closed(snapshot: Snapshot, settings: Settings, node: Node) -> Trouble | 
         return Trouble(MOUNT, "return", "drained for a required mount")
     if closure.purpose is Purpose.LOST and node.power is Power.ON and node.name not in settings.pool_of:
         return Trouble(Cause.UNRESPONSIVE.value, "check", "given up for lost")
+    if closure.purpose is Purpose.RETIRING and node.name in settings.pool_of:
+        return _of_stuck_job(snapshot, settings, node)  # until that has gone, neither can its instance
     if closure.by is Closer.SCHEDULER and not was_overwritten(snapshot, node):
         return Trouble(str(closure.cause), settings.drains.policy_for(closure), closure.text)
     if node.misregistered and closure.by is Closer.OTHER:  # its reasons for this are too many to know
@@ -60,9 +62,15 @@ def _of_closed(snapshot: Snapshot, settings: Settings, node: Node) -> Trouble | 
 
 
 def _of_open(snapshot: Snapshot, settings: Settings, node: Node) -> Trouble | None:
-    if node.reachable and (stuck := stuck_jobs(snapshot, settings, node)):
-        span = duration(settings.drains.completing_timeout)
-        return Trouble(COMPLETING, "repair", f"job {stuck[0].id} has been completing for over {span}")
+    if trouble := _of_stuck_job(snapshot, settings, node):
+        return trouble
     if (health := health_of(node)) and health.failed_mounts:
         return Trouble(MOUNT, "return", "a required mount has failed")
     return None
+
+
+def _of_stuck_job(snapshot: Snapshot, settings: Settings, node: Node) -> Trouble | None:
+    if not node.reachable or not (stuck := stuck_jobs(snapshot, settings, node)):
+        return None
+    span = duration(settings.drains.completing_timeout)
+    return Trouble(COMPLETING, "repair", f"job {stuck[0].id} has been completing for over {span}")
