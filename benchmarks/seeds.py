@@ -1,6 +1,6 @@
 """Play seeded fault schedules in the simulation. Needs no root.
 
-Usage: python benchmarks/seeds.py [FIRST [COUNT]]. By default seeds 0 to 9,999; with FIRST alone, that one.
+Usage: python -m benchmarks.seeds [FIRST [COUNT]]. By default seeds 0 to 9,999; with FIRST alone, that one.
 A seed that fails is shrunk and printed.
 """
 

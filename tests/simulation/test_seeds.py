@@ -1,4 +1,4 @@
-"""Seeded fault schedules. `python benchmarks/seeds.py SEED` plays one again."""
+"""Seeded fault schedules. `python -m benchmarks.seeds SEED` plays one again."""
 
 from dataclasses import replace
 
