@@ -63,6 +63,12 @@ def test_an_instance_last_seen_stopped_is_spared_while_its_node_answers_and_no_l
         assert table.look(*BUSY, listing, probes=probed(table, True, "sp-1")) == []
 
 
+@pytest.mark.parametrize(("booted", "taken"), [(-900, [("down", "sp-1")]), (-10, [])])
+def test_a_stop_does_not_count_if_the_node_has_booted_since(booted, taken):
+    stopped = instance(state=InstanceState.STOPPED, ended_at=NOW - 60)
+    assert Table(POOL, record()).look([node(busy=True, booted_at=NOW + booted)], BUSY[1], [stopped]) == taken
+
+
 def test_an_instance_that_stopped_and_left_the_listing_is_lost_once_its_node_is_silent():
     table = Table(POOL, record(state=InstanceState.STOPPED, ended_at=NOW - 60))
     assert table.look(*BUSY, [], probes=probed(table, False, "sp-1")) == [("presume-lost", "i-sp-1")]

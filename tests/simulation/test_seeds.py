@@ -30,6 +30,11 @@ def test_under_seeded_faults_it_is_safe_and_comes_to_rest(first):
             pytest.fail(str(shrink(failure)), pytrace=False)
 
 
+@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 31080, 33668, 48623, 55182])
+def test_rare_schedules_that_each_need_a_safeguard_of_their_own(seed):
+    assert Trial(plot_of(seed)).play() is None
+
+
 def test_a_booting_node_stays_in_the_files_when_the_ledger_is_lost():
     steps = (Step(17.7, "submit", 352, 15), Step(58.7, "ledger is lost"))
     assert Trial(Plot(1090, Site(keeps_files=True, boot_seconds=40), steps)).play() is None

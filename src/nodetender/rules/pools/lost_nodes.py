@@ -31,9 +31,12 @@ def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
 
 
 def _may_have_been_started(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
-    """A stop can be undone, so one that the provider does not confirm now is not enough."""
-    unconfirmed = record.exists and snapshot.provider(record.provider).sighting(record.id) is None
-    return unconfirmed and not node.down
+    """A stop can be undone, so the latest listing must confirm it, and no boot may have followed it."""
+    readings = snapshot.provider(record.provider).readings
+    latest = max(readings, key=lambda reading: reading.began_at, default=None)
+    confirmed = latest is not None and record.id in latest.instances
+    booted_since = node.reachable and (node.booted_at or 0) > (record.ended_at or snapshot.now)
+    return record.exists and not node.down and (booted_since or not confirmed)
 
 
 def is_past_first_step(snapshot: Snapshot, node: Node) -> bool:

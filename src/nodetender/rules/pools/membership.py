@@ -39,11 +39,13 @@ def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
     """Removing an export cuts a live mount, so an entry stays until it is known to be dead."""
     backing = snapshot.ledger.backing
     # An instance that we have asked to go, or that is no longer listed, may have passed its address on.
-    sure = {r.address for r in backing.values() if r.alive and not _may_have_ended(r)}
+    alive = {name: record for name, record in backing.items() if record.alive}
+    ranked = sorted(alive.values(), key=lambda record: (not _may_have_ended(record), record.launched_at))
+    holder = {record.address: record for record in ranked}
     live = {
         Member(name, r.address)
-        for name, r in backing.items()
-        if r.alive and r.address and not (_may_have_ended(r) and r.address in sure)
+        for name, r in alive.items()
+        if r.address and (holder[r.address] is r or not _may_have_ended(r))
     }
     taken = {member.address for member in live}
     kept = {m for m in view.members - live if m.address not in taken and _may_be_live(snapshot, m)}
