@@ -74,6 +74,7 @@ def test_the_evidence_names_the_process_and_the_node_returns_once_it_is_gone(lab
     (event,) = lab.wait_until("there is evidence", lambda: events(lab, "n1", "drained"), 120)
     pid = int(lab.run("pgrep", "--uid=user1", host="n1").stdout)
     assert event["facts"]["culprits"] == [{"pid": pid, "user": "user1", "job": "1", "command": "sleep 3600"}]
+    lab.wait_until("its agent has answered", lambda: events(lab, "n1", "dirty"))
     assert f"pid {pid} (user1, job 1: sleep 3600) is stuck" in lab.run("nodetender", "plan").stdout
 
     inspected = lab.run("nodetender", "inspect", "--json", host="n1", check=False)
