@@ -30,7 +30,7 @@ def test_under_seeded_faults_it_is_safe_and_comes_to_rest(first):
             pytest.fail(str(shrink(failure)), pytrace=False)
 
 
-@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 31080, 33668, 48623, 55182])
+@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 31080, 33668, 48623, 55182, 58212])
 def test_rare_schedules_that_each_need_a_safeguard_of_their_own(seed):
     assert Trial(plot_of(seed)).play() is None
 

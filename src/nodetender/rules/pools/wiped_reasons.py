@@ -1,7 +1,8 @@
 """Putting back what Slurm wipes from a pool node in the course of power saving.
 
 An instance that boots after its node was powered down costs the node its reason. It stays closed, and would
-pass for a person's for good. So the reason is remembered while an instance of that name may still turn up.
+pass for a person's for good. So the reason is remembered: ours while an instance of that name may still turn
+up, and a person's always, since even an instance that was taken for gone can come back.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
             why = "the scheduler wiped its reason when an instance booted unasked"
             call = Close(node, memo.text if memo else _UNKNOWN)
             yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)
-        elif node.closure and not node.powered and name in haunted:
+        elif node.closure and not node.powered and (name in haunted or kept_reason(node.closure)):
             reason = kept_reason(node.closure) or _LATE
             if memo is None or memo.text != reason:
                 yield note(Memo(_TOPIC, name, snapshot.now, text=reason))

@@ -87,6 +87,9 @@ class People:
             return
         if node.closed and "set aside" in node.reason and node.power == "POWERED_DOWN":
             self.resume(node)
+        elif node.host and any(job.completing for job in node.jobs) and node.host.stuck:
+            cluster.hosts.unstick(node.host)
+            cluster.slurmctld.changed()
         elif node.host is None or cluster.slurmctld.suspends(node):
             return
         elif node.responds and node.closed:
