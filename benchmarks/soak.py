@@ -127,7 +127,8 @@ class Soak:
 def forgotten_by(slurmctld_log):
     """Jobs whose end slurmctld logged, and which it then recovered as running.
 
-    It saves its jobs up to 5 s late. Killed in between, it runs them again, with nodetender or without.
+    It saves its jobs up to 5 s late. Killed in between, it takes them for running, with nodetender or
+    without, and they are requeued when their node next registers or goes.
     """
     done, forgotten = set(), set()
     for line in slurmctld_log.splitlines():
