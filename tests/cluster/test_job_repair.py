@@ -1,5 +1,7 @@
 """The controller repairs jobs on real Slurm, mostly on nodes that are in no pool."""
 
+import re
+
 import pytest
 
 from nodetender.lab.cloud_faults import Capacity
@@ -53,8 +55,13 @@ def set_state(lab, node, state, reason="by the test"):
 
 
 def bring_back(lab, node):
+    def slurmd_start():
+        return re.search(r"SlurmdStartTime=(\S+)", lab.run("scontrol", "show", "node", node).stdout)[1]
+
+    # Resumed before its new slurmd has registered, it would go down again as unexpectedly rebooted.
+    before = slurmd_start()
     lab.inject("power-on", node)
-    lab.wait_until(f"{node} answers", lambda: "NOT_RESPONDING" not in lab.node(node).flags)
+    lab.wait_until(f"{node} has registered", lambda: slurmd_start() not in (before, "None"))
     lab.run("scontrol", "update", f"nodename={node}", "state=resume", check=False)
     lab.wait_until(f"{node} is back", lambda: lab.node(node).idle)
 
