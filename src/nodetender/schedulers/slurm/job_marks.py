@@ -62,14 +62,19 @@ def without_move(comment: str) -> str:
 
 def is_our_cancellation(comment: str, ended_at: float | None) -> bool:
     """Slurm does not say who cancelled a job, but it does say when."""
-    value = read_mark(comment, _CANCELLING)
-    return bool(value and value.isdecimal() and ended_at and abs(ended_at - int(value)) <= _CANCEL_SECONDS)
+    late = _since_cancellation(comment, ended_at)
+    return late is not None and abs(late) <= _CANCEL_SECONDS
 
 
 def is_our_requeue(comment: str, submitted_at: float | None) -> bool:
     """The mark is still there, so the release that should have followed never came."""
+    late = _since_cancellation(comment, submitted_at)
+    return late is not None and 0 <= late <= _CANCEL_SECONDS
+
+
+def _since_cancellation(comment: str, moment: float | None) -> float | None:
     value = read_mark(comment, _CANCELLING)
-    return bool(value and value.isdecimal() and 0 <= (submitted_at or 0) - int(value) <= _CANCEL_SECONDS)
+    return moment - int(value) if moment and value and value.isdecimal() else None
 
 
 def with_cancellation(comment: str, at: float | None) -> str:
