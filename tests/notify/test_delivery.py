@@ -249,7 +249,7 @@ def test_a_missing_extra_is_named_only_when_it_is_needed(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     with site.notifying():
         assert not (site.folder / "notify").exists()
-    with pytest.raises(UsageError, match="install the notify extra"):
+    with pytest.raises(UsageError, match=r"install the notify extra \(pip install '\.\[notify\]'"):
         site.notifying(urls=["json://localhost"])
 
 

@@ -78,4 +78,5 @@ except UsageError as error:
     [line] = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True
     ).stdout.splitlines()
-    assert f"is not installed ({library}); install the {kind} extra" in line
+    remedy = f"install the {kind} extra (pip install '.[{kind}]' in nodetender's source folder)"
+    assert line.endswith(f"is not installed ({library}); {remedy}")

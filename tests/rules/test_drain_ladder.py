@@ -277,6 +277,19 @@ def test_a_job_stuck_completing_does_not_keep_a_retiring_instance_unnoticed(heal
         assert (done, ward.alarms) == ([], [("completing", "sp-1")])
 
 
+@pytest.mark.parametrize(
+    ("reason", "facts"),
+    [("bad DIMM", {}), ("nodetender: retiring: single use", {"understood": False})],
+    ids=["a person's drain", "an unknown state"],
+)
+def test_a_pool_node_with_a_job_stuck_completing_is_left_alone_under(reason, facts):
+    ward = Ward("", POOL, record(), prefix="sp-", size=1, instances=[instance()])
+    ward.nodes["sp-1"] = node()
+    ward.drain("sp-1", reason, DIRTY, busy=True, completing=True, **facts)
+    ward.jobs = [job("7", "sp-1", phase=Phase.COMPLETING)]
+    assert ward.wait(600) == []
+
+
 def test_a_node_on_which_one_job_after_another_completes_is_not_stuck():
     ward = Ward()
     completing(ward, DIRTY)

@@ -97,6 +97,18 @@ def test_a_node_in_maintenance_is_not_closed_for_that():
     )
 
 
+@pytest.mark.parametrize("power", [Power.ON, Power.OFF])
+def test_a_node_in_an_unknown_state_is_not_retired(power):
+    strange = node(power=power, understood=False)
+    assert Table(POOL, record()).look([strange], [], [instance(trouble="status check failed")]) == []
+
+
+def test_a_persons_drain_counts_as_that_closing():
+    assert (
+        Table(POOL, record()).look([node(power=Power.OFF, closure=theirs())], [], [instance()]) == TERMINATE
+    )
+
+
 def test_that_closing_does_not_write_over_a_persons_reason():
     assert Table(POOL, record()).look([node(power=Power.OFF, erased_closure=theirs())], [], None) == []
 
