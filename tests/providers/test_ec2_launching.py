@@ -1,7 +1,9 @@
 """Launching on EC2, where a token, a tag and an error code each have their catch."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import boto3
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -178,7 +180,15 @@ def test_an_instance_that_ended_unseen_and_lost_its_tags_is_still_tied_to_its_la
     ]
 
 
-def test_a_thousand_nodes_take_ten_calls_and_none_is_throttled(ec2):
+@pytest.mark.parametrize("seconds_to_find_credentials", [0, 2])
+def test_a_thousand_nodes_take_ten_calls_and_none_is_throttled(ec2, monkeypatch, seconds_to_find_credentials):
+    find = boto3.Session.get_credentials
+
+    def find_slowly(session):  # the first calls are held up, and reach EC2 just before the next ones
+        time.sleep(seconds_to_find_credentials)
+        return find(session)
+
+    monkeypatch.setattr(boto3.Session, "get_credentials", find_slowly)
     nodes = [f"sp-{n}" for n in range(1, 1001)]
     with ThreadPoolExecutor(4) as workers:
         made = workers.map(lambda start: ec2.launch(*nodes[start : start + 100]), range(0, 1000, 100))

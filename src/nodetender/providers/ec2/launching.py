@@ -22,7 +22,7 @@ class Launcher:
     def __init__(self, api: Ec2Api) -> None:
         self._api = api
         self._doubts = Doubts()
-        self._pace = Pace(burst=4, per_second=2)  # EC2 allows 5; the spare absorbs uneven travel times
+        self._pace = Pace(burst=5, per_second=2)
 
     def launch(self, cluster: str, launch: Launch) -> list[Instance]:
         request = _request(cluster, launch)
@@ -30,8 +30,8 @@ class Launcher:
             return self._run_again(request, launch) if in_doubt else self._run(request)
 
     def _run(self, request: Record) -> list[Instance]:
-        self._pace.wait()
-        return _as_requested(self._api.run(request), request)
+        with self._pace.turn():
+            return _as_requested(self._api.run(request), request)
 
     def _run_again(self, request: Record, launch: Launch) -> list[Instance]:
         # Look first, because EC2 does not say for how long it remembers a token.
