@@ -4,15 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nodetender import permit
 from nodetender.errors import NodetenderError
 from nodetender.text import duration, printable
-
-# Called before each program that this thread starts. A controller that has lost its lease raises here.
-permit: ContextVar[Callable[[], None]] = ContextVar("permit", default=lambda: None)
 
 
 class ProgramError(NodetenderError):
@@ -37,7 +34,7 @@ def run_program(
     argv: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None, stdin: str = ""
 ) -> Finished:
     name = argv[0].rpartition("/")[2]
-    permit.get()()
+    permit.require()
     try:
         # Its own session, so that a time-out ends its children too and Ctrl-C does not cut a call short.
         process = subprocess.Popen(

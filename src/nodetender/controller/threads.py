@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from nodetender import programs
+from nodetender import permit
 from nodetender.controller.journal import log
 from nodetender.errors import NodetenderError
 
@@ -48,8 +48,8 @@ class Threads:
     def _work(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         result: T | Exception
         try:
-            programs.permit.set(self.permit)  # one piece of work may be many commands
-            self.permit()
+            permit.depend_on(self.permit)
+            permit.require()
             result = work()
         except NodetenderError as error:
             result = error

@@ -11,7 +11,9 @@ import botocore.session
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 
+from nodetender import permit
 from nodetender.batches import batches
+from nodetender.errors import NodetenderError
 from nodetender.model.ports import ProviderError
 from nodetender.providers.ec2.errors import explain
 from nodetender.settings.providers import Ec2Settings
@@ -67,7 +69,11 @@ class Ec2Api:
 
     def _call(self, operation: str, key: str | None, tries: int, request: Record) -> Record:
         try:
-            reply: Record = getattr(self._client(tries), operation)(**request)
+            send = getattr(self._client(tries), operation)
+            permit.require()
+            reply: Record = send(**request)
+        except NodetenderError:
+            raise
         except Exception as error:  # a garbled reply makes botocore raise all sorts
             raise explain(error) from None
         if key and key not in reply:

@@ -10,6 +10,7 @@ import requests
 from google.auth import exceptions as auth
 from google.auth.transport.requests import AuthorizedSession
 
+from nodetender import permit
 from nodetender.model.instances import Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce.errors import GceError, Record
@@ -85,6 +86,7 @@ class GceApi:
         # Only an error's kind is passed on: its text can quote a key, a token or a proxy's password.
         try:
             session, base = self._connect()
+            permit.require()
             reply = session.request(
                 method,
                 f"{base}/{path}",

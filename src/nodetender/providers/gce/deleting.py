@@ -3,8 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
+from nodetender import permit
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce import names
 from nodetender.providers.gce.api import GceApi
@@ -29,7 +29,7 @@ def delete(api: GceApi, cluster: str, ids: Sequence[str]) -> dict[str, str]:
             return None if isinstance(error, GceError) and error.status == 404 else str(error)
         return None
 
-    with ThreadPoolExecutor(_AT_ONCE) as workers:
+    with permit.thread_pool(_AT_ONCE) as workers:
         outcomes = dict(zip(doomed, workers.map(delete_one, doomed), strict=True))
     return errors | {instance: error for instance, error in outcomes.items() if error}
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from functools import partial
 
+from nodetender import permit
 from nodetender.model.evacuations import Eviction, Occasion, Progress
 from nodetender.model.eviction_calls import Dismiss, RecordEviction, Warn
 from nodetender.model.job_calls import JobCall
@@ -55,7 +55,7 @@ def change_evictions(tools: SlurmTools, wanted: Sequence[RecordEviction]) -> Map
     # The mark goes first: a job that exits on its signal must be known to have had one.
     edits.annotate(wanted, lambda call, comment: with_eviction(comment, call.eviction))
     signals = [call for call in edits.sound(wanted) if isinstance(call, Warn | Dismiss)]
-    with ThreadPoolExecutor(_AT_ONCE) as workers:
+    with permit.thread_pool(_AT_ONCE) as workers:
         outcomes = dict(zip(signals, workers.map(partial(_signal, tools), signals), strict=True))
     refused = [call for call, outcome in outcomes.items() if isinstance(outcome, str)]
     edits.annotate(refused, lambda call, comment: with_eviction(comment, call.seen))
