@@ -8,8 +8,6 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from nodetender.lab.cluster import Lab
 from nodetender.lab.notices import with_notices
 from nodetender.lab.spec import Spec
@@ -35,9 +33,7 @@ def measure(cloud, seconds):
         host = lab.host("n1")
         lab.wait_until("the agent has started", (host.folder / "calls").exists)
         lab.sleep(15)
-        (agent,) = (
-            p for p in psutil.Process(host.pid).children(recursive=True) if p.cmdline()[-1:] == ["agent"]
-        )
+        (agent,) = (p for p in host.processes() if p.cmdline()[-1:] == ["agent"])
         began, before = time.time(), cpu_seconds(agent)
         lab.sleep(seconds)
         share = (cpu_seconds(agent) - before) / (time.time() - began)

@@ -52,7 +52,7 @@ def comment(lab, job):
 
 
 def kill_agent(lab, node):
-    for process in psutil.Process(lab.host(node).pid).children(recursive=True):
+    for process in lab.host(node).processes():
         with suppress(psutil.NoSuchProcess):
             if "agent" in process.cmdline():
                 process.kill()

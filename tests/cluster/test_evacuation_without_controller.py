@@ -175,6 +175,7 @@ def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab)
     ],
 )
 def test_evacuate_explains_what_it_cannot_do_and_closes_nothing(lab, user, arguments, status, said):
+    lab.wait_until("n1 answers", lambda: lab.node("n1").idle)  # a resume leaves it NOT_RESPONDING a while
     done = lab.run("nodetender", "evacuate", "--yes", *arguments, user=user, check=False)
     assert (done.returncode, said in done.stderr) == (status, True), done.stderr
     assert lab.node("n1").idle

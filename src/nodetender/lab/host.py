@@ -94,6 +94,13 @@ class Host:
         """One of its files, as seen from outside. Follow no absolute link through it: that leads out."""
         return Path(f"/proc/{self.pid}/root{inside}")
 
+    def processes(self) -> list[psutil.Process]:
+        """All but its first."""
+        try:
+            return psutil.Process(self.pid).children(recursive=True)
+        except psutil.NoSuchProcess:
+            raise LabError(f"host {self.name} has just gone off") from None
+
     def listens_on(self, port: int) -> bool:
         return f":{port:04X} 00000000:0000 0A" in Path(f"/proc/{self.pid}/net/tcp").read_text()
 

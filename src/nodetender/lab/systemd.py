@@ -132,7 +132,7 @@ def has_systemd(host: Host) -> bool:
 
 def in_systemd(host: Host, *argv: str) -> str:
     """Run a command such as systemctl, which systemd answers only within its own pid namespace."""
-    for process in psutil.Process(host.pid).children(recursive=True):
+    for process in host.processes():
         with suppress(psutil.NoSuchProcess):
             if process.name() == "systemd":
                 command = ["nsenter", f"--target={process.pid}", "--all", *argv]

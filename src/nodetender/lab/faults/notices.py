@@ -37,7 +37,7 @@ def shut_down(lab: Lab, node: str) -> None:
         in_systemd(host, "systemctl", "poweroff", "--no-block")
         return
     # What the units would do.
-    for process in psutil.Process(host.pid).children(recursive=True):
+    for process in host.processes():
         with suppress(psutil.NoSuchProcess):
             if process.cmdline()[-1:] == ["agent"]:
                 process.terminate()
