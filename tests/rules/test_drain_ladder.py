@@ -263,6 +263,17 @@ def test_a_job_that_is_slow_to_end_but_was_not_killed_is_only_reported(health):
     assert ward.alarms == [("completing", "n1")]
 
 
+@pytest.mark.parametrize("reason", [None, "Reboot ASAP", "Kill task failed"])
+def test_a_persons_reboot_that_waits_on_a_stuck_job_is_reported_and_left_alone(reason):
+    ward = Ward(MAY_REBOOT)
+    if reason:
+        ward.drain("n1", reason)
+    completing(ward, DIRTY)
+    ward.change("n1", rebooting=True)
+    assert (ward.wait(290), ward.alarms) == ([], [])
+    assert (ward.wait(300), ward.alarms) == ([], [("completing", "n1")])
+
+
 @pytest.mark.parametrize("health", [DIRTY, CLEAN], ids=["unkillable", "epilog"])
 def test_a_job_stuck_completing_does_not_keep_a_retiring_instance_unnoticed(health):
     ward = Ward("", POOL, record(), prefix="sp-", size=1, instances=[instance()])
