@@ -47,9 +47,14 @@ def _force(tools: GridTools, entries: Collection[Entry], hosts: Collection[str])
     listed = read_hosts(tools) if entries else []
     unknown = {f"{q.name}@{host.name}" for host in listed for q in host.queues if "u" in q.states}
     safe = {e.id for e in entries if e.queues[0] in unknown or e.hosts[0] not in hosts}
+    errors = {e.id: "it is deleted once qmaster has given its host up" for e in entries if e.id not in safe}
     for batch in batches(sorted(safe)):
-        tools.run("qdel", "-f", *batch, harmless="does not exist")
-    return {e.id: "it is deleted once qmaster has given its host up" for e in entries if e.id not in safe}
+        forced = tools.attempt("qdel", "-f", *batch)
+        if forced.status != 0:
+            errors |= dict.fromkeys(batch, f"qdel failed: {forced.complaint}")
+    # A job on a live host may have ended by now, and one such fails its whole batch.
+    left = read_entries(tools) if errors else {}
+    return {id: error for id, error in errors.items() if id in left}
 
 
 def _is_same_run(call: JobCall, listed: Mapping[str, Entry]) -> bool:
