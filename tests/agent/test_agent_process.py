@@ -1,5 +1,7 @@
 """The agent as a process, with no scheduler to be found."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +41,16 @@ def test_it_rides_out_a_failing_metadata_service_stays_lean_and_stops_on_term(st
         mapped = Path(f"/proc/{agent.pid}/maps").read_text()
         assert [name for name in ("pydantic", "sqlalchemy", "sqlite") if name in mapped] == []
         agent.terminate()
+        assert agent.wait(30) == 0
+
+
+def test_it_stops_on_a_term_that_the_kernel_hands_to_another_thread(start):
+    with MetadataService() as service:
+        service.post("preemption", 30)
+        agent = start(service.url)
+        assert any("cannot find" in line for line in agent.stderr)
+        threads = {int(task.name) for task in Path(f"/proc/{agent.pid}/task").iterdir()}
+        os.kill(min(threads - {agent.pid}), signal.SIGTERM)
         assert agent.wait(30) == 0
 
 

@@ -62,7 +62,8 @@ class Agent:
         threading.Thread(target=self._watch_health, name="health", daemon=True).start()
         worker = threading.Thread(target=self._work, name="evacuation", daemon=True)
         worker.start()
-        self._stop.wait()
+        while not self._stop.wait(1):
+            pass  # a signal that another thread took is handled only when this one wakes
         self._wake.set()
         worker.join(_STOP_SECONDS)
 

@@ -60,8 +60,11 @@ def down(name: str) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
         if connection.connect_ex(_address(name)) == 0:
             connection.settimeout(60)
-            with connection.makefile() as silence, suppress(ConnectionError):
-                silence.read()
+            try:
+                with connection.makefile() as silence, suppress(ConnectionError):
+                    silence.read()
+            except TimeoutError:
+                raise LabError(f"the lab's process, {keeper.pid}, has not ended within a minute") from None
 
 
 def ask(name: str, verb: str, text: str = "") -> str:
@@ -103,7 +106,8 @@ def _keep(name: str, slurm_series: str) -> None:
         nowhere = os.open(os.devnull, os.O_WRONLY)
         for stream in (sys.stdout, sys.stderr):
             os.dup2(nowhere, stream.fileno())
-        ending.wait()
+        while not ending.wait(0.2):
+            pass  # a signal that another thread took is handled only when this one wakes
 
 
 if __name__ == "__main__":
