@@ -65,11 +65,12 @@ def evacuated(start_module_lab):
     jobs["owners-hold"] = lab.submit("true", "--hold", f"--dependency=afterok:{jobs['USR1-0']}")
 
     instance = lab.cloud.instance_of("n1")
+    log = lab.host("n1").folder / "agent.log"
     lab.inject("short-notice", "n1")
     reached(lab, "cancelled", "warned 0")
     lab.run("scancel", jobs["cancelled"], user="user1")
     lab.wait_until("the power has gone", lambda: lab.cloud.instance(instance.id).ended_at)
-    return SimpleNamespace(lab=lab, jobs=jobs, dependents=dependents)
+    return SimpleNamespace(lab=lab, jobs=jobs, dependents=dependents, said=log.read_text())
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def evacuated(start_module_lab):
 def test_a_job_saves_its_work_and_runs_again_exactly_once(evacuated, name):
     lab = evacuated.lab
     assert reached(lab, name, "started 1", timeout=20).node == "n2"
-    assert story(lab, name) == ONE_RERUN
+    assert story(lab, name) == ONE_RERUN, evacuated.said
     job = evacuated.jobs[name] + "_7" * (name == "task")
     assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 1)
     assert "nodetender:interrupted=1x" in comment(lab, job)

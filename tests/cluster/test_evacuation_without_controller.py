@@ -45,6 +45,16 @@ pathlib.Path("counter-job").write_text(job.job_id)
 pathlib.Path("counter-result").write_text(str(job.result()))
 """
 
+DECLARED = """
+import sys
+from nodetender.schedulers.slurm.declared_signals import read_declared_signal
+from nodetender.schedulers.slurm.jobs import read_named_jobs
+from nodetender.schedulers.slurm.tools import SlurmTools
+
+[job] = read_named_jobs(SlurmTools(), 0, sys.argv[1:]).values()
+print(read_declared_signal(SlurmTools(), job, None))
+"""
+
 
 @pytest.fixture(scope="module")
 def cluster(start_module_lab):
@@ -179,6 +189,13 @@ def test_evacuate_explains_what_it_cannot_do_and_closes_nothing(lab, user, argum
     done = lab.run("nodetender", "evacuate", "--yes", *arguments, user=user, check=False)
     assert (done.returncode, said in done.stderr) == (status, True), done.stderr
     assert lab.node("n1").idle
+
+
+def test_a_script_that_slurm_withholds_is_not_taken_for_one_that_asks_for_no_signal(lab):
+    job = lab.submit(saver("withheld"), "--hold")
+    assert lab.run("python", "-c", DECLARED, job).stdout == "B:USR1\n"
+    refused = lab.run("python", "-c", DECLARED, job, user="user2", check=False)
+    assert (refused.stdout, "SchedulerError: scontrol gave no script" in refused.stderr) == ("", True)
 
 
 def test_a_submitit_checkpointable_survives_three_preemptions(lab):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from nodetender.model.evacuations import JobSignal
 from nodetender.model.jobs import Job
+from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.job_fields import read_fields
 from nodetender.schedulers.slurm.tools import SlurmTools
 
@@ -22,13 +23,16 @@ _SWITCHES = re.findall(
 
 def read_declared_signal(tools: SlurmTools, job: Job, default: JobSignal | None) -> JobSignal | None:
     """The job's comment outranks its command line, where Slurm shows that, which outranks its script."""
-    if wish := _IN_COMMENT.search(read_fields(tools, job.id, "Comment")["Comment"]):
+    fields = read_fields(tools, job.id, "Comment", "BatchFlag")
+    if wish := _IN_COMMENT.search(fields["Comment"]):
         return JobSignal.parse(wish[1])
     shown = _SUBMIT_LINE.search(tools.run("scontrol", "show", "job", job.id))
     if shown and (spec := signal_in_command(shown[1])):
         return JobSignal.parse(spec)
-    # For a job without a script this prints nothing, or fails.
-    return signal_in_script(tools.attempt("scontrol", "write", "batch_script", job.id, "-").stdout, default)
+    written = tools.attempt("scontrol", "write", "batch_script", job.id, "-")
+    if not written.stdout and fields["BatchFlag"] != "0":  # it exits 0 even if slurmctld did not answer
+        raise SchedulerError(f"scontrol gave no script: {written.complaint}")
+    return signal_in_script(written.stdout, default)
 
 
 def signal_in_script(script: str, default: JobSignal | None) -> JobSignal | None:
