@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path, PurePosixPath
-from time import monotonic
+from time import monotonic, sleep
 
 import psutil
 
@@ -184,6 +184,7 @@ class Host:
             self._settled.clear()
             self._unplug()
             reboot.unlink()
+            sleep(1)  # Slurm can date a boot a second early, and ignores one from before its request
         self._unplug()
         self._powered = False
         self._on_halt()
