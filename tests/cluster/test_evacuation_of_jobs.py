@@ -22,7 +22,8 @@ STEP = f"""#SBATCH --signal=USR2@60
 {mark("shell")}
 trap 'mark warned' USR2
 srun bash -c '{mark("step")}
-    trap "mark warned; mark saved; exit" USR2; mark started; sleep 600 & wait'
+    trap "mark warned; mark saved; exit" USR2; mark started; sleep 600 & wait
+    sleep 1 # its own signal can come after that of its child'
 """
 STUBBORN = f"{mark('stubborn')}; trap '' TERM; mark started; sleep 600"
 LISTENER = f"{mark('listener')}; trap 'mark warned' USR1 USR2; mark started; sleep 600 & wait"

@@ -25,13 +25,15 @@ class Work:
     def script(self) -> str:
         stamp = '"$1" "${SLURM_RESTART_COUNT:-0}" "$SLURMD_NODENAME" "$(date +%s.%N)"'
         save = f"mark warned; sleep {self.save_seconds}; mark saved; exit {self.exit_code_after_saving}"
+        # Slurm signals processes one by one, so the shell's own signal can come after its child has died.
+        cut_short = "{ status=$?; sleep 1; exit $status; }" if self.saves_on else "exit"
         lines = [
             _HEADER + json.dumps(asdict(self)),
             f"mark() {{ echo {stamp} >>{self.log or '/dev/null'}; }}",
             *([f"trap '{save}' {self.saves_on}"] if self.saves_on else []),
             "mark started",
             f'[ -n "$SLURM_RESTART_COUNT" ] && seconds={self.duration(1)} || seconds={self.duration(0)}',
-            'sleep "$seconds" & wait $! || exit',  # in the background, so that a trap runs at once
+            f'sleep "$seconds" & wait $! || {cut_short}',  # in the background, so that a trap runs at once
             "mark finished",
             f"exit {self.exit_code}",
         ]
