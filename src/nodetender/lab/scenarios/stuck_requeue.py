@@ -1,5 +1,6 @@
 """A requeued job that Slurm holds for ever, and one that keeps losing its spot node."""
 
+from nodetender.lab.errors import LabError
 from nodetender.lab.scenarios import Scenario
 from nodetender.lab.spec import Pool, Spec
 from nodetender.lab.stage import JobView, Stage, expect
@@ -8,6 +9,8 @@ from nodetender.lab.work import Work, marks
 CURE_SECONDS = 30
 INTERRUPTIONS = 2
 
+_TRIES = 4
+_SCHEDULING_SECONDS = 5
 _IMITATION = "x\nJobId=1 JobState=PENDING Reason=BadConstraints Priority=0 Restarts=1"
 
 
@@ -57,14 +60,19 @@ def _stalls(stage: Stage, job: str) -> bool:
 
 
 def _stall_otherwise(stage: Stage) -> str:
-    stage.controller.start()
-    job = stage.submit(Work(600, rerun_seconds=1, log="stuck").script, "--nodelist=sp4")
-    _running(stage, job, 0)
-    stage.controller.stop()
-    stage.say(f"Job {job} asks for sp4, and is requeued while that node is briefly out of its partition.")
-    stage.inject("repartition", "sp4")
-    expect(_stalls(stage, job), f"job {job} did not stall: {stage.job(job)}")
-    return job
+    """Now and then 24.11 starts the job by itself once the node is back, which leaves nothing to cure."""
+    for _ in range(_TRIES):
+        stage.controller.start()
+        job = stage.submit(Work(600, rerun_seconds=1, log="stuck").script, "--nodelist=sp4")
+        _running(stage, job, 0)
+        stage.controller.stop()
+        stage.say(f"Job {job} asks for sp4, and is requeued while that node is briefly out of its partition.")
+        stage.inject("repartition", "sp4")
+        stage.sleep(_SCHEDULING_SECONDS + 1)
+        if stage.job(job).reason == "BadConstraints":
+            return job
+        stage.say(f"Slurm has not held job {job}.")
+    raise LabError(f"none of {_TRIES} jobs stalled; the last is {stage.job(job)}")
 
 
 def _started_since(stage: Stage, job: str, moment: float) -> bool:
@@ -105,7 +113,7 @@ SCENARIO = Scenario(
         slurm_conf=(
             "GresTypes=gpu",
             "SelectTypeParameters=CR_CPU_Memory",
-            "SchedulerParameters=sched_interval=5",
+            f"SchedulerParameters=sched_interval={_SCHEDULING_SECONDS}",
         ),
         settings={
             "interval": "2s",
