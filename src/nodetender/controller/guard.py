@@ -6,7 +6,6 @@ from enum import StrEnum
 
 from nodetender.controller import breaker
 from nodetender.model.decisions import Action, Kind, Report, Target
-from nodetender.model.nodes import Purpose
 from nodetender.model.records import Attempt, Forget, Spending, Topic, Write
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
@@ -136,7 +135,7 @@ def _left_alone(action: Action, snapshot: Snapshot) -> Ground | None:
         return None
     if node.in_maintenance:
         return Ground.MAINTENANCE
-    return Ground.REBOOT if node.rebooting and not node.closed_for(Purpose.REPAIRING) else None
+    return Ground.REBOOT if node.rebooted_by_others else None
 
 
 def _is_due(action: Action, snapshot: Snapshot, verdict: Verdict) -> bool:

@@ -99,6 +99,11 @@ class Node:
         return self.report if fresh else None
 
     @property
+    def rebooted_by_others(self) -> bool:
+        """Somebody else has asked for a reboot, which is pending or under way."""
+        return self.rebooting and not self.closed_for(Purpose.REPAIRING)
+
+    @property
     def closed_by_others(self) -> bool:
         return self.closure is not None and self.closure.by is Closer.OTHER
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodetender.model.decisions import Decision, Report, Target, note
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Node, Purpose
+from nodetender.model.nodes import Node
 from nodetender.model.records import Forget, Memo
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
@@ -41,8 +41,11 @@ def report_blocked_reboots(snapshot: Snapshot, settings: Settings) -> Iterator[R
     if snapshot.scheduler is None or settings.repairs.mode("drains") == "off":
         return
     for node in snapshot.scheduler.nodes.values():
-        anothers = node.rebooting and not node.closed_for(Purpose.REPAIRING)
-        if anothers and not node.in_maintenance and (stuck := stuck_jobs(snapshot, settings, node)):
+        if (
+            node.rebooted_by_others
+            and not node.in_maintenance
+            and (stuck := stuck_jobs(snapshot, settings, node))
+        ):
             why = (
                 f"job {stuck[0].id} has been completing for over "
                 f"{duration(settings.drains.completing_timeout)}, and a reboot that somebody asked for waits "
