@@ -1,6 +1,6 @@
 # Each target does its own set-up, on Debian or Ubuntu. Elsewhere, `make demo` plays a simulation.
 #
-#   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1]
+#   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1] [REAL_SITE=1]
 #   make test [PYTEST="-k orphan"] [SLURM=24.11]
 #   make test-lengthy, make bench, make soak, make bundle [EXTRAS=ec2]
 
@@ -15,13 +15,14 @@ endif
 .PHONY: demo test test-lengthy lint bench soak bundle lock
 
 demo:
-	@DASHBOARD="$(DASHBOARD)" scripts/demo "$(WHY_ROOT)" $(SCENARIOS)
+	@DASHBOARD="$(DASHBOARD)" REAL_SITE="$(REAL_SITE)" scripts/demo "$(WHY_ROOT)" $(SCENARIOS)
 
 test: lint
 	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m 'not lengthy' $(PYTEST)
 
 test-lengthy:
 	@scripts/set-up test
+	@scripts/set-up snakemake
 	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m lengthy $(PYTEST)
 
 lint:
@@ -45,3 +46,5 @@ bundle:
 lock:
 	uv pip compile --universal --python-version 3.11 --all-extras --group dev pyproject.toml \
 		--no-header --no-annotate -o requirements.lock
+	printf '%s\n' snakemake snakemake-executor-plugin-slurm | uv pip compile --universal --python-version 3.11 - \
+		--no-header --no-annotate -o requirements-snakemake.lock

@@ -7,6 +7,9 @@ import argparse
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.notices import with_notices
@@ -14,6 +17,14 @@ from nodetender.lab.spec import Spec
 
 COUNTED = "/var/lib/counted"
 WRAPPER = '#!/bin/sh\ndate +%s.%N >>/run/host/calls\nexec "/usr/bin/${0##*/}" "$@"\n'
+
+
+def agent_on(host):
+    for process in host.processes():
+        with suppress(psutil.NoSuchProcess):
+            if process.cmdline()[-1:] == ["agent"]:
+                return process
+    raise SystemExit(f"no agent runs on {host.name}")
 
 
 def cpu_seconds(process):
@@ -26,14 +37,14 @@ def measure(cloud, seconds):
         static_nodes="n1",
         controller=False,
         settings={"scheduler": {"bin_dir": COUNTED}},
-        files={f"{COUNTED}/{tool}": WRAPPER for tool in ("scontrol", "squeue", "scancel")},
+        files={f"{COUNTED}/{tool}": WRAPPER for tool in ("scontrol", "sinfo", "squeue", "scancel")},
     )
     with Lab(with_notices(spec, cloud)) as lab:
         lab.submit("sleep 3000")
         host = lab.host("n1")
         lab.wait_until("the agent has started", (host.folder / "calls").exists)
         lab.sleep(15)
-        (agent,) = (p for p in host.processes() if p.cmdline()[-1:] == ["agent"])
+        agent = agent_on(host)
         began, before = time.time(), cpu_seconds(agent)
         lab.sleep(seconds)
         share = (cpu_seconds(agent) - before) / (time.time() - began)

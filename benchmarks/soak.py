@@ -136,8 +136,8 @@ def forgotten_by(slurmctld_log):
             done.add(found[1])
         elif found := re.search(r"Requeuing JobId=([\d_+]+)", line):
             done.discard(found[1])
-        elif (found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line)) and found[1] in done:
-            forgotten.add(found[1])
+        elif found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line):
+            forgotten |= done & {found[1], f"{found[1]}+0"}  # this line names no component
     return forgotten
 
 

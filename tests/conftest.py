@@ -40,10 +40,14 @@ settings.load_profile("seeded")
 
 # What would take `make test` past ten minutes on two cores. CI runs these too.
 _LENGTHY = (
+    "cluster/test_agent_identity",
     "cluster/test_by_hand",
     "cluster/test_evacuation_at_shutdown",
-    "cluster/test_evacuation_dependents",
+    "cluster/test_evacuation_calls",
+    "cluster/test_evacuation_elsewhere",
+    "cluster/test_evacuation_without_agents",
     "cluster/test_evacuation_without_controller",
+    "cluster/test_expedited_requeue",
     "cluster/test_failover",
     "cluster/test_watching",
     "gridengine/test_closures",

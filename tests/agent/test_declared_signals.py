@@ -5,7 +5,7 @@ import pytest
 from nodetender.errors import UsageError
 from nodetender.model.evacuations import Eviction, JobSignal, Occasion, Progress
 from nodetender.schedulers.slurm.declared_signals import signal_in_command, signal_in_script
-from nodetender.schedulers.slurm.evictions import read_eviction, with_eviction
+from nodetender.schedulers.slurm.job_marks import read_eviction, with_eviction
 from nodetender.schedulers.slurm.spool import read_spooled_script
 from nodetender.settings.loading import parse_settings
 
@@ -50,11 +50,12 @@ def test_only_the_options_of_sbatch_itself_count_on_its_command_line(command, ex
     assert signal_in_command(command) == expected
 
 
-def test_the_script_is_found_in_the_spool_that_slurm_conf_names(tmp_path):
-    (tmp_path / "slurm.conf").write_text(f"#SlurmdSpoolDir=/old\nSlurmdSpoolDir={tmp_path}/%n\n")
-    (tmp_path / "n1/job00042").mkdir(parents=True)
-    (tmp_path / "n1/job00042/slurm_script").write_text("script")
-    assert [read_spooled_script(tmp_path / "slurm.conf", "n1", job) for job in ("42", "43")] == ["script", ""]
+def test_the_script_is_found_in_the_spool_unless_its_owner_has_put_a_link_there(tmp_path):
+    for job in ("job00042", "job00043"):
+        (tmp_path / job).mkdir()
+    (tmp_path / "job00042/slurm_script").write_text("script")
+    (tmp_path / "job00043/slurm_script").symlink_to(tmp_path / "job00042/slurm_script")
+    assert [read_spooled_script(tmp_path, job) for job in ("42", "43", "44")] == ["script", "", ""]
 
 
 def test_an_eviction_is_kept_beside_the_sites_own_comment():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodetender.agent.health import HealthWatch
+from nodetender.agent.own_node import OwnNode, boot_time
 from nodetender.agent.reporter import Reporter
 from nodetender.model.checks import Checks
 from nodetender.model.jobs import Job, Phase
@@ -39,17 +40,20 @@ class OneNode:
             raise SchedulerError("no answer")
 
     def read_node(self, name):
-        self._called("node")
+        self._called("every node")
         return self.node
 
-    def local_job_ids(self, node):
-        self._called("jobs")
-        return {job: job for job in self.jobs}
+    def read_node_state(self, name):
+        self._called("node")
+        return replace(self.node, booted_at=None) if name == "n1" else None
+
+    def names_of_this_host(self):
+        return ["n1"]
 
     def read_some(self, nodes):
         self._called("jobs")
         return SchedulerView(
-            "hpc", {"n1": self.node}, {id: Job(id, p, p.name) for id, p in self.jobs.items()}
+            "hpc", {"n1": self.node}, {id: Job(id, p, p.name, raw_id=id) for id, p in self.jobs.items()}
         )
 
     def perform(self, calls):
@@ -63,8 +67,10 @@ class OneNode:
 class Watched(OneNode):
     def __init__(self, checks=None, dry_run=False, **facts):
         super().__init__(**facts)
-        reporter = Reporter(self, "n1", dry_run=dry_run)
-        self._watch = HealthWatch(self, reporter, checks or Checks(min_swap_free=0), dry_run=dry_run)
+        reporter = Reporter(self, dry_run=dry_run)
+        self._watch = HealthWatch(
+            self, OwnNode(self, "n1"), reporter, checks or Checks(min_swap_free=0), dry_run=dry_run
+        )
         self._now = 0
 
     def after(self, seconds):
@@ -83,9 +89,9 @@ def job_process(node, job):
 def test_a_quiet_agent_calls_once_a_minute_at_most_whatever_runs_or_a_person_has_drained(node):
     job_process(node, "7")
     for facts in ({"busy": True}, {"closure": closure_from("bad DIMM", 1)}):
-        watched = Watched(Checks(mounts=("/",)), **facts)
+        watched = Watched(Checks(mounts=("/",)), booted_at=boot_time(), **facts)
         watched.after(1)
-        assert watched.calls == ["node", "write"]
+        assert watched.calls == ["node", "every node", "write"]
         watched.after(600)
         assert watched.calls in (["node"] * 9, ["node"] * 10)
 
@@ -176,30 +182,30 @@ def test_an_orphan_does_not_answer_for_the_machine_that_has_its_name_now(node):
 
 def test_each_part_of_the_report_outlives_changes_to_the_other_and_a_restart():
     scheduler = OneNode()
-    reporter = Reporter(scheduler, "n1")
-    assert all([reporter.set_notice(NOTICE), reporter.set_notice(NOTICE)])
-    assert all(reporter.set_health(CLEAN, scheduler.node) for _ in range(3))
+    reporter = Reporter(scheduler)
+    assert all([reporter.set_notice(scheduler.node, NOTICE), reporter.set_notice(scheduler.node, NOTICE)])
+    assert all(reporter.set_health(scheduler.node, CLEAN) for _ in range(3))
     assert scheduler.calls == ["write"] * 2
-    Reporter(scheduler, "n1").set_health(replace(CLEAN, answers="q1"))
+    Reporter(scheduler).set_health(scheduler.node, replace(CLEAN, answers="q1"))
     assert scheduler.node.report.notice == NOTICE
-    Reporter(scheduler, "n1").set_notice(None)
+    Reporter(scheduler).set_notice(scheduler.node, None)
     assert (scheduler.node.report.notice, scheduler.node.report.health.answers) == (None, "q1")
 
 
 def test_the_last_boots_notice_is_dropped():
     scheduler = OneNode(report=NodeReport("another boot", 1, NOTICE))
-    Reporter(scheduler, "n1").set_health(CLEAN)
+    Reporter(scheduler).set_health(scheduler.node, CLEAN)
     assert scheduler.node.report.notice is None
     assert scheduler.node.report.boot == Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def test_a_report_that_failed_or_was_wiped_is_written_again():
     scheduler = OneNode(booted_at=9e9)  # by a clock that is far ahead of ours
-    reporter = Reporter(scheduler, "n1")
+    reporter = Reporter(scheduler)
     scheduler.away = {"write"}
-    assert not reporter.set_notice(NOTICE)
+    assert not reporter.set_notice(scheduler.node, NOTICE)
     scheduler.away = set()
     for _ in range(2):
         scheduler.change(report=None)
-        assert reporter.set_health(CLEAN, scheduler.node)
+        assert reporter.set_health(scheduler.node, CLEAN)
         assert scheduler.node.current_report.notice == NOTICE

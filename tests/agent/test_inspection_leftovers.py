@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from nodetender.agent.exit_gate import StepDaemons
 from nodetender.agent.inspection import (
     Standing,
     Verdict,
@@ -91,6 +92,7 @@ def test_a_zombie_leader_with_a_stuck_thread_is_dirt(node):
 # Replacing a mapping writes its dirty page back, with the lock on the process's memory held.
 HOLD_THE_MEMORY_LOCK = """
 import ctypes, mmap, os, sys
+sys.stdin.read()  # until it has been started, which reads its environment under that lock
 page = mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 4096)
 page[0] = 1
 address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
@@ -102,7 +104,9 @@ ctypes.CDLL(None).mmap(address, 4096, 0, MAP_FIXED | mmap.MAP_PRIVATE | mmap.MAP
 @on_private_node
 def test_a_process_whose_command_line_blocks_neither_hangs_us_nor_piles_up_threads(node):
     mount_swallowing(node.folder / "nfs")
-    victim = node.start(sys.executable, "-Sc", HOLD_THE_MEMORY_LOCK, node.folder / "nfs/data", user=0)
+    command = (sys.executable, "-Sc", HOLD_THE_MEMORY_LOCK, node.folder / "nfs/data")
+    victim = node.start(*command, user=0, stdin=subprocess.PIPE)
+    victim.stdin.close()
     wait_for(lambda: not describe(read_table([victim.pid]).processes.values()))
     threads = threading.active_count()
     (node.cgroup(V1, v1_job(7)) / "cgroup.procs").write_text(str(victim.pid))
@@ -157,7 +161,7 @@ def test_a_login_that_claims_to_be_a_job_neither_dirties_the_node_nor_is_killed(
     assert evidence.verdict is Verdict.CLEAN
     assert [one.standing for one in evidence.leftovers] == [Standing.STRAY] * 2
     assert kill_leftovers(running()) == ()
-    assert local_jobs() == {}
+    assert local_jobs() == set()
 
 
 @on_private_node
@@ -227,11 +231,20 @@ def test_odd_names_and_command_lines_are_read_and_cleaned(node):
 def test_a_running_jobs_shell_is_told_from_its_tasks(node):
     batch, step, _, other = (node.start_stepd(name) for name in ("7.batch", "7.0", "7.extern", "8.0"))
     node.start(job="7")
-    jobs = local_jobs()
-    assert jobs["7"].batch_shell.pid == batch.task
-    assert [process.pid for process in jobs["7"].batch_children] == [batch.grandchild]
-    assert [process.pid for process in jobs["7"].step_tasks] == [step.task, step.grandchild]
-    assert (jobs["8"].batch_shell, jobs["8"].step_tasks[0].pid) == (None, other.task)
+    machine = StepDaemons()
+    assert local_jobs() == {"7", "8"}
+    assert {each.name: [task.pid for task in each.tasks] for each in machine.steps_of("7")} == {
+        "batch": [batch.task],
+        "0": [step.task],
+    }
+    assert {each.pid for each in machine.processes_of("7")} == {
+        batch.task,
+        batch.grandchild,
+        step.task,
+        step.grandchild,
+    }
+    assert [machine.can_gate(job, has_script=True) for job in ("7", "8", "9")] == [True, False, False]
+    assert [task.pid for each in machine.steps_of("8") for task in each.tasks] == [other.task]
 
 
 @pytest.mark.cluster

@@ -1,21 +1,23 @@
-"""Inspection beside a real slurmd. This cluster is not the lab's, because it needs cgroups of its own."""
+"""Inspection and the exit gate beside a real slurmd. This is no lab, because it needs cgroups of its own."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from nodetender.agent import inspection
 from nodetender.agent.examiner import Examiner
+from nodetender.agent.exit_gate import StepDaemons
 from nodetender.agent.inspection import (
     Standing,
     Verdict,
     inspect_node,
     kill_leftovers,
-    local_jobs,
     send_signal,
 )
 from nodetender.model.checks import Checks
@@ -43,6 +45,8 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0
+JobCompType=jobcomp/filetxt
+JobCompLoc=/run/ends
 KillWait=1
 MessageTimeout=2
 UnkillableStepTimeout=10
@@ -57,6 +61,10 @@ def run(*command, **options):
 
 def running_jobs():
     return inspection.running_jobs(Slurm(SlurmTools()), "n1")
+
+
+def tasks(job, step):
+    return [task for each in StepDaemons().steps_of(job) if each.name == step for task in each.tasks]
 
 
 def submit(script, *options):
@@ -109,10 +117,10 @@ def a_kill_failure_is_explained(node, proctrack):
     script = "trap 'touch warned' USR1; srun sleep 601 & while :; do sleep 600 & wait; done"
     bystander = submit(script, "--array=5")  # which the scheduler names 1_5, and its processes 1
     job = submit("exec stat -f /run/nfs")
-    wait_for(lambda: len(jobs := local_jobs()) == 2 and jobs[bystander].step_tasks, 60)
-    victim = wait_for(lambda: (shell := local_jobs()[job].batch_shell) and shell.name == "stat" and shell)
+    wait_for(lambda: tasks(bystander, "0"), 60)
+    (victim,) = wait_for(lambda: [task for task in tasks(job, "batch") if task.name == "stat"], 60)
     assert inspect_node(running_jobs, Checks()).leftovers == ()
-    assert send_signal(local_jobs()[bystander].batch_shell, signal.SIGUSR1)
+    assert send_signal(tasks(bystander, "batch")[0], signal.SIGUSR1)
     wait_for(Path("/run/work/warned").exists)
 
     run("scancel", job)
@@ -128,7 +136,7 @@ def a_kill_failure_is_explained(node, proctrack):
 
     call(libc.umount2, b"/run/nfs", MNT_FORCE | MNT_DETACH)
     wait_for(lambda: inspect_node(running_jobs, Checks()).verdict is Verdict.CLEAN, 60)
-    assert [task.name for task in local_jobs()[bystander].step_tasks] == ["sleep"]
+    assert [task.name for task in tasks(bystander, "0")] == ["sleep"]
 
 
 @pytest.mark.parametrize("case", ["linuxproc", "cgroup"])
@@ -136,3 +144,24 @@ def a_kill_failure_is_explained(node, proctrack):
 def test_the_process_behind_a_real_kill_task_failed_is_found(node, case):
     start_slurm(node, case)
     a_kill_failure_is_explained(node, case)
+
+
+SAVER = """trap 'echo saved $SLURM_JOB_ID >>log; exit 0' USR1; echo started $SLURM_JOB_ID >>log
+(setsid sleep 602 &); sleep 600 & wait"""
+
+
+@on_private_node
+def test_the_exit_gate_holds_under_cgroup_tracking_also_for_a_job_in_the_freezer(node):
+    start_slurm(node, "cgroup")
+    running, suspended = (submit(SAVER, "--comment=nodetender:signal=B:USR1") for _ in range(2))
+    log = Path("/run/work/log")
+    wait_for(lambda: log.exists() and log.read_text().count("started") == 2, 60)
+    run("scontrol", "suspend", suspended)
+    wait_for(lambda: tasks(suspended, "batch")[0].state in "DT", 20)
+
+    Path("/run/settings.toml").write_text("")
+    run(Path(sys.executable).with_name("nodetender"), "--config=/run/settings.toml", "evacuate", "--yes")
+    assert sorted(log.read_text().splitlines()[2:]) == [f"saved {running}", f"saved {suspended}"]
+    assert set(re.findall(r"JobState=(\w+)", Path("/run/ends").read_text())) in ({"PENDING"}, {"REQUEUED"})
+    assert run("squeue", "--noheader", "--Format=state,restartcnt").split() == ["PENDING", "1"] * 2
+    assert subprocess.run(["pgrep", "--uid", str(NOBODY)]).returncode == 1

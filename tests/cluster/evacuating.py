@@ -10,7 +10,7 @@ from nodetender.lab.work import Work, marks
 def saver(log, signal="USR1", *, declared="B:USR1", seconds=1, exit_code=0):
     """A script that saves on a signal and exits. Its second run goes on until it is cancelled."""
     work = Work(600, log=log, saves_on=signal, save_seconds=seconds, exit_code_after_saving=exit_code)
-    return (f"#SBATCH --signal={declared}\n" if declared else "") + work.script
+    return "#SBATCH --mail-type=END\n" + (f"#SBATCH --signal={declared}\n" if declared else "") + work.script
 
 
 def story(lab, log):
@@ -30,7 +30,7 @@ ONE_RERUN = ["started 0", "warned 0", "saved 0", "started 1"]
 def only(lab, *names):
     """Jobs that start meanwhile run on these nodes, without being tied to them."""
     others = ",".join(
-        node.name for node in lab.nodes() if node.name not in names and "DRAIN" not in node.flags
+        node.name for node in lab.nodes() if node.name not in names and not node.flags & {"DOWN", "DRAIN"}
     )
     lab.run("scontrol", "update", f"nodename={others}", "state=drain", "reason=test")
     yield
@@ -51,11 +51,40 @@ def comment(lab, job):
     return lab.run("squeue", "-h", "-t", "all", "-j", job, "-O", "admin_comment:400").stdout.strip()
 
 
-def kill_agent(lab, node):
+def processes_on(lab, node, word):
+    found = []
     for process in lab.host(node).processes():
         with suppress(psutil.NoSuchProcess):
-            if "agent" in process.cmdline():
-                process.kill()
+            found += [process] * any(word == each.split(" ")[0] for each in process.cmdline())
+    return found
+
+
+def kill_agent(lab, node, *, and_gatekeeper=False):
+    for process in processes_on(lab, node, "gatekeeper") * and_gatekeeper + processes_on(lab, node, "agent"):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def stopped_processes(lab, node):
+    return lab.run("pgrep", "--runstates=T", "--list-full", host=node, check=False).stdout.splitlines()
+
+
+def has_reported(lab, *nodes):
+    def reports():
+        return lab.run("scontrol", "show", "nodes", ",".join(nodes), host=lab.slurm_host).stdout.count(
+            '"nodetender"'
+        )
+
+    lab.wait_until(f"the agents of {nodes} have reported", lambda: reports() == len(nodes))
+
+
+MAIL = "/etc/slurm/mail"
+MAILING = {"slurm_conf": (f"MailProg={MAIL}",), "files": {MAIL: '#!/bin/sh\necho "$2" >>/home/shared/mail\n'}}
+
+
+def successes(lab, job):
+    """How many mails have told its owner that it is COMPLETED. It must have asked for them."""
+    return sum(f"Job_id={job} " in line and "COMPLETED" in line for line in lab.read("mail").splitlines())
 
 
 def start_agent(lab, node, *options):
@@ -68,5 +97,6 @@ def agent_log(lab, node):
 
 
 def clear_queue(lab):
-    lab.run("scancel", "--user=user1", "--signal=KILL", check=False)
+    for user in ("user1", "user2"):
+        lab.run("scancel", f"--user={user}", "--signal=KILL", check=False)
     lab.wait_until("no job is left", lambda: all(job.finished for job in lab.jobs()))

@@ -7,7 +7,18 @@ import pytest
 
 from nodetender.lab.spec import Spec
 from nodetender.lab.systemd import in_systemd, start_with_systemd
-from tests.cluster.evacuating import ONE_RERUN, clear_queue, closed_for, held, only, reached, saver, story
+from tests.cluster.evacuating import (
+    ONE_RERUN,
+    clear_queue,
+    closed_for,
+    has_reported,
+    held,
+    only,
+    reached,
+    saver,
+    stopped_processes,
+    story,
+)
 
 SERVICES = ("nodetender-agent", "nodetender-shutdown", "slurmd", "munge", "network")
 
@@ -15,7 +26,7 @@ SERVICES = ("nodetender-agent", "nodetender-shutdown", "slurmd", "munge", "netwo
 @pytest.fixture(scope="module")
 def lab(start_module_lab):
     spec = Spec(
-        static_nodes="n[1-4]", cpus=2, controller=False, settings={"agent": {"shutdown_within": "15s"}}
+        static_nodes="n[1-5]", cpus=2, controller=False, settings={"agent": {"shutdown_within": "15s"}}
     )
     with start_with_systemd(spec, start_module_lab) as lab:
         yield lab
@@ -67,6 +78,19 @@ def test_at_poweroff_traps_run_and_jobs_are_requeued_before_the_power_goes(lab):
     assert not held(lab, dependent)
     assert not lab.read("early")
     assert closed_for(lab, "n2") == "nodetender: evacuating: shutdown: the machine is powering off"
+
+
+def test_stopping_the_agent_under_a_closed_gate_leaves_no_daemon_stopped(lab):
+    (job,) = started_on(lab, "n5", gated=saver("gated", seconds=6))
+    has_reported(lab, "n5")
+    lab.run(
+        "sh", "-c", "nodetender evacuate n5 --yes --within 1m </dev/null >/dev/null 2>&1 & echo $! >/run/pid"
+    )
+    reached(lab, "gated", "warned 0")
+    lab.run("sh", "-c", "kill -KILL $(cat /run/pid)")
+    in_systemd(lab.host("n5"), "systemctl", "stop", "nodetender-agent")
+    reached(lab, "gated", "started 1")
+    assert (story(lab, "gated"), lab.job(job).restarts, stopped_processes(lab, "n5")) == (ONE_RERUN, 1, [])
 
 
 def test_a_reboot_evacuates_and_the_node_then_returns_to_service(lab):

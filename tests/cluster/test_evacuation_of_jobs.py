@@ -7,7 +7,7 @@ import pytest
 from nodetender.lab.notices import with_notices
 from nodetender.lab.spec import Spec
 from nodetender.lab.work import Work
-from tests.cluster.evacuating import ONE_RERUN, comment, held, only, reached, saver, story
+from tests.cluster.evacuating import MAILING, ONE_RERUN, comment, held, only, reached, saver, story, successes
 
 TRAPS = [(signal, code) for signal in ("USR1", "TERM") for code in (0, 1, 143)]
 DEPENDENCIES = ("afterok", "afternotok", "afterany")
@@ -31,7 +31,13 @@ LISTENER = f"{mark('listener')}; trap 'mark warned' USR1 USR2; mark started; sle
 
 @pytest.fixture(scope="module")
 def evacuated(start_module_lab):
-    spec = Spec(static_nodes="n[1-2]", cpus=24, controller=False, slurm_conf=("RequeueExit=143",))
+    spec = Spec(
+        static_nodes="n[1-2]",
+        cpus=32,
+        controller=False,
+        slurm_conf=("RequeueExit=143", *MAILING["slurm_conf"]),
+        files=MAILING["files"],
+    )
     lab = start_module_lab(with_notices(spec, "azure"))
     scripts = {
         f"{signal}-{code}": saver(
@@ -41,6 +47,15 @@ def evacuated(start_module_lab):
     }
     scripts |= {"step": STEP, "stubborn": STUBBORN, "listener": LISTENER}
     scripts |= {"cancelled": saver("cancelled", seconds=8)}
+    scripts |= {
+        "suspended": saver("suspended"),
+        "suspended-plain": saver("suspended-plain", "TERM", declared=None),
+    }
+    scripts |= {
+        "itself": saver("itself").replace("; exit 0'", "; scontrol requeue $SLURM_JOB_ID; sleep 600'")
+    }
+    done = "; scontrol update jobid=$SLURM_JOB_ID requeue=0; exit 0'"
+    scripts |= {"done": saver("done").replace("; exit 0'", done)}
     options = {
         "commented": (saver("commented", declared=None), "--comment=big run nodetender:signal=B:USR1"),
         "once": (saver("once"), "--no-requeue"),
@@ -65,6 +80,10 @@ def evacuated(start_module_lab):
     jobs["after-once"] = lab.submit("echo >>after-once", f"--dependency=afterok:{jobs['once-awaited']}")
     jobs["owners-hold"] = lab.submit("true", "--hold", f"--dependency=afterok:{jobs['USR1-0']}")
 
+    jobs["after-done"] = lab.submit("echo >>after-done", f"--dependency=afterok:{jobs['done']}")
+    lab.run("scontrol", "suspend", f"{jobs['suspended']},{jobs['suspended-plain']}")
+    lab.sleep(3)  # slurmd takes two seconds over that
+
     instance = lab.cloud.instance_of("n1")
     log = lab.host("n1").folder / "agent.log"
     lab.inject("short-notice", "n1")
@@ -75,7 +94,8 @@ def evacuated(start_module_lab):
 
 
 @pytest.mark.parametrize(
-    "name", [*(f"{signal}-{code}" for signal, code in TRAPS), "commented", "task", "step"]
+    "name",
+    [*(f"{signal}-{code}" for signal, code in TRAPS), "commented", "task", "step", "suspended", "itself"],
 )
 def test_a_job_saves_its_work_and_runs_again_exactly_once(evacuated, name):
     lab = evacuated.lab
@@ -84,9 +104,21 @@ def test_a_job_saves_its_work_and_runs_again_exactly_once(evacuated, name):
     job = evacuated.jobs[name] + "_7" * (name == "task")
     assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 1)
     assert "nodetender:interrupted=1x" in comment(lab, job)
+    assert successes(lab, job) == 0
 
 
-def test_dependents_still_wait_and_are_not_left_held(evacuated):
+def test_a_suspended_job_with_no_signal_runs_again_too(evacuated):
+    assert reached(evacuated.lab, "suspended-plain", "started 1", timeout=20).node == "n2"
+
+
+def test_a_warned_job_that_turns_its_requeue_off_has_really_finished(evacuated):
+    lab, job = evacuated.lab, evacuated.jobs["done"]
+    assert (lab.job(job).state, lab.job(job).restarts, successes(lab, job)) == ("COMPLETED", 0, 1)
+    lab.wait_until("its dependent has run", lambda: lab.read("after-done"))
+
+
+def test_dependents_still_wait_and_were_never_held(evacuated):
+    assert "hold job" not in evacuated.said
     assert evacuated.lab.read("early") == ""
     jobs = {job.id: job for job in evacuated.lab.jobs()}
     assert {(jobs[job].state, jobs[job].reason) for job in evacuated.dependents.values()} <= {
@@ -107,6 +139,7 @@ def test_no_usr_signal_reaches_a_process_that_did_not_ask_for_it(evacuated):
 
 
 def test_a_job_that_ignores_term_has_left_the_node_before_the_power_goes(evacuated):
+    assert f"kill job {evacuated.jobs['stubborn']}:" in evacuated.said, evacuated.said
     assert reached(evacuated.lab, "stubborn", "started 1", timeout=20).node == "n2"
 
 
@@ -120,8 +153,10 @@ def test_a_job_that_cannot_be_requeued_is_warned_and_not_requeued(evacuated, nam
     assert story(evacuated.lab, name) == ["started 0", "warned 0", "saved 0"]
 
 
-def test_such_a_job_does_not_pass_for_a_success_because_of_our_term(evacuated):
-    assert evacuated.lab.job(evacuated.jobs["once-awaited"]).state == "CANCELLED"
+def test_such_a_job_does_not_pass_for_a_success(evacuated):
+    jobs = [job for job in evacuated.lab.jobs() if job.id != evacuated.jobs["done"] and job.finished]
+    assert {job.id for job in jobs} > {evacuated.jobs["once"], evacuated.jobs["once-awaited"]}
+    assert {job.state for job in jobs if job.id != evacuated.jobs["after-done"]} == {"CANCELLED"}
     assert evacuated.lab.read("after-once") == ""
 
 

@@ -5,7 +5,16 @@ import pytest
 from nodetender.lab.faults.notices import announce, withdraw
 from nodetender.lab.notices import with_notices
 from nodetender.lab.spec import Pool, Spec
-from tests.cluster.evacuating import ONE_RERUN, clear_queue, held, kill_agent, reached, saver, story
+from tests.cluster.evacuating import (
+    ONE_RERUN,
+    clear_queue,
+    held,
+    kill_agent,
+    reached,
+    saver,
+    start_agent,
+    story,
+)
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +48,10 @@ def test_when_the_node_dies_between_a_jobs_exit_and_its_requeue_the_controller_f
     dependent = lab.submit("echo >>early", f"--dependency=afterok:{job}")
     announce(lab, node, "preemption", 120)
     reached(lab, "half", "warned 0")
-    kill_agent(lab, node)
-    lab.wait_until("the job seems complete", lambda: lab.job(job).state == "COMPLETED")
+    kill_agent(lab, node, and_gatekeeper=True)
+    reached(lab, "half", "saved 0")
     lab.sleep(2)
-    assert (lab.job(job).restarts, held(lab, dependent)) == (0, True)  # not before the deadline or the loss
+    assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 0)  # until the deadline or the loss
 
     lab.inject("power-cut", node)
     reached(lab, "half", "started 1")
@@ -58,8 +67,10 @@ def test_after_the_deadline_the_controller_requeues_from_a_node_that_still_answe
     node = reached(lab, "late", "started 0").node
     announce(lab, node, "reboot", 12)
     reached(lab, "late", "saved 0")
-    kill_agent(lab, node)
+    kill_agent(lab, node, and_gatekeeper=True)
     instance = lab.cloud.instance_of(node)
+    lab.wait_until("the job is requeued", lambda: lab.job(job).restarts == 1)
+    start_agent(lab, node)  # which opens the gate
     reached(lab, "late", "started 1")
     assert "requeue" in actions(lab, job)
     assert lab.cloud.instance(instance.id).state == "running"  # it survives a reboot, so it is not retired

@@ -6,6 +6,7 @@ from nodetender.lab.faults.notices import announce, withdraw
 from nodetender.lab.notices import with_notices
 from nodetender.lab.spec import Spec
 from tests.cluster.evacuating import (
+    MAILING,
     ONE_RERUN,
     agent_log,
     clear_queue,
@@ -17,7 +18,9 @@ from tests.cluster.evacuating import (
     reached,
     saver,
     start_agent,
+    stopped_processes,
     story,
+    successes,
 )
 
 NODES = ("n1", "n2", "n3", "n4")
@@ -47,19 +50,22 @@ pathlib.Path("counter-result").write_text(str(job.result()))
 
 DECLARED = """
 import sys
-from nodetender.schedulers.slurm.declared_signals import read_declared_signal
-from nodetender.schedulers.slurm.jobs import read_named_jobs
+from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
 
-[job] = read_named_jobs(SlurmTools(), 0, sys.argv[1:]).values()
-print(read_declared_signal(SlurmTools(), job, None))
+print(Slurm(SlurmTools()).declarations(sys.argv[1], None).signal)
 """
 
 
 @pytest.fixture(scope="module")
 def cluster(start_module_lab):
     backfill = "SchedulerParameters=bf_interval=1"  # only the backfill scheduler starts heterogeneous jobs
-    spec = Spec(static_nodes="n[1-4]", controller=False, slurm_conf=(backfill,))
+    spec = Spec(
+        static_nodes="n[1-4]",
+        controller=False,
+        slurm_conf=(backfill, *MAILING["slurm_conf"]),
+        files=MAILING["files"],
+    )
     return start_module_lab(with_notices(spec, "azure"))
 
 
@@ -122,22 +128,58 @@ def test_when_both_nodes_of_a_job_get_notice_it_is_signalled_and_requeued_once(l
     reached(lab, log, "started 1")
     lab.sleep(2)
     assert story(lab, log) == ONE_RERUN
-    assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 1)
+    assert (lab.job(job).state, lab.job(job).restarts, successes(lab, job)) == ("RUNNING", 1, 0)
 
 
-def test_an_agent_that_is_killed_after_the_signal_goes_on_where_it_was(lab):
+def test_an_agent_that_is_killed_and_never_comes_back_leaves_no_daemon_stopped(lab):
+    job = started_on(lab, ["n3"], saver("kept", seconds=2), "kept")
+    announce(lab, "n3", "preemption", 120)
+    reached(lab, "kept", "warned 0")
+    kill_agent(lab, "n3")
+    try:
+        reached(lab, "kept", "started 1")
+        assert (story(lab, "kept"), successes(lab, job), stopped_processes(lab, "n3")) == (ONE_RERUN, 0, [])
+    finally:
+        start_agent(lab, "n3")
+
+
+def test_an_agent_that_is_killed_with_its_gatekeeper_goes_on_where_it_was(lab):
     job = started_on(lab, ["n3"], saver("resumed", seconds=2), "resumed")
     dependent = lab.submit("echo >>resumed-early", f"--dependency=afterany:{job}")
     announce(lab, "n3", "preemption", 120)
     reached(lab, "resumed", "warned 0")
-    kill_agent(lab, "n3")
-    lab.wait_until("the job seems complete", lambda: lab.job(job).state == "COMPLETED")
-    assert held(lab, dependent)
+    kill_agent(lab, "n3", and_gatekeeper=True)
+    reached(lab, "resumed", "saved 0")
+    lab.sleep(2)
+    assert (lab.job(job).state, held(lab, dependent)) == ("RUNNING", False)
     start_agent(lab, "n3")
     reached(lab, "resumed", "started 1")
-    assert story(lab, "resumed") == ONE_RERUN
-    assert not held(lab, dependent)
-    assert not lab.read("resumed-early")
+    assert (story(lab, "resumed"), successes(lab, job), lab.read("resumed-early")) == (ONE_RERUN, 0, "")
+
+
+def test_a_job_that_has_had_its_signal_is_requeued_though_the_notice_is_withdrawn(lab):
+    job = started_on(lab, ["n2"], saver("withdrawn", seconds=5), "withdrawn")
+    announce(lab, "n2", "preemption", 120)
+    reached(lab, "withdrawn", "warned 0")
+    withdraw(lab, "n2")
+    reached(lab, "withdrawn", "started 1")
+    lab.wait_until("n2 is open", lambda: not closed_for(lab, "n2"))
+    assert (story(lab, "withdrawn"), successes(lab, job), stopped_processes(lab, "n2")) == (ONE_RERUN, 0, [])
+
+
+def test_a_notice_from_long_ago_evacuates_nothing(start_lab):
+    lab = start_lab(with_notices(Spec(static_nodes="n1", controller=False), "ec2"))
+    lab.submit(saver("old"))
+    reached(lab, "old", "started 0")
+    announce(lab, "n1", "reboot", -3600)
+    lab.sleep(7)  # its agent polls every 5 s, and finds the notice due before this boot
+    kill_agent(lab, "n1")
+    # On a machine that has been up for longer than that.
+    agent = "unshare --time --boottime=9000 --fork nodetender agent 2>>/run/host/agent.log >&2 &"
+    lab.run("sh", "-c", agent, host="n1")
+    lab.wait_until("it is passed over", lambda: "too long ago to evacuate" in agent_log(lab, "n1"))
+    lab.sleep(2)
+    assert (story(lab, "old"), closed_for(lab, "n1")) == (["started 0"], "")
 
 
 def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
@@ -210,8 +252,8 @@ def test_a_submitit_checkpointable_survives_three_preemptions(lab):
     assert lab.job(lab.read("counter-job")).restarts == 3
 
 
-def test_with_slurmctld_away_the_agent_signals_by_itself_and_reruns_the_job_later(lab):
-    started_on(lab, ["n2"], saver("local"), "local")
+def test_with_slurmctld_away_the_agent_signals_by_itself_and_requeues_the_job_later(lab):
+    job = started_on(lab, ["n2"], saver("local"), "local")
     lab.slurmctld.stop()
     try:
         announce(lab, "n2", "preemption", 58)
@@ -219,4 +261,4 @@ def test_with_slurmctld_away_the_agent_signals_by_itself_and_reruns_the_job_late
     finally:
         lab.slurmctld.start()
     reached(lab, "local", "started 1")
-    assert story(lab, "local") == ONE_RERUN
+    assert (story(lab, "local"), successes(lab, job)) == (ONE_RERUN, 0)

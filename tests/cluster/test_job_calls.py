@@ -165,21 +165,35 @@ def test_a_resubmission_yields_to_an_owner_who_cancels_first(lab):
     job = unplaceable(lab)
     tools = HeadTools(lab, lambda tool, *_: tool == "scancel" and lab.run("scancel", job.id, user="user1"))
     assert Slurm(tools).perform([Resubmit(job)]) == [OVERTAKEN]
+    in_phase(lab, job.id, Phase.ENDED)
     assert perform(lab, Resubmit(job)) == [OVERTAKEN]
     assert (again(lab, job).cancelled, again(lab, job).restarts) == (True, 1)
 
 
-def test_a_resubmission_that_was_cut_off_half_way_is_finished(lab):
+@pytest.mark.parametrize("starts", [False, True])
+def test_a_resubmission_that_was_cut_off_half_way_is_finished(lab, starts):
+    """Any update frees a stalled job, our mark too, so it can start before it is cancelled."""
+
     def cut_off(*command):
+        if starts and "scancel" in command:
+            in_phase(lab, job.id, Phase.RUNNING)
         if "requeue" in command:
             raise SchedulerError("cut off")
 
     job = unplaceable(lab)
     assert Slurm(HeadTools(lab, cut_off)).perform([Resubmit(job)]) == ["cut off"]
-    assert again(lab, job).cancelled_by_us
+    assert in_phase(lab, job.id, Phase.ENDED).cancelled_by_us
     assert perform(lab, Resubmit(again(lab, job))) == [None]
     job = again(lab, job)
     assert (job.phase, job.held, job.annotation) == (Phase.PENDING, False, "")
+
+
+def test_a_job_that_starts_just_before_our_cancellation_is_requeued_all_the_same(lab):
+    job = unplaceable(lab)
+    tools = HeadTools(lab, lambda tool, *_: tool == "scancel" and in_phase(lab, job.id, Phase.RUNNING))
+    assert Slurm(tools).perform([Resubmit(job)]) == [None]
+    job = in_phase(lab, job.id, Phase.PENDING)
+    assert (job.restarts, job.held, job.annotation) == (2, False, "")
 
 
 @pytest.mark.parametrize(("age", "holder"), [(0, Holder.SCHEDULER), (60, Holder.OTHER)])

@@ -1,6 +1,7 @@
 """The lab's hosts, under real Slurm and with no controller."""
 
 import queue
+import time
 from pathlib import Path
 
 import pytest
@@ -144,3 +145,14 @@ def test_an_unplugged_host_cannot_reach_the_head_until_it_is_plugged_in(lab):
     assert not reaches_slurmctld()
     lab.inject("plug-in", "loose")
     assert lab.wait_until("it reaches the head", reaches_slurmctld)
+
+
+def test_no_node_boots_within_the_second_in_which_it_was_asked_to(start_lab):
+    boot = "date +%s >>/home/shared/boots"
+    own = start_lab(Spec(pools=(), static_nodes="n1", controller=False, prolog=False, boot_commands=(boot,)))
+    own.inject("power-cut", "n1")
+    time.sleep(1 - time.time() % 1)
+    asked_at = int(time.time())
+    own.inject("power-on", "n1")
+    (booted_at,) = own.wait_until("n1 has booted again", lambda: own.read("boots").split()[1:])
+    assert int(booted_at) > asked_at

@@ -6,7 +6,7 @@ import pytest
 
 from nodetender.model.decisions import Probe
 from nodetender.model.evacuations import Eviction, Occasion, Progress
-from nodetender.model.jobs import Phase
+from nodetender.model.jobs import Claim, Holder, Phase
 from nodetender.model.nodes import Power, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport
 from nodetender.model.snapshot import ProbeResult
@@ -26,7 +26,10 @@ def noticed(name="sp-1", *, survives=False, **facts):
 
 
 def look(table, nodes, *jobs, eviction=WARNED, answers=None, later=5):
-    view = {"keeps_evictions": True, "evictions": {"1": eviction} if eviction and jobs else {}}
+    view, jobs = (
+        {"keeps_evictions": True},
+        [replace(j, eviction=eviction) if j.id == "1" else j for j in jobs],
+    )
     probe = Probe(address_of(nodes[0].name), 6818)
     probes = {} if answers is None else {probe: ProbeResult(table.now + later, answers)}
     instances = [
@@ -104,6 +107,44 @@ def test_a_running_job_is_requeued_only_from_a_node_that_answers(table, eviction
 @pytest.mark.parametrize("facts", [{"closure": None}, {"booted_at": NOW + 122, "closure": theirs()}])
 def test_an_old_notice_moves_no_job_from_a_node_that_was_resumed_or_has_booted_again(table, facts):
     assert look(table, [noticed(busy=True, **facts)], RUNNING, eviction=None, answers=True, later=125) == []
+
+
+@pytest.mark.parametrize(
+    ("facts", "later"),
+    [({}, 30 * 86400), ({"started_at": DEADLINE + 2}, 125), ({"time_limit_at": DEADLINE - 5}, 125)],
+    ids=["long ago", "started since", "at its time limit"],
+)
+def test_a_notice_does_not_turn_a_persons_drain_into_a_requeue(table, facts, later):
+    drained, running = noticed(busy=True, closure=theirs()), replace(RUNNING, **facts)
+    assert look(table, [drained], running, eviction=None, answers=True, later=later) == []
+
+
+def test_a_notice_from_long_ago_sets_no_node_down():
+    cluster = [noticed("n-1", busy=True, closure=theirs())], job("1", "n-1")
+    assert look(Table(""), *cluster, eviction=None, answers=False, later=30 * 86400) == []
+
+
+@pytest.mark.parametrize("mode", ["act", "report", "off"])
+@pytest.mark.parametrize(("until", "taken"), [(NOW + 1, [("release", "2")]), (NOW + 999, [])])
+def test_an_earlier_agents_hold_is_released_when_it_expires_whatever_the_repairs_say(mode, until, taken):
+    table = Table(f'[repairs]\nheld_jobs = "{mode}"\nevacuations = "{mode}"')
+    held = job("2", phase=Phase.PENDING, held=True, holder=Holder.US, claims=(Claim("n-1", until),))
+    assert look(table, [node("n-1")], held, eviction=None) == taken
+
+
+@pytest.mark.parametrize(
+    ("warned", "released"),
+    [(RUNNING, False), (EXITED, False), (job("1", phase=Phase.PENDING, restarts=1), True)],
+)
+def test_dependents_stay_held_until_a_job_that_had_no_gate_is_requeued(table, warned, released):
+    held = job("2", phase=Phase.PENDING, held=True, holder=Holder.US, claims=(Claim("sp-1", NOW + 999),))
+    assert (("release", "2") in look(table, [noticed(survives=True)], warned, held, later=125)) is released
+
+
+@pytest.mark.parametrize(("facts", "interrupted"), [({"exit_code": 0}, False), ({"cancelled": True}, True)])
+def test_a_warned_job_that_really_finished_was_not_interrupted(table, facts, interrupted):
+    look(table, [noticed(survives=True)], replace(EXITED, requeueable=False, **facts))
+    assert any(event.action == "interrupted" for event in table.events) is interrupted
 
 
 def test_a_silent_node_outside_the_pools_is_set_down_only_after_its_deadline_and_keeps_its_reason():

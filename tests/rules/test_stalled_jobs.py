@@ -109,6 +109,16 @@ def test_a_repair_that_a_crash_cut_short_is_finished_even_when_paused(found, ste
     assert table.look(NODES, [found, held_by_us(DEPENDENT)]) == [(step, "1")]
 
 
+@pytest.mark.parametrize("ours", [True, False], ids=["cut short", "overtaken by its owner"])
+def test_a_job_that_had_just_started_is_judged_once_it_has_ended(ours):
+    table, dependent = escalated(), held_by_us(DEPENDENT)
+    table.ledger.write([Attempt("cancel-and-requeue", "job 1", 1, table.now)] * ours)
+    for _ in range(2):
+        assert table.look(NODES, [job("1", phase=Phase.COMPLETING, restarts=1), dependent]) == []
+    done = table.look(NODES, [replace(CANCELLED, cancelled_by_us=True), dependent])
+    assert done == [("cancel-and-requeue", "1")] * ours
+
+
 def test_a_hold_that_may_be_a_persons_is_left_after_a_crash_and_they_are_told():
     table = escalated()
     assert table.look(NODES, [pending(restarts=2, held=True, holder=Holder.OTHER)]) == []

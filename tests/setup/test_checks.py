@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from nodetender.model.reports import NodeReport
 from nodetender.setup.accounts import Account
 from nodetender.setup.checks import head_node
 from nodetender.setup.doctor import examine_slurm
@@ -147,3 +148,31 @@ def test_a_closed_folder_on_the_way_is_named_as_the_obstacle(tmp_path):
     stranger = Account("stranger", os.geteuid() + 1)
     assert stranger.obstacle(tmp_path / "hook", os.X_OK) in (tmp_path, *tmp_path.parents)
     assert stranger.obstacle(tmp_path.parents[-1] / "bin/sh", os.X_OK) is None
+
+
+def test_an_agent_that_is_confused_is_told_from_one_that_is_missing():
+    confused = site(report=NodeReport("boot", 1, trouble="it was told that it is n9"))
+    finding = dict(examine_slurm(confused, slurm()))["agents"]
+    assert finding.why == "the agent on n1 runs, but it was told that it is n9"
+    assert "enable" not in finding.mend
+
+
+@pytest.mark.parametrize(
+    ("body", "warned"),
+    [
+        ("return slurm.SUCCESS", False),
+        ("if modify_uid == 0 then return slurm.SUCCESS end\nreturn slurm.ERROR", False),
+        ("if modify_uid ~= 0 and job_desc.qos then return 2002 end\nreturn slurm.SUCCESS", False),
+        ("return slurm.ERROR", True),
+        ("-- if modify_uid == 0 then return slurm.SUCCESS end\nreturn check(job_desc)", True),
+        (None, True),
+    ],
+)
+def test_a_job_submit_script_that_may_refuse_root_is_found(tmp_path, body, warned):
+    if body:
+        modify = f"function slurm_job_modify(job_desc, job_rec, part_list, modify_uid)\n{body}\nend\n"
+        (tmp_path / "job_submit.lua").write_text(
+            f"{modify}function slurm_job_submit() return slurm.ERROR end"
+        )
+    said = found("", {"JobSubmitPlugins": "lua", "SLURM_CONF": tmp_path / "slurm.conf"})
+    assert [line.partition(":")[0] for line in said] == ["job-submit warning"] * warned

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from nodetender.controller import breaker, guard, journal, lookout
 from nodetender.lab.cloud import Cloud
+from nodetender.lab.simulation.exit_gates import SimulatedGate
 from nodetender.lab.simulation.seeds.plots import Step, plot_of
 from nodetender.model.jobs import Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
@@ -157,7 +158,7 @@ REMOVALS = {
     ),
     "7, our reasons say so": Removal(Purpose, "reason", lambda _, detail: detail, ("says so",), (RECLAIM,)),
     "7, our holds are marked": Removal(
-        job_marks, "with_claims", lambda comment, _: comment, ("says so",), (NOTICE, "submit"), AGENTS
+        job_marks, "with_claims", lambda comment, _: comment, ("says so",), ("botched reclaim", "submit")
     ),
     "8, a budget for failed boots": Removal(
         boots, "_MOST_FAILED_LAUNCHES", 1000, ("budget",), ("image is broken", "submit")
@@ -170,4 +171,5 @@ REMOVALS = {
         ("ledger is lost", BAD_LISTING),
         {"keeps_files": True},
     ),
+    "11, the exit gate": Removal(SimulatedGate, "close", always(None), ("unfinished",), (NOTICE,), AGENTS),
 }

@@ -30,9 +30,45 @@ def test_under_seeded_faults_it_is_safe_and_comes_to_rest(first):
             pytest.fail(str(shrink(failure)), pytrace=False)
 
 
-@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 31080, 33668, 48623, 55182, 58212])
+@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 24701, 31080, 33668, 48623, 55182, 58212])
 def test_rare_schedules_that_each_need_a_safeguard_of_their_own(seed):
     assert Trial(plot_of(seed)).play() is None
+
+
+@pytest.mark.parametrize("seed", [14243, 39012])
+def test_an_agent_leaves_its_node_alone_at_the_deadline_too_if_the_state_is_unknown(seed):
+    assert any(step.what == "node in an unknown state" for step in plot_of(seed).steps)
+    assert Trial(plot_of(seed)).play() is None
+
+
+@pytest.mark.parametrize("seed", [18043, 47796, 52952])
+def test_a_clock_that_steps_while_a_job_saves_its_work_does_not_make_it_look_finished(seed):
+    assert any(step.what == "clock jumps" for step in plot_of(seed).steps)
+    assert Trial(plot_of(seed)).play() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "node"),
+    [(0, 0), (3, 0), (3, 1), (4, 0)],
+    ids=["plain", "batch host", "second node", "no requeue"],
+)
+def test_unfinished_work_never_looks_finished_whichever_step_an_agent_dies_at(kind, node):
+    pick = next(n for n in range(1000) if n % 6 == kind and n % 11 < 6 and n % 5 == 1)  # it saves for 10 s
+    steps = (Step(1, "submit", pick, 140), Step(2, "submit", 6, 3), Step(30, "notice", node))
+    plot = Plot(0, Site(agents=True, boot_seconds=2), steps)
+    undisturbed = Trial(plot)
+    assert undisturbed.play() is None
+    (job, first), *_ = undisturbed.cluster.slurmctld.queue.runs
+    assert (first.exit_code, first.finished, job.state) == (
+        0,
+        False,
+        "CANCELLED" if kind == 4 else "COMPLETED",
+    )
+    for moment in range(1, undisturbed.cluster.agents_wire.moments + 1):
+        trial = Trial(plot)
+        trial.cluster.agents_wire.crash_at = moment
+        failure = trial.play()
+        assert failure is None, f"after a crash at moment {moment}:\n{failure}"
 
 
 def test_a_booting_node_stays_in_the_files_when_the_ledger_is_lost():

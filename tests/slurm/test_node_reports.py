@@ -131,3 +131,8 @@ def test_parallelclusters_nodes_are_known_by_their_names():
     assert shown("queue1-dy-c5-xl-12", "IDLE+CLOUD").dies_if_closed
     assert not shown("queue1-dy-c5-xl-12", "IDLE").dies_if_closed
     assert not shown("sp-12", "IDLE+CLOUD").dies_if_closed
+
+
+def test_an_earlier_agents_report_is_read_and_offers_no_exit_gate():
+    fields = {"boot": "boot", "written_at": 1, "notice": None, "health": None}
+    assert decode_report(word(fields)) == NodeReport("boot", 1, exit_gate=False, trouble="")

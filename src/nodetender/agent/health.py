@@ -10,13 +10,14 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from nodetender.agent.examiner import Examiner, health_in_service
 from nodetender.agent.inspection import MountFault, check_mounts, killed_processes, running_jobs
+from nodetender.agent.own_node import OwnNode
 from nodetender.agent.reporter import Reporter
-from nodetender.agent.this_machine import is_another_machine
+from nodetender.errors import NodetenderError
 from nodetender.model.checks import MOUNT_PERIOD, Checks
 from nodetender.model.nodes import Closer, Node, Purpose
 from nodetender.model.ports import Scheduler, SchedulerError
@@ -33,39 +34,21 @@ _GLANCE_SHARE = 0.002  # of a core, however many processes there are
 _FAILING_MOUNT = 5
 
 
-def watch_health(
-    scheduler: Scheduler,
-    reporter: Reporter,
-    checks: Checks,
-    stop: threading.Event,
-    *,
-    dry_run: bool = False,
-    on_node: Callable[[Node], None] | None = None,
-) -> None:
-    """Report this node's health until `stop`. `on_node` is given the node after each poll."""
-    watch = HealthWatch(scheduler, reporter, checks, dry_run=dry_run, on_node=on_node)
-    pause = 0.0
-    while not stop.wait(pause):
-        try:
-            watch.step(time.monotonic())
-            pause = _TICK
-        except Exception:  # a node short of memory fails in many ways, and is the one that needs watching
-            log.exception("the health watch failed, and goes on in a minute")
-            pause = _CALM
-
-
 class HealthWatch:
     def __init__(
         self,
         scheduler: Scheduler,
+        own: OwnNode,
         reporter: Reporter,
         checks: Checks,
         *,
         dry_run: bool = False,
         on_node: Callable[[Node], None] | None = None,
     ) -> None:
+        """`on_node` is given the node after each poll."""
+        self._own, self._dry_run = own, dry_run
         self._scheduler, self._reporter, self._checks, self._on_node = scheduler, reporter, checks, on_node
-        self._examiner = Examiner(partial(running_jobs, scheduler, reporter.node), checks, dry_run=dry_run)
+        self._examiner = Examiner(lambda: running_jobs(scheduler, own.name), checks, dry_run=dry_run)
         self._changed_at = self._examined_at = -math.inf
         self._poll_at = self._glance_at = self._probe_at = -math.inf
         self._killed = self._stuck = frozenset[int]()
@@ -73,6 +56,19 @@ class HealthWatch:
         self._node: Node | None = None
         self._health: Health | None = None
         self._trouble = ""
+
+    def run(self, stop: threading.Event) -> None:
+        pause = 0.0
+        while not stop.wait(pause):
+            try:
+                self.step(time.monotonic())
+                pause = _TICK
+            except Exception:  # a node short of memory fails in many ways, and is the one that needs watching
+                log.exception("the health watch failed, and goes on in a minute")
+                pause = _CALM
+
+    def poll_soon(self) -> None:
+        self._poll_at = -math.inf
 
     def step(self, now: float) -> None:
         """Do whatever is due."""
@@ -120,26 +116,38 @@ class HealthWatch:
             log.info("this node's health: %s", health.gist)
             self._changed_at = now
         self._health = health
-        self._reporter.set_health(health, node)
+        self._reporter.set_health(node, health)
 
     def _examine(self, node: Node, now: float) -> Health:
         self._examined_at = now
         return self._examiner.examine(node.question, now)
 
     def _read_node(self, now: float) -> Node | None:
+        node, trouble = None, ""
         try:
-            node = self._scheduler.read_node(self._reporter.node)
-            trouble = "" if node else f"the scheduler has no node {self._reporter.node}"
+            node = self._own.read()
         except SchedulerError as error:
-            node, trouble = None, str(error)
-        if node and is_another_machine(node):  # an orphan must not answer for its namesake
-            trouble, node = f"{node.name} is another machine, at {node.address}", None
+            trouble = str(error)
+        except (
+            NodetenderError
+        ) as error:  # it is no node, or an orphan, which must not answer for its namesake
+            trouble = str(error)
+            self._report_wrong_name(trouble)
         if trouble and trouble != self._trouble:
             log.warning("cannot report this node's health: %s", trouble)
         if node is None and self._node is None and self._changed_at == -math.inf:
             self._changed_at = now  # at boot, the agent may be up before the network or munge
         self._trouble = trouble
         return node
+
+    def _report_wrong_name(self, trouble: str) -> None:
+        """On the node that this machine really is, so that `doctor` can tell."""
+        with suppress(NodetenderError):
+            node = OwnNode(self._scheduler).read() if self._own.given else None
+            if node and not (node.current_report and node.current_report.trouble):
+                reporter = Reporter(self._scheduler, dry_run=self._dry_run)
+                reporter.trouble = f"it was told that it is {self._own.given}, and {trouble}"
+                reporter.set_health(node, health_in_service(()))
 
     def _period(self, now: float) -> float:
         if self._node and not (_is_in_care(self._node) or self._stuck or self._faults):

@@ -4,49 +4,54 @@ import logging
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 
+from nodetender.agent.own_node import boot_id
 from nodetender.model.node_calls import PostReport
 from nodetender.model.nodes import Node
 from nodetender.model.ports import Scheduler
 from nodetender.model.reports import Health, NodeReport, NoticeReport
+from nodetender.text import printable
 
 log = logging.getLogger(__name__)
+
+_LONGEST_TROUBLE = 240
 
 
 class Reporter:
     """A part that it was never given stays as this boot last wrote it, so a restart withdraws no notice.
 
-    Each method says whether the scheduler now has the report. If not, the next call tries again.
+    Each method takes the node as it was just read and found to be this machine, and says whether the
+    scheduler now has the report. If not, the next call tries again.
     """
 
-    def __init__(self, scheduler: Scheduler, node: str, *, dry_run: bool = False) -> None:
-        self.node = node
+    def __init__(self, scheduler: Scheduler, *, exit_gate: bool = False, dry_run: bool = False) -> None:
+        self.trouble = ""  # goes out with the next report
         self._scheduler, self._dry_run = scheduler, dry_run
         self._lock = threading.Lock()
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._call = PostReport(Node(node), NodeReport(boot, 0), keep_notice=True, keep_health=True)
+        report = NodeReport(boot_id(), 0, exit_gate=exit_gate)
+        self._call = PostReport(Node(""), report, keep_notice=True, keep_health=True)
         self._posted: PostReport | None = None
 
-    def set_notice(self, notice: NoticeReport | None) -> bool:
+    def set_notice(self, node: Node, notice: NoticeReport | None) -> bool:
         with self._lock:
             report = replace(self._call.report, notice=notice)
-            return self._post(replace(self._call, report=report, keep_notice=False))
+            return self._post(node, replace(self._call, report=report, keep_notice=False))
 
-    def set_health(self, health: Health, seen: Node | None = None) -> bool:
-        """If the node as just `seen` has lost the report, it is written again: the site may reset Extra."""
+    def set_health(self, node: Node, health: Health) -> bool:
+        """If the node has lost the report, it is written again: the site may reset Extra."""
         with self._lock:
-            if seen and not self._dry_run and not self._is_shown(seen):
+            if not self._dry_run and not self._is_shown(node):
                 self._posted = None
             report = replace(self._call.report, health=health)
-            return self._post(replace(self._call, report=report, keep_health=False))
+            return self._post(node, replace(self._call, report=report, keep_health=False))
 
     def _is_shown(self, node: Node) -> bool:
         shown = node.current_report
         return shown is not None and replace(self._call.over(node), written_at=shown.written_at) == shown
 
-    def _post(self, call: PostReport) -> bool:
-        self._call = call
+    def _post(self, node: Node, call: PostReport) -> bool:
+        report = replace(call.report, trouble=printable(self.trouble, _LONGEST_TROUBLE))
+        self._call = call = replace(call, node=Node(node.name, booted_at=node.booted_at), report=report)
         if call == self._posted:
             return True
         if self._dry_run:

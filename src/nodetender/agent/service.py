@@ -1,4 +1,4 @@
-"""The agent: it follows the cloud's notices, and reports the node's health."""
+"""The agent: it follows the cloud's notices, closes exit gates for other nodes, and reports its health."""
 
 import logging
 import math
@@ -7,112 +7,138 @@ import threading
 import time
 from dataclasses import replace
 
-from nodetender.agent.health import watch_health
+from nodetender.agent.exit_gate import StepDaemons
+from nodetender.agent.health import HealthWatch
 from nodetender.agent.inspection import protect_from_oom_killer
+from nodetender.agent.local_evacuator import LocalEvacuator
+from nodetender.agent.notice_drain import NoticeDrain
 from nodetender.agent.notices import Notice, Reading, Watcher, source_for
-from nodetender.agent.own_evacuation import OwnEvacuation
+from nodetender.agent.own_node import OwnNode, boot_time
+from nodetender.agent.rehearsal import rehearse
+from nodetender.agent.reloading import SettingsWatch
 from nodetender.agent.reporter import Reporter
 from nodetender.agent.setup import Setup
-from nodetender.agent.this_machine import boot_time, is_another_machine
-from nodetender.evacuation.moves import Move
-from nodetender.evacuation.step import close, closed_before_boot
+from nodetender.evacuation.timing import STALE_NOTICE
 from nodetender.model.evacuations import Evacuation, Occasion
-from nodetender.model.node_calls import Reopen
 from nodetender.model.nodes import Node, Power, Purpose
-from nodetender.model.ports import SchedulerError
-from nodetender.model.reports import NoticeReport
 from nodetender.text import duration, local_time
 
 log = logging.getLogger(__name__)
 
 _ADVICE_SECONDS = 120  # given to an evacuation whose notice names no time
 _OVERDUE_SECONDS = 15  # and to one whose time has passed, with the machine still here
+_LOOK_SECONDS = 1  # between looks for other nodes' requests
+_LOOK_SHARE = 0.002  # of a core, however many processes there are
+_LONGEST_LOOK = 5
 _RETRY = 5
-_KEEN_SECONDS = 300  # after which a node that cannot be reopened is left to the health watch's pace
-_STOP_SECONDS = 2
 
 
 class Agent:
-    def __init__(self, setup: Setup, node: str, *, dry_run: bool = False) -> None:
-        self._setup, self._name = setup, node
-        self._only_says = dry_run or setup.evacuations != "act"
-        self._dry_run = dry_run
-        self._reporter = Reporter(setup.scheduler, node, dry_run=dry_run)
-        self._stop, self._wake = threading.Event(), threading.Event()
+    """One thread decides, and never waits for the scheduler."""
+
+    def __init__(self, setup: Setup, node: str | None, *, dry_run: bool = False) -> None:
+        self._setup, self._own, self._dry_run = setup, OwnNode(setup.scheduler, node), dry_run
+        self._acts = setup.evacuations == "act" and not dry_run
+        self._has_gate = self._acts and StepDaemons.privileged
+        self._reporter = Reporter(setup.scheduler, exit_gate=self._has_gate, dry_run=dry_run)
+        self._evacuator = LocalEvacuator(setup, self._own, self._reporter.set_notice)
+        self._threads = self._evacuator.threads
+        self._drain = NoticeDrain(setup.scheduler, self._own, self._reporter, acts=self._acts)
+        self._health = HealthWatch(
+            setup.scheduler, self._own, self._reporter, setup.checks, dry_run=dry_run, on_node=self._saw
+        )
+        self._settings = SettingsWatch(setup, self._report_trouble)
         self._watcher = None
         if setup.cloud and setup.evacuations != "off":
             source = source_for(setup.cloud, setup.metadata_url, rebalance=setup.rebalance)
-            self._watcher = Watcher(source, lambda _: self._wake.set())
-        self._node: Node | None = None  # as the health watch last saw it
-        self._under_way: OwnEvacuation | None = None
-        self._done: Evacuation | None = None
+            self._watcher = Watcher(source, lambda _: self._threads.ring())
+        self._stop = threading.Event()
+        self._seen: Node | None = None  # by the health watch, since we last looked
+        self._begun: Evacuation | None = None
         self._deadlines: dict[str, float] = {}  # our own, for notices that have none to offer
-        self._closed_for: Notice | None = None
-        self._keen_until = time.monotonic() + _KEEN_SECONDS
+        self._ignored: set[Notice] = set()
+        self._has_swept = False
+        self._look_at = -math.inf
+        self._tended: Reading | None = None
+        self._tend_at, self._tending = math.inf, False
 
-    def run(self) -> None:
-        """Until SIGTERM or SIGINT, which never evacuate: the shutdown unit does that."""
+    def run(self) -> Setup | None:
+        """Until SIGTERM or SIGINT, which never evacuate: the shutdown unit does that.
+
+        It also returns, between evacuations, with settings that have changed.
+        """
         protect_from_oom_killer()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._stop.set())
+            signal.signal(number, lambda *_: self._end())
+        signal.signal(signal.SIGHUP, lambda *_: self._settings.ask())
         heard = f"the notices of {self._setup.cloud}" if self._watcher else "no cloud's notices"
-        log.info("the agent of %s follows %s%s", self._name, heard, "; dry run" if self._dry_run else "")
+        log.info("the agent of %s follows %s%s", self._own.name, heard, "; dry run" if self._dry_run else "")
         if self._watcher:
             self._watcher.start()
-        threading.Thread(target=self._watch_health, name="health", daemon=True).start()
-        worker = threading.Thread(target=self._work, name="evacuation", daemon=True)
-        worker.start()
-        while not self._stop.wait(1):
-            pass  # a signal that another thread took is handled only when this one wakes
-        self._wake.set()
-        worker.join(_STOP_SECONDS)
-
-    def _watch_health(self) -> None:
-        def seen(node: Node) -> None:
-            self._node = node
-            self._wake.set()
-
-        setup = self._setup
-        watch_health(
-            setup.scheduler, self._reporter, setup.checks, self._stop, dry_run=self._dry_run, on_node=seen
-        )
-
-    def _work(self) -> None:
+        self._settings.start()
+        threading.Thread(target=self._health.run, args=(self._stop,), name="health", daemon=True).start()
         while not self._stop.is_set():
-            self._wake.clear()
             try:
-                pause = self._tend(self._watcher.latest if self._watcher else Reading())
-            except SchedulerError as error:
-                log.warning("cannot reach the scheduler: %s", error)
-                pause = _RETRY
+                self._follow(self._watcher.latest if self._watcher else Reading())
+                self._look_for_requests()
             except Exception:  # an agent that gave up would miss the next notice
-                log.exception("an evacuation's step failed, and will be tried again")
-                pause = _RETRY
-            if not self._stop.is_set():
-                self._wake.wait(None if pause == math.inf else min(pause, 3600))
+                log.exception("the agent failed, and goes on")
+            if self._settings.changed and self._evacuator.idle and not self._tending:
+                log.info("the settings have changed, and the agent starts again with them")
+                return self._settings.changed
+            if self._dry_run:
+                self._threads.wait(_LOOK_SECONDS)
+            else:
+                self._evacuator.step(_LOOK_SECONDS)
+        return None
 
-    def _tend(self, reading: Reading) -> float:
-        """Do what the notices call for now. Gives the seconds until there may be more to do."""
-        seen, self._node = self._node, None
-        self._deadlines = {n.id: self._deadlines[n.id] for n in reading.notices if n.id in self._deadlines}
-        for notice in reading.notices:
-            if self._time_left(notice) <= 0:
-                return self._evacuate(self._evacuation(notice), seen)
-        self._done = None
-        if self._under_way and (pause := self._call_off(self._under_way)) is not None:
-            return pause
-        if reading.notices:
-            self._close_ahead(reading.notices[0])
-            return max(self._time_left(reading.notices[0]), 0)
-        if self._closed_for or (seen and seen.closed_for(Purpose.NOTICE, Purpose.EVACUATING)):
-            return self._reopen(reading)
-        if seen and seen.report and seen.report.notice and _is_over(seen, reading):
-            self._reporter.set_notice(None)
-        return math.inf
+    def _end(self) -> None:
+        self._stop.set()
+        self._threads.ring()
 
-    def _time_left(self, notice: Notice) -> float:
-        """Until its evacuation is to begin."""
-        return 0 if notice.deadline is None else notice.deadline - self._setup.evacuate_before - time.time()
+    def _saw(self, node: Node) -> None:
+        self._seen = node
+        self._threads.ring()
+
+    def _report_trouble(self, trouble: str) -> None:
+        self._reporter.trouble = trouble
+        self._health.poll_soon()
+
+    def _look_for_requests(self) -> None:
+        if self._has_gate and time.monotonic() >= self._look_at:
+            began = time.thread_time()
+            self._evacuator.answer_requests()
+            self._look_at = time.monotonic() + min((time.thread_time() - began) / _LOOK_SHARE, _LONGEST_LOOK)
+
+    def _follow(self, reading: Reading) -> None:
+        """Do what the notices call for now."""
+        # One from before this boot has been carried out already.
+        notices = tuple(n for n in reading.notices if n.deadline is None or n.deadline > boot_time())
+        reading, evacuator = replace(reading, notices=notices), self._evacuator
+        self._deadlines = {n.id: self._deadlines[n.id] for n in notices if n.id in self._deadlines}
+        if due := next(filter(self._is_due, notices), None):
+            self._drain.closed_for, self._tended = due, None
+            self._evacuate(self._evacuation(due))
+            return
+        self._begun = None
+        if evacuator.evacuation and not evacuator.evacuation.called_off:
+            log.info("the notice is withdrawn or put off; only jobs that have had their signal still move")
+            evacuator.evacuate(replace(evacuator.evacuation, called_off=True))
+        elif evacuator.evacuation is None:
+            self._tend_drain(reading)
+
+    def _is_due(self, notice: Notice) -> bool:
+        if notice.deadline is None:
+            return True
+        stale = time.time() > notice.deadline + STALE_NOTICE
+        if stale and notice not in self._ignored:
+            self._ignored.add(notice)
+            log.info(
+                "%s, but for %s: that is too long ago to evacuate",
+                notice.summary,
+                local_time(notice.deadline),
+            )
+        return not stale and time.time() >= notice.deadline - self._setup.evacuate_before
 
     def _evacuation(self, notice: Notice) -> Evacuation:
         now, deadline = time.time(), notice.deadline
@@ -122,105 +148,50 @@ class Agent:
             self._deadlines[notice.id] = deadline
         else:
             deadline = self._deadlines.setdefault(notice.id, now + _OVERDUE_SECONDS)
-        self._closed_for = notice
-        return Evacuation(self._name, Occasion(notice.kind), notice.summary, deadline, notice.survives)
+        name = self._begun.node if self._begun else self._own.name
+        return Evacuation(name, Occasion(notice.kind), notice.summary, deadline, notice.survives)
 
-    def _evacuate(self, evacuation: Evacuation, seen: Node | None) -> float:
-        reopened = seen and seen.power is Power.ON and seen.closure is None and not self._only_says
-        if evacuation == self._done and not reopened:
-            return math.inf
-        if self._under_way is None:
+    def _evacuate(self, evacuation: Evacuation) -> None:
+        seen, self._seen = self._seen, None
+        under_way = self._evacuator.evacuation is not None
+        reopened = seen and seen.power is Power.ON and seen.closure is None and self._acts and not under_way
+        if evacuation == self._begun and not reopened:
+            return
+        self._begun = evacuation
+        if not under_way:
             log.info(
                 "%s; evacuating within %s",
                 evacuation.why,
                 duration(max(evacuation.deadline - time.time(), 0)),
             )
-            self._under_way = OwnEvacuation(self._setup, self._reporter, evacuation, dry_run=self._only_says)
-        self._under_way.evacuation = evacuation
-        pause = self._advance(self._under_way)
-        if pause is None:
-            self._done = evacuation
-            log.info("the evacuation has nothing more to do")
-        return math.inf if pause is None else pause
+        if self._acts:
+            self._has_swept = True
+            self._evacuator.evacuate(evacuation)
+        else:
+            self._threads.submit(lambda: rehearse(self._setup, self._own, evacuation), _warn_of_failure)
 
-    def _call_off(self, under_way: OwnEvacuation) -> float | None:
-        if not under_way.evacuation.called_off:
-            log.info("the notice is withdrawn or put off; only jobs that have had their signal still move")
-            under_way.evacuation = replace(under_way.evacuation, called_off=True)
-        return self._advance(under_way)
-
-    def _advance(self, under_way: OwnEvacuation) -> float | None:
-        pause = under_way.advance()
-        if pause is None:
-            under_way.stop()
-            self._under_way, self._keen_until = None, time.monotonic() + _KEEN_SECONDS
-        return pause
-
-    def _close_ahead(self, notice: Notice) -> None:
-        """Once for each notice, so that an administrator can resume the node until the time nears."""
-        if notice == self._closed_for or notice.deadline is None:
-            return
-        node = self._own_node()
-        if node and node.power is Power.WANTED:
-            raise SchedulerError(f"it has not heard from {self._name} yet")
-        if node:
-            why = f"{notice.summary}, not before {local_time(notice.deadline)}"
-            evacuation = Evacuation(self._name, Occasion(notice.kind), why, notice.deadline)
-            self._make(close(node, Purpose.NOTICE, evacuation))
-            if not self._only_says:
-                self._reporter.set_notice(NoticeReport(notice.kind, notice.deadline, notice.survives))
-        self._closed_for = notice
-
-    def _reopen(self, reading: Reading) -> float:
-        if self._closed_for and self._closed_for.kind in reading.unknown:
-            return math.inf
-        node = self._own_node()
-        if node and node.closed_for(Purpose.NOTICE, Purpose.EVACUATING) and not self._only_says:
-            if not _is_over(node, reading):
-                self._node = node  # to be judged again as soon as the notices can be read
-                return math.inf
-            if not _has_registered(node):
-                self._node = node
-                return _RETRY if time.monotonic() < self._keen_until else 60
+    def _tend_drain(self, reading: Reading) -> None:
+        seen = self._seen
+        if self._acts and not self._has_swept and seen and seen.closed_for(Purpose.EVACUATING):
             # An earlier agent may have died between a job's signal and its requeue.
-            left = Evacuation(
-                self._name, Occasion.MAINTENANCE, "", time.time() + _ADVICE_SECONDS, called_off=True
+            self._has_swept = True
+            deadline = time.time() + _ADVICE_SECONDS
+            self._evacuator.evacuate(
+                Evacuation(seen.name, Occasion.MAINTENANCE, "", deadline, called_off=True)
             )
-            self._under_way = OwnEvacuation(self._setup, self._reporter, left, dry_run=False)
-            if (pause := self._advance(self._under_way)) is not None:
-                self._node = node
-                return pause
-            self._make(Move("reopen", Reopen(node), "no notice is in force"))
-        if node and not self._only_says:
-            self._reporter.set_notice(None)
-        self._closed_for = None
-        return math.inf
-
-    def _own_node(self) -> Node | None:
-        node = self._setup.scheduler.read_node(self._name)
-        return None if node is None or is_another_machine(node) else node
-
-    def _make(self, move: Move | None) -> None:
-        if move is None:
             return
-        if not self._only_says and (error := self._setup.scheduler.perform([move.call])[0]):
-            raise SchedulerError(f"could not {move.name} {self._name}: {error}")
-        log.info("%s%s node %s: %s", "would " if self._only_says else "", move.name, self._name, move.why)
+        if self._tending or not (seen or reading != self._tended or time.monotonic() >= self._tend_at):
+            return
+
+        def tended(pause: float | Exception) -> None:
+            _warn_of_failure(pause)
+            self._tending = False
+            self._tend_at = time.monotonic() + (_RETRY if isinstance(pause, Exception) else pause)
+
+        self._seen, self._tended, self._tending = None, reading, True
+        self._threads.submit(lambda: self._drain.tend(reading, seen), tended)
 
 
-def _is_over(node: Node, reading: Reading) -> bool:
-    """Whatever the node was closed for. That a notice cannot be read does not mean that it is over."""
-    notice = node.report.notice if node.report else None
-    if notice is None:
-        return not reading.unknown
-    if notice.kind == Occasion.SHUTDOWN:
-        return node.current_report is None or time.time() > (notice.deadline or 0) + _KEEN_SECONDS
-    return notice.kind not in reading.unknown
-
-
-def _has_registered(node: Node) -> bool:
-    """Reopened before its slurmd has spoken in this boot, it would go down as unexpectedly rebooted."""
-    if node.power is not Power.ON or not node.reachable or node.rebooting:
-        return False
-    known = max(node.booted_at or 0, (node.closure and node.closure.since) or 0)
-    return closed_before_boot(node) or known >= boot_time() - 1
+def _warn_of_failure(result: object) -> None:
+    if isinstance(result, Exception):
+        log.warning("cannot ask the scheduler: %s", result)

@@ -1,16 +1,18 @@
 """Evacuating a machine that is being shut down, within a time that nothing can stretch."""
 
 import logging
-import threading
 import time
 from enum import StrEnum
 from pathlib import Path
 
-from nodetender.agent.inspection import local_jobs
+from nodetender.agent.exit_gate import StepDaemons
+from nodetender.agent.local_evacuator import LocalEvacuator
 from nodetender.agent.notices import Kind, Watcher, source_for
-from nodetender.agent.own_evacuation import OwnEvacuation
+from nodetender.agent.own_node import OwnNode
+from nodetender.agent.rehearsal import rehearse
 from nodetender.agent.reporter import Reporter
 from nodetender.agent.setup import Setup
+from nodetender.errors import NodetenderError
 from nodetender.model.evacuations import Evacuation, Occasion
 from nodetender.programs import run_program
 from nodetender.text import duration
@@ -36,26 +38,34 @@ def shutdown_under_way() -> Shutdown | None:
     return Shutdown.REBOOT if any(target in jobs for target in _REBOOTS) else Shutdown.POWER_OFF
 
 
-def evacuate_at_shutdown(setup: Setup, node: str, shutdown: Shutdown, began: float, *, dry_run: bool) -> None:
+def evacuate_at_shutdown(
+    setup: Setup, node: str | None, shutdown: Shutdown, began: float, *, dry_run: bool
+) -> None:
     if setup.evacuations == "off":
         return
-    evacuation = _evacuation(setup, node, shutdown, began)
+    own = OwnNode(setup.scheduler, node)
+    evacuation = _evacuation(setup, own.name, shutdown, began)
     log.info("%s; evacuating within %s", evacuation.why, duration(evacuation.deadline - time.time()))
-    dry_run = dry_run or setup.evacuations != "act"
-    own = OwnEvacuation(setup, Reporter(setup.scheduler, node, dry_run=dry_run), evacuation, dry_run=dry_run)
-
-    def work() -> None:
-        while (pause := own.advance()) is not None:
-            time.sleep(pause)
-
-    worker = threading.Thread(target=work, name="evacuation", daemon=True)
-    worker.start()
-    while worker.is_alive() and time.time() < evacuation.deadline:
-        worker.join(0.25)
-        if own.cut_off and not local_jobs():
-            log.warning("the scheduler cannot be reached, and no job is left here")
+    if dry_run or setup.evacuations != "act":
+        try:
+            rehearse(setup, own, evacuation)
+        except NodetenderError as error:
+            log.warning("cannot say what would be done: %s", error)
+        return
+    evacuator = LocalEvacuator(
+        setup, own, Reporter(setup.scheduler, exit_gate=StepDaemons.privileged).set_notice
+    )
+    evacuator.evacuate(evacuation)
+    until = time.monotonic() + evacuation.deadline - time.time()
+    while not evacuator.idle and time.monotonic() < until:
+        if evacuator.helpless and not evacuator.machine.jobs():
+            log.warning("the scheduler cannot be asked, and no job is left here")
             return
-    log.info("the time is up" if worker.is_alive() else "the evacuation has nothing more to do")
+        evacuator.step()
+    log.info("the evacuation has nothing more to do" if evacuator.idle else "the time is up")
+    # The rest of the shutdown sends CONT to every process, perhaps while the network is still up.
+    for job in evacuator.machine.destroy_closed_gates():
+        log.warning("kill the step daemon of job %s: its exit must not be reported", job)
 
 
 def _evacuation(setup: Setup, node: str, shutdown: Shutdown, began: float) -> Evacuation:

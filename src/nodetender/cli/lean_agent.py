@@ -4,31 +4,28 @@ Checking those takes 12 MB that Python never gives back, on every node for good.
 """
 
 import os
-import pickle
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
+from nodetender.agent.gatekeeper import hand_over, python_running, take_over
 from nodetender.agent.service import Agent
 from nodetender.agent.setup import Setup
-from nodetender.cli.logs import LogFormat, start_logging
+from nodetender.cli.logs import start_logging
 from nodetender.errors import NodetenderError
 
 
-def become_agent(setup: Setup, node: str, log_format: LogFormat, *, dry_run: bool) -> NoReturn:
-    handover = os.memfd_create("nodetender-setup", 0)
-    with os.fdopen(handover, "wb", closefd=False) as file:
-        pickle.dump((setup, node, log_format, dry_run), file)
-    os.lseek(handover, 0, os.SEEK_SET)
-    # -P keeps the working folder off the module path. The old arguments are there for `ps`.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(handover), *sys.argv])
+def become_agent(setup: Setup, node: str | None, shown: Sequence[str], *, dry_run: bool) -> NoReturn:
+    """`shown` are the arguments that `ps` is to show."""
+    os.execv(sys.executable, [*python_running(__spec__.name, hand_over((setup, node, dry_run))), *shown])
 
 
 def _main() -> None:
-    with os.fdopen(int(sys.argv[1]), "rb") as file:
-        setup, node, log_format, dry_run = pickle.load(file)
-    start_logging(log_format)
+    setup, node, dry_run = take_over()
+    start_logging(setup.log_format)
     try:
-        Agent(setup, node, dry_run=dry_run).run()
+        if changed := Agent(setup, node, dry_run=dry_run).run():
+            become_agent(changed, node, sys.argv[2:], dry_run=dry_run)
     except NodetenderError as error:
         print(f"nodetender: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

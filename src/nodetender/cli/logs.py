@@ -30,10 +30,10 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line | getattr(record, "fields", {}))
 
 
-def start_logging(form: LogFormat) -> logging.Logger:
+def start_logging(form: str) -> logging.Logger:
     handler = logging.StreamHandler()
     plain = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-    handler.setFormatter(_JsonFormatter() if form is LogFormat.JSON else plain)
+    handler.setFormatter(_JsonFormatter() if form == LogFormat.JSON else plain)
     log = logging.getLogger("nodetender")
     log.addHandler(handler)
     log.setLevel(logging.INFO)

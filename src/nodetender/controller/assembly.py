@@ -4,8 +4,9 @@ import time
 import uuid
 
 from nodetender.controller.probes import probe_hosts
-from nodetender.controller.world import Workers, World
+from nodetender.controller.world import World
 from nodetender.membership import make_membership
+from nodetender.model.ports import Workers
 from nodetender.providers import make_provider
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.root import Settings

@@ -9,10 +9,10 @@ from nodetender.controller.deciding import Decided
 from nodetender.controller.journal import log
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
-from nodetender.controller.threads import Threads
 from nodetender.ledger.opening import scratch_copy
 from nodetender.model.decisions import LookAgain
 from nodetender.settings.root import Settings
+from nodetender.threads import Threads
 
 
 def look_once(settings: Settings) -> Decided:

@@ -75,7 +75,7 @@ class Removal:
         busy = [node.name for node in self._current(Power.ON) if not self._view.is_idle(node)]
         try:
             if busy:
-                HandEvacuation(self._setup, busy).run(within)
+                HandEvacuation(self._setup, busy, within).run()
         except SchedulerError:
             raise
         except NodetenderError as left:

@@ -14,11 +14,11 @@ from nodetender.controller.leadership import Leadership, take_office
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
 from nodetender.controller.systemd import tell_systemd, watchdog_period
-from nodetender.controller.threads import Threads
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.notify import notifying
 from nodetender.settings.root import Settings
+from nodetender.threads import Threads
 from nodetender.web import serving
 
 _WIND_DOWN_SECONDS = 5  # a call that takes longer is resolved later, as after a crash

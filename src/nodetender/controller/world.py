@@ -2,17 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
 
 from nodetender.model.decisions import Probe
-from nodetender.model.ports import Membership, Provider, Scheduler
-
-T = TypeVar("T")
-
-
-class Workers(Protocol):
-    def submit(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
-        """Do the work elsewhere. `then` gets its result or its failure, in the thread that decides."""
+from nodetender.model.ports import Membership, Provider, Scheduler, Workers
 
 
 @dataclass(frozen=True)

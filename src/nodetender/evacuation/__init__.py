@@ -1,4 +1,10 @@
-"""The steps of an evacuation, as pure functions. The agent, `evacuate` and the controller all take them.
+"""Evacuations: what the agent, `evacuate` and the simulation do to move a node's jobs.
 
-No progress is kept in memory: it is in the node's reason, and in each job's `Eviction` and holds.
+Nothing here waits or does I/O. Each class has an `advance` that looks at what is known and takes the next
+step. Calls to the scheduler go to workers, one at a time for each job, so no job waits for another.
+
+- `evacuator` is this machine's own evacuation, and what it does for other nodes.
+- `job_eviction` moves one job. `local_warning` signals it here, behind the exit gate, and `remote_warning`
+  on another node. They share a `Run`.
+- `holds` keeps dependents waiting where no gate can be closed.
 """

@@ -1,8 +1,10 @@
 """How the time before a deadline is shared out."""
 
-from nodetender.model.evacuations import Eviction
+from nodetender.model.evacuations import Evacuation
+from nodetender.model.jobs import Job
 
 AFTERMATH = 120  # how long after its deadline an eviction still explains a job's end, and its holds last
+STALE_NOTICE = 900  # a notice whose deadline is this long past evacuates nothing
 
 # A node that dies under a job that is still ending strands the job for minutes, on 22.05 even for good.
 KILL_SECONDS = 4  # before the power goes, what is left of a requeued job is killed
@@ -17,6 +19,16 @@ def term_time(since: float, deadline: float) -> float:
     return deadline - min(_TERM_SECONDS, (deadline - since) / 3)
 
 
-def dismissal_time(eviction: Eviction) -> float:
-    """When TERM is the only warning of a job that cannot be requeued. Until then it may yet finish."""
-    return eviction.deadline - _DISMISSAL_SECONDS
+def dismissal_time(deadline: float) -> float:
+    """When a job that cannot be requeued, and gets no signal, is cancelled. Until then it may yet finish."""
+    return deadline - _DISMISSAL_SECONDS
+
+
+def answer_seconds(since: float, deadline: float) -> float:
+    """How long a scheduler may take before a job is warned without it."""
+    return min(max((deadline - since) / 4, 5), 15)
+
+
+def ends_in_time(job: Job, evacuation: Evacuation) -> bool:
+    """Its time limit ends before the deadline, so it is left to finish."""
+    return job.time_limit_at is not None and job.time_limit_at <= evacuation.deadline

@@ -17,21 +17,25 @@ from nodetender.lab.daemon import Daemon
 from nodetender.lab.errors import LabError, NotRepaired
 from nodetender.lab.faults import find_fault
 from nodetender.lab.gridengine import GridEngineOnHead
-from nodetender.lab.gridengine_packages import unpacked_gridengine
 from nodetender.lab.host import Host
 from nodetender.lab.image import build_image, write_file
 from nodetender.lab.machines import LabMachines
 from nodetender.lab.rack import LAB, Rack, check_machine
 from nodetender.lab.request_server import RequestServer
 from nodetender.lab.settings_file import CLOUD_SOCKET
-from nodetender.lab.slurm_conf import HEAD_ADDRESS, static_addresses
+from nodetender.lab.slurm_conf import head_addresses, static_addresses
 from nodetender.lab.slurm_releases import Release, find_release
-from nodetender.lab.spec import Spec
+from nodetender.lab.software import overlays
+from nodetender.lab.spec import BACKUP_HEAD, Spec
 from nodetender.lab.stage import JobView, NodeView, Record, T
 
 
 class Lab:
     """The real Stage, whose methods are described there. It runs from now until `close`."""
+
+    controller: Daemon
+    slurmctld: Daemon
+    _scheduler: slurm.SlurmOnHead | GridEngineOnHead
 
     def __init__(
         self, spec: Spec, slurm_series: str | None = None, say: Callable[[str], None] = print
@@ -64,8 +68,37 @@ class Lab:
         self.cleanup.close()
 
     def host(self, name: str = "head") -> Host:
-        """The head, or the host that is behind a node now."""
-        return self.head if name == "head" else self.machines.host(self.cloud.instance_of(name))
+        """A head, or the host that is behind a node now."""
+        return self._heads.get(name) or self.machines.host(self.cloud.instance_of(name))
+
+    @property
+    def backup_slurmctld(self) -> Daemon:
+        if not isinstance(self._scheduler, slurm.SlurmOnHead) or not self._scheduler.backup:
+            raise LabError("this lab has no backup slurmctld; Spec(backup_controller=True) gives it one")
+        return self._scheduler.backup
+
+    @property
+    def slurmdbd(self) -> Daemon:
+        if not isinstance(self._scheduler, slurm.SlurmOnHead) or not self._scheduler.accounting:
+            raise LabError("this lab has no slurmdbd; Spec(accounting=True) gives it one")
+        return self._scheduler.accounting.slurmdbd
+
+    def fail_over(self, unplug: bool) -> None:
+        """Kill the primary slurmctld, and wait for the backup. With `unplug`, the head leaves the network.
+
+        The primary first has time to save its state. To lose its last changes, kill it beforehand.
+        """
+        if not self.backup_slurmctld.running:
+            raise LabError(f"the backup slurmctld is not running:\n{self.backup_slurmctld.log_tail()}")
+        assert isinstance(self._scheduler, slurm.SlurmOnHead)
+        if self.slurmctld.running:
+            self.sleep(slurm.SAVE_SECONDS)
+            self.slurmctld.kill()
+        self._scheduler.turn_to_backup()
+        self.slurm_host = BACKUP_HEAD
+        self.wait_until("the backup slurmctld is in charge", self._scheduler.answers, 120)
+        if unplug:
+            self.head.set_link(up=False)
 
     def run(
         self,
@@ -181,15 +214,24 @@ class Lab:
         return records
 
     def _start_head(self) -> None:
-        on_slurm = self.spec.scheduler == "slurm"
-        self.rack = Rack(self.release.root if on_slurm else unpacked_gridengine())
+        self.rack = Rack(overlays(self.spec, self.release))
         self.cleanup.callback(self.rack.close)
         build_image(self.rack, self.spec, self.release)
-        self.head = Host(self.rack, "head", HEAD_ADDRESS, ("sh", f"{LAB}/shell/head.sh"))
-        self.head.power_on()
+        self._heads = {
+            name: Host(self.rack, name, address, ("sh", f"{LAB}/shell/head.sh"))
+            for name, address in head_addresses(self.spec).items()
+        }
+        for host in self._heads.values():
+            host.power_on()
+        self.head = self._heads["head"]
+        self.slurm_host = "head"  # where Slurm's commands work, also after a fail-over
         user = self.spec.controller_user
         self.head.run("install", "-d", "-o", user, "-g", user, "/run/nodetender")  # as its unit would
-        self._scheduler = (slurm.SlurmOnHead if on_slurm else GridEngineOnHead)(self.head, self.spec)
+        self._scheduler = (
+            slurm.SlurmOnHead(self.head, self.spec, self._heads.get(BACKUP_HEAD))
+            if self.spec.scheduler == "slurm"
+            else GridEngineOnHead(self.head, self.spec)
+        )
         self.slurmctld = self._scheduler.daemon  # or sge_qmaster
         log = self.head.folder / "nodetender.log"
         self.controller = Daemon(self.head, ["nodetender", "run"], log, user=user, ready=self._can_be_woken)
@@ -201,7 +243,11 @@ class Lab:
         return "/run/nodetender/wake" in Path(f"/proc/{self.head.pid}/net/unix").read_text()
 
     def _start_cloud(self) -> None:
-        self.machines = LabMachines(self.rack, on_halt=lambda instance_id: self.cloud.stop(instance_id))
+        self.machines = LabMachines(
+            self.rack,
+            on_halt=lambda instance_id: self.cloud.stop(instance_id),
+            configless=self.spec.configless,
+        )
         self.cloud = Cloud(RealClock(), self.machines)
         socket_path = self.rack.path(CLOUD_SOCKET)
         server = RequestServer(str(socket_path), partial(cloud_command.answer, self.cloud), root_only=False)

@@ -3,14 +3,14 @@
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from nodetender.lab.errors import LabError
-from nodetender.lab.host import Host, enter_command, environment
+from nodetender.lab.host import Host, enter_command
 from nodetender.lab.rack import only_child
 
 
@@ -24,7 +24,7 @@ class Daemon:
         user: str = "root",
         ready: Callable[[], bool] = lambda: True,
     ) -> None:
-        self.environment = environment(user)  # add to it before `start`
+        self.environment = host.environment(user)  # add to it before `start`
         self._host = host
         self._argv = argv
         self._log = log
@@ -72,6 +72,18 @@ class Daemon:
 
     def kill(self) -> None:
         self._end(signal.SIGKILL)
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        """It takes connections meanwhile, and answers none."""
+        process = self.process
+        process.suspend()
+        try:
+            yield
+        finally:
+            assert self._process
+            process.resume()
+            self._process.send_signal(signal.SIGCONT)  # nsenter stops itself when its child stops
 
     def wait(self, timeout: float = 60) -> int:
         if self._process is None:

@@ -62,6 +62,7 @@ class Host:
         init: Sequence[str],
         on_boot: Callable[[], None] = lambda: None,
         on_halt: Callable[[], None] = lambda: None,
+        configless: bool = False,
     ) -> None:
         """`init` is its first process; `on_halt` is called if that ends by itself, other than to reboot."""
         self.name = name
@@ -74,6 +75,7 @@ class Host:
         self.folder = rack.path(self._inside)  # /run/host inside; it outlives reboots and the host itself
         self.folder.mkdir(exist_ok=True)
         self.folder.chmod(0o755)
+        self._configless = configless
         self._port = ""
         self._first: psutil.Process | None = None
         self._powered = False
@@ -93,6 +95,12 @@ class Host:
     def path(self, inside: str | PurePosixPath) -> Path:
         """One of its files, as seen from outside. Follow no absolute link through it: that leads out."""
         return Path(f"/proc/{self.pid}/root{inside}")
+
+    def environment(self, user: str = "root") -> dict[str, str]:
+        variables = environment(user)
+        if self._configless:
+            del variables["SLURM_CONF"]
+        return variables
 
     def processes(self) -> list[psutil.Process]:
         """All but its first."""
@@ -144,7 +152,7 @@ class Host:
                 capture_output=True,
                 text=True,
                 errors="replace",
-                env=environment(user),
+                env=self.environment(user),
                 timeout=timeout,
                 umask=0o022,
             )
@@ -210,7 +218,7 @@ class Host:
                     stdout=subprocess.PIPE,
                     stderr=console,
                     text=True,
-                    env={**environment(), **wiring},
+                    env={**self.environment(), **wiring},
                     umask=0o022,
                     start_new_session=True,
                 )

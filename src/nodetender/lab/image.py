@@ -4,11 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+from nodetender.lab.accounting import slurmdbd_conf
 from nodetender.lab.gridengine_packages import unpacked_gridengine
 from nodetender.lab.rack import LAB, SHELL, Rack
 from nodetender.lab.reveal_python import reveal_python
 from nodetender.lab.settings_file import settings_file
-from nodetender.lab.slurm_conf import CGROUP_CONF, HEAD_ADDRESS, slurm_conf, static_addresses
+from nodetender.lab.slurm_conf import CGROUP_CONF, SHARED_STATE, head_addresses, slurm_conf, static_addresses
 from nodetender.lab.slurm_releases import Release
 from nodetender.lab.spec import CLUSTER, Spec
 from nodetender.lab.users import USERS
@@ -23,9 +24,7 @@ def build_image(rack: Rack, spec: Spec, release: Release) -> None:
     write_file(lab / "node.conf", _node_conf(spec))
     write_file(lab / "boot-commands.sh", "".join(f"{line}\n" for line in spec.boot_commands))
 
-    write_file(lab / "shared/slurm/slurm.conf", slurm_conf(spec, release))
-    if release.series >= "23.11":
-        write_file(lab / "shared/slurm/cgroup.conf", CGROUP_CONF)
+    _build_slurm(lab, spec, release)
     write_file(lab / "shared/nodetender/nodetender.toml", settings_file(spec))
     for name, user in USERS.items():
         _folder(lab / "shared" / user.home.lstrip("/"), name)
@@ -42,6 +41,10 @@ def build_image(rack: Rack, spec: Spec, release: Release) -> None:
     for path, text in spec.files.items():
         shared = path.startswith(("/etc/slurm/", "/etc/nodetender/"))
         write_file(lab / (path.replace("/etc", "shared", 1) if shared else f"image{path}"), text)
+    if spec.accounting:  # slurmdbd refuses a file that is not its user's alone
+        secret = lab / "shared/slurm/slurmdbd.conf"
+        os.chown(secret, USERS[spec.slurm_user].uid, -1)
+        secret.chmod(0o600)
 
 
 def write_file(path: Path, text: str) -> None:
@@ -58,8 +61,23 @@ def _node_conf(spec: Spec) -> str:
         "SCHEDULER": spec.scheduler,
         "NFS": "yes" if spec.nfs else "no",
         "STATIC": " ".join(spec.static_names),
+        "CONF_SERVER": ",".join(head_addresses(spec)) if spec.configless else "",
+        "ODD_HOST_NAME": "yes" if spec.odd_host_names else "no",
     }
     return "".join(f"{name}='{value}'\n" for name, value in values.items())
+
+
+def _build_slurm(lab: Path, spec: Spec, release: Release) -> None:
+    etc = lab / "shared/slurm"
+    write_file(etc / "slurm.conf", slurm_conf(spec, release))
+    if release.series >= "23.11":
+        write_file(etc / "cgroup.conf", CGROUP_CONF)
+    if spec.accounting:
+        write_file(etc / "slurmdbd.conf", slurmdbd_conf(spec))
+    if spec.job_submit:
+        write_file(etc / "job_submit.lua", spec.job_submit)
+    if spec.backup_controller:
+        _folder(lab / SHARED_STATE, spec.slurm_user)
 
 
 def _build_cell(image: Path) -> None:
@@ -77,8 +95,8 @@ def _build_cell(image: Path) -> None:
 
 def _build_etc(etc: Path, spec: Spec, release: Release) -> None:
     for mount_point in ("slurm", "nodetender"):
-        _folder(etc / mount_point)
-    hosts = {"localhost": "127.0.0.1", "head": HEAD_ADDRESS, **static_addresses(spec)}
+        _empty_folder(etc / mount_point)
+    hosts = {"localhost": "127.0.0.1", **head_addresses(spec), **static_addresses(spec)}
     write_file(etc / "hosts", "".join(f"{address} {name}\n" for name, address in hosts.items()))
     write_file(etc / "resolv.conf", "")
     write_file(etc / "nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")

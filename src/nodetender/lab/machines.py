@@ -10,11 +10,12 @@ from nodetender.lab.rack import LAB, Rack
 
 
 class LabMachines:
-    def __init__(self, rack: Rack, on_halt: Callable[[str], None]) -> None:
+    def __init__(self, rack: Rack, on_halt: Callable[[str], None], configless: bool) -> None:
         """`on_halt` is given the id of an instance that switched itself off."""
         self.on_boot: list[Callable[[str, Host], None]] = []  # given the instance's id, at each boot
         self._rack = rack
         self._on_halt = on_halt
+        self._configless = configless
         self._hosts: dict[str, Host] = {}
         self._closed = False
 
@@ -35,6 +36,7 @@ class LabMachines:
                 ("sh", f"{LAB}/shell/node.sh"),
                 on_boot=lambda: self._booted(instance.id),
                 on_halt=lambda: self._on_halt(instance.id),
+                configless=self._configless,
             )
         self.name(instance)
         self._hosts[instance.id].power_on()

@@ -98,7 +98,7 @@ class MetadataService:
             return self._gce(path, headers)
         if path.startswith("/metadata/"):
             return self._azure(path, headers)
-        order = re.fullmatch(r"/lab/events/(\w+)/(\d+(?:\.\d+)?)", path)
+        order = re.fullmatch(r"/lab/events/(\w+)/(-?\d+(?:\.\d+)?)", path)
         if method == "PUT" and order and order[1] in EVENTS:
             self.post(order[1], float(order[2]))
         elif method == "DELETE" and path == "/lab/events":

@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -33,11 +35,13 @@ def only_child(parent: subprocess.Popen[str] | psutil.Process) -> psutil.Process
 
 
 class Rack:
-    def __init__(self, root: Path | None) -> None:
+    def __init__(self, overlays: Mapping[Path, Sequence[Path]]) -> None:
+        """Each folder in `overlays` is replaced, in that order, by those given for it, the topmost first."""
+        pairs = [(str(folder), ":".join(map(str, layers))) for folder, layers in overlays.items()]
         self.closed = False
         self._janitors: list[subprocess.Popen[bytes]] = []
         self._process = subprocess.Popen(
-            [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), str(root or "")],
+            [*UNSHARE, "--mount-proc", "sh", str(SHELL / "rack.sh"), *chain(*pairs)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

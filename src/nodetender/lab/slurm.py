@@ -5,6 +5,7 @@ from functools import partial
 
 from ClusterShell.NodeSet import NodeSet
 
+from nodetender.lab.accounting import Accounting
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.host import Host
 from nodetender.lab.rack import LAB
@@ -12,20 +13,37 @@ from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView
 
 SHARED = "/home/shared"
+SAVE_SECONDS = 7  # slurmctld saves its state at most every 5 s, and looks for changes once a second
 _JOB_FIELDS = ("JobArrayID", "State", "Reason", "RestartCnt", "NodeList", "Partition", "exit_code")
 
 
 class SlurmOnHead:
-    def __init__(self, head: Host, spec: Spec) -> None:
-        self._head = head
-        log = head.folder / "slurmctld.log"
-        # `scontrol ping` would sleep between its tries.
-        ready = partial(head.listens_on, 6817)
-        self.daemon = Daemon(head, ["slurmctld", "-D"], log, user=spec.slurm_user, ready=ready)
+    def __init__(self, head: Host, spec: Spec, backup_head: Host | None = None) -> None:
+        self._head = head  # that of the slurmctld in charge, where commands run
+        self._backup_head = backup_head
+        self.daemon = self._in_charge = _slurmctld(head, spec)
+        self.backup = _slurmctld(backup_head, spec) if backup_head else None
+        self.accounting = Accounting(backup_head or head, spec) if spec.accounting else None
 
     def start(self) -> None:
-        self._head.run("sh", f"{LAB}/shell/munge.sh")
+        for host in filter(None, (self._head, self._backup_head)):
+            host.run("sh", f"{LAB}/shell/munge.sh")
+        if self.accounting:
+            self.accounting.start()
         self.daemon.start()
+        if self.backup:
+            # A primary that is starting waits 30 s for a backup that listens and does not answer yet.
+            self._head.run("squeue")
+            self.backup.start()
+
+    def turn_to_backup(self) -> None:
+        assert self._backup_head
+        assert self.backup
+        self._head, self._in_charge = self._backup_head, self.backup
+
+    def answers(self) -> bool:
+        """`scontrol ping` would not tell: it calls a backup UP that only stands by."""
+        return self._head.run("squeue", "--noheader", check=False).returncode == 0
 
     def submit(self, script: str, options: tuple[str, ...], user: str) -> str:
         text = script if script.startswith("#!") else f"#!/bin/bash\n{script}\n"
@@ -43,13 +61,19 @@ class SlurmOnHead:
         return [_node(record) for record in records if record.startswith("NodeName=")]
 
     def describe(self) -> dict[str, str]:
-        parts = {"slurmctld's log": self.daemon.log_tail(15)}
-        if self.daemon.running:
+        parts = {"slurmctld's log": self._in_charge.log_tail(15)}
+        if self._in_charge.running:
             parts["squeue"] = self._head.run("squeue", "--all", "--states=all", check=False).stdout
             parts["sinfo"] = self._head.run(
                 "sinfo", "--all", "--format=%20N %10P %16T %E", check=False
             ).stdout
         return parts
+
+
+def _slurmctld(host: Host, spec: Spec) -> Daemon:
+    # `scontrol ping` would sleep between its tries.
+    ready = partial(host.listens_on, 6817)
+    return Daemon(host, ["slurmctld", "-D"], host.folder / "slurmctld.log", user=spec.slurm_user, ready=ready)
 
 
 def _job(line: str) -> JobView:

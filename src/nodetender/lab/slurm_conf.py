@@ -1,15 +1,25 @@
-"""The lab's slurm.conf. Every timing is Slurm's default, unless the spec gives a line for it."""
+"""The lab's slurm.conf. Every timing but a fail-over's is Slurm's default, unless the spec changes it."""
 
+import re
 import sysconfig
 from ipaddress import IPv4Address
 
+from ClusterShell.NodeSet import NodeSet
+
 from nodetender.lab.rack import LAB
 from nodetender.lab.slurm_releases import Release
-from nodetender.lab.spec import CLUSTER, STATIC_PARTITION, Spec
+from nodetender.lab.spec import BACKUP_HEAD, CLUSTER, STATIC_PARTITION, Spec
 
 HEAD_ADDRESS = "10.77.0.1"
+BACKUP_ADDRESS = "10.77.0.2"
+SHARED_STATE = "shared/slurmctld"  # under the lab's folder
 CGROUP_CONF = "CgroupPlugin=disabled\n"
 _REPEATABLE = ("nodename", "nodeset", "partitionname")
+
+
+def head_addresses(spec: Spec) -> dict[str, str]:
+    """The primary comes first."""
+    return {"head": HEAD_ADDRESS, **({BACKUP_HEAD: BACKUP_ADDRESS} if spec.backup_controller else {})}
 
 
 def static_addresses(spec: Spec) -> dict[str, str]:
@@ -18,9 +28,18 @@ def static_addresses(spec: Spec) -> dict[str, str]:
 
 def slurm_conf(spec: Spec, release: Release) -> str:
     replaced = {_key(line) for line in spec.slurm_conf}.difference(_REPEATABLE)
-    own = [line for line in _general(spec) + _power_saving(spec, release) if _key(line) not in replaced]
+    lines = _general(spec) + _power_saving(spec, release) + _site(spec)
+    own = [line for line in lines if _key(line) not in replaced]
     # The spec's lines come before the nodes, so that "NodeName=DEFAULT RealMemory=…" has its effect.
-    return "".join(f"{line}\n" for line in [*own, *spec.slurm_conf, *_nodes(spec)])
+    lines = [*own, *spec.slurm_conf, *_nodes(spec)]
+    return "".join(f"{line}\n" for line in (_serving_itself(lines) if spec.configless else lines))
+
+
+def _serving_itself(lines: list[str]) -> list[str]:
+    """The same with enable_configless, beside any SlurmctldParameters of the spec's."""
+    theirs = [line.partition("=")[2] for line in lines if _key(line) == "slurmctldparameters"]
+    others = [line for line in lines if _key(line) != "slurmctldparameters"]
+    return [*others, f"SlurmctldParameters={','.join([*theirs, 'enable_configless'])}"]
 
 
 def _key(line: str) -> str:
@@ -31,12 +50,18 @@ def _program(name: str) -> str:
     return f"{sysconfig.get_path('scripts')}/{name}"
 
 
+def _hostlist(nodes: str) -> str:
+    """Slurm 22.05 takes nothing after a bracket, as in n[1-2].lab, so such names are written out."""
+    return ",".join(NodeSet(nodes)) if re.search(r"\][^,]", nodes) else nodes
+
+
 def _general(spec: Spec) -> list[str]:
+    state = LAB / SHARED_STATE if spec.backup_controller else "/var/spool/slurmctld"
     return [
         f"ClusterName={CLUSTER}",
-        f"SlurmctldHost=head({HEAD_ADDRESS})",
+        *(f"SlurmctldHost={name}({address})" for name, address in head_addresses(spec).items()),
         f"SlurmUser={spec.slurm_user}",
-        "StateSaveLocation=/var/spool/slurmctld",
+        f"StateSaveLocation={state}",
         "SlurmctldPidFile=/var/spool/slurmctld/slurmctld.pid",
         "SlurmdSpoolDir=/var/spool/slurmd",
         "SlurmdPidFile=/run/slurmd.pid",
@@ -61,7 +86,7 @@ def _power_saving(spec: Spec, release: Release) -> list[str]:
     lines = [f"ResumeProgram={wake}", f"SuspendProgram={wake}", f"ResumeFailProgram={wake}"]
     lines += ["SuspendTime=300", "TreeWidth=65533"]  # without a SuspendTime, power saving is off
     if spec.static_nodes:
-        lines.append(f"SuspendExcNodes={spec.static_nodes}")
+        lines.append(f"SuspendExcNodes={_hostlist(spec.static_nodes)}")
     if spec.prolog:
         lines.append(f"PrologSlurmctld={_program('nodetender-prolog')}")
     if release.series < "23.02":
@@ -71,13 +96,35 @@ def _power_saving(spec: Spec, release: Release) -> list[str]:
     return lines
 
 
+def _site(spec: Spec) -> list[str]:
+    lines = []
+    if spec.accounting:
+        lines += [
+            "AccountingStorageType=accounting_storage/slurmdbd",
+            f"AccountingStorageHost={spec.accounting_host}",
+            "AccountingStorageEnforce=associations,limits,qos",
+            "AccountingStoreFlags=job_comment",
+        ]
+    if spec.multifactor:
+        weights = {"Age": 1000, "JobSize": 1000, "Partition": 1000}
+        if spec.accounting:  # shares and QOS are in its database
+            weights |= {"Fairshare": 10000, "QOS": 2000}
+        lines.append("PriorityType=priority/multifactor")
+        lines += [f"PriorityWeight{factor}={weight}" for factor, weight in weights.items()]
+    if spec.job_submit:
+        lines.append("JobSubmitPlugins=lua")
+    if spec.backup_controller:
+        lines.append("SlurmctldTimeout=10")  # by default, a fail-over takes two minutes
+    return lines
+
+
 def _nodes(spec: Spec) -> list[str]:
-    nodes = [f"NodeName={pool.nodes} State=CLOUD" for pool in spec.pools]
+    nodes = [f"NodeName={_hostlist(pool.nodes)} State=CLOUD" for pool in spec.pools]
     partitions = [(pool.name, pool.nodes) for pool in spec.pools]
     if spec.static_nodes:
-        nodes.append(f"NodeName={spec.static_nodes}")
+        nodes.append(f"NodeName={_hostlist(spec.static_nodes)}")
         partitions.append((STATIC_PARTITION, spec.static_nodes))
     return nodes + [
-        f"PartitionName={name} Nodes={members} Default={'NO' if position else 'YES'}"
+        f"PartitionName={name} Nodes={_hostlist(members)} Default={'NO' if position else 'YES'}"
         for position, (name, members) in enumerate(partitions)
     ]

@@ -6,8 +6,12 @@ from typing import Any, Literal
 
 from ClusterShell.NodeSet import NodeSet
 
+from nodetender.errors import UsageError
+
 CLUSTER = "lab"  # Slurm's name for the cluster, and the tag on its instances
 STATIC_PARTITION = "static"
+BACKUP_HEAD = "head2"
+_SLURM_ONLY = ("accounting", "multifactor", "job_submit", "backup_controller", "configless", "odd_host_names")
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,29 @@ class Spec:
     slurm_user: str = "slurm"
     prolog: bool = True  # whether nodetender-prolog is the PrologSlurmctld
 
+    accounting: bool = False  # slurmdbd and MariaDB, with user1 and user2 in the account "research"
+    multifactor: bool = False  # priority/multifactor
+    job_submit: str = ""  # the text of a job_submit.lua
+    backup_controller: bool = False  # a backup slurmctld on "head2", which then has the accounting too
+    configless: bool = False  # nodes have no slurm.conf and no SLURM_CONF, and slurmd fetches its own
+    odd_host_names: bool = False  # a node's host name is such as ip-10-77-1-1.lab.internal
+
     settings: Mapping[str, Any] = field(default_factory=dict)  # merged into nodetender.toml
     controller: bool = True  # whether it starts with the lab
     controller_user: str = "root"
     agents: bool = False  # whether each node runs `nodetender agent`
 
     files: Mapping[str, str] = field(default_factory=dict)  # on every host, under /etc or /var; "#!" runs
+
+    def __post_init__(self) -> None:
+        chosen = [name for name in _SLURM_ONLY if getattr(self, name)]
+        if chosen and self.scheduler != "slurm":
+            raise UsageError(f"only a lab on Slurm can have {', '.join(chosen)}")
+
+    @property
+    def accounting_host(self) -> str:
+        """One that outlasts a fail-over."""
+        return BACKUP_HEAD if self.backup_controller else "head"
 
     @property
     def static_names(self) -> list[str]:

@@ -18,7 +18,7 @@ import psutil
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.errors import LabError, LabUnavailable
-from nodetender.lab.host import Host, environment
+from nodetender.lab.host import Host
 from nodetender.lab.spec import Spec
 
 _SYSTEMD = "/lib/systemd/systemd"
@@ -28,7 +28,7 @@ _SHIPPED = ("nodetender-agent.service", "nodetender-shutdown.service")
 _BOOT = f"""#!/bin/sh
 set -eu
 if [ "${{1:-}}" != inside ]; then
-    echo "$NODE" >/etc/hostname
+    cat /proc/sys/kernel/hostname >/etc/hostname
     mkdir "$CGROUP/$(cat /proc/sys/kernel/random/boot_id)"
     echo 0 >"$CGROUP/$(cat /proc/sys/kernel/random/boot_id)/cgroup.procs"
     # A pid namespace's end is how its init powers off (SIGINT) or reboots (SIGHUP).
@@ -59,8 +59,12 @@ exec env container=lab SYSTEMD_UNIT_PATH={_HOME}/units SYSTEMD_GENERATOR_PATH={_
 # slurmd gets the host's /sys back: 22.05 refuses a cgroup v2 mount on a machine that also has v1.
 _SLURMD = """#!/bin/sh
 umount --lazy /sys
-mkdir /run/booted 2>/dev/null && exec slurmd -D -b
-exec slurmd -D
+. /run/lab/node.conf
+set -- -D ${CONF_SERVER:+--conf-server "$CONF_SERVER"}
+[ "$ODD_HOST_NAME" = yes ] && node=$(cat /run/host/node) || node=$(hostname)
+[ "$node" = "$(hostname -s)" ] || set -- "$@" -N "$node"
+mkdir /run/booted 2>/dev/null && exec slurmd "$@" -b
+exec slurmd "$@"
 """
 
 _LAST = "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\nAllowIsolate=yes\n"
@@ -136,7 +140,9 @@ def in_systemd(host: Host, *argv: str) -> str:
         with suppress(psutil.NoSuchProcess):
             if process.name() == "systemd":
                 command = ["nsenter", f"--target={process.pid}", "--all", *argv]
-                done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120)
+                done = subprocess.run(
+                    command, env=host.environment(), capture_output=True, text=True, timeout=120
+                )
                 if done.returncode != 0:
                     raise LabError(
                         f"`{' '.join(argv)}` exited {done.returncode}: {done.stderr or done.stdout}"

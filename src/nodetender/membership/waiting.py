@@ -8,8 +8,7 @@ import psutil
 
 from nodetender.errors import NodetenderError
 from nodetender.membership.names import plain_address
-from nodetender.model.nodes import Power
-from nodetender.model.ports import Scheduler
+from nodetender.model.nodes import Node, Power
 from nodetender.programs import run_program
 from nodetender.text import duration
 
@@ -33,13 +32,11 @@ def wait_for(obstacle: Callable[[], str | None], within: float) -> None:
         pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
-def unknown_to_scheduler(scheduler: Scheduler, name: str) -> str | None:
+def unknown_to_scheduler(own_node: Callable[[], Node]) -> str | None:
     """The controller clears a node's address before a launch, and gives the new one once it is published."""
-    node = scheduler.read_node(name)
-    if node is None:
-        return f"the scheduler has no node {name}"
+    node = own_node()
     ready = node.power is Power.ON or not node.elastic or (node.powered and node.address is not None)
-    return None if ready else f"the scheduler has no address for {name}; is the controller running?"
+    return None if ready else f"the scheduler has no address for {node.name}; is the controller running?"
 
 
 def not_exported(server: str) -> str | None:

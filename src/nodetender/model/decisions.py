@@ -94,7 +94,7 @@ class Action:
     name: str
     target: Target
     why: str
-    repair: str  # its key in [repairs]
+    repair: str | None  # its key in [repairs]; None if it only undoes what nodetender did
     call: Call | None = None
     before: tuple[Write, ...] = ()  # committed before the call is made
     after: tuple[Write, ...] = ()  # committed if it succeeds

@@ -39,10 +39,10 @@ class Progress(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
-    """How far the evacuation of one run of a job has come. It is kept with the job, for anybody to resume."""
+    """How far the evacuation of one run has come. It is kept with the job, for its other nodes to read."""
 
     progress: Progress
-    node: str  # the one of the job's nodes that drives
+    node: str  # the one of the job's nodes that is being evacuated
     occasion: Occasion
     run: int  # the job's `restarts` during that run
     since: int
@@ -75,3 +75,15 @@ class JobSignal:
         if known in (signal.SIGKILL, signal.SIGSTOP):
             return None
         return cls(known.name.removeprefix("SIG"), "B" in (found["flags"] or ""))
+
+
+STOP_SCRIPT = JobSignal("STOP", script_only=True)
+CONTINUE_SCRIPT = JobSignal("CONT", script_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Declarations:
+    """What a job's owner asked for that bears on its evacuation."""
+
+    signal: JobSignal | None = None  # None: the requeue's TERM is its only warning
+    expedited: bool = False  # --requeue=expedite: Slurm holds the job if it hears of an exit code but 0

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nodetender.model.evacuations import Eviction
+
 
 class Phase(StrEnum):
     PENDING = "pending"
@@ -57,10 +59,17 @@ class Job:
     user: str = ""
     partitions: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()  # those it holds, or held when it ended
+    raw_id: str = ""  # what its processes go by on a node; an array's task has one of its own once it starts
     leader: str | None = None  # of a heterogeneous job: the first component
     array: str | None = None  # of an array's task: the array
+    has_script: bool = True  # unlike a job of srun or salloc
+    batch_host: str | None = None  # where its script runs; the listing of the whole queue leaves this out
+    cpus: int = 0  # on all its nodes together; likewise left out
+    suspended: bool = False
+    stopped: bool = False  # it has been sent STOP, and no CONT since
     requeueable: bool = True
     restarts: int = 0
+    priority: int = 0
     held: bool = False
     holder: Holder | None = None
     claims: tuple[Claim, ...] = ()  # they can outlast the hold, if a person released it or took it over
@@ -71,6 +80,7 @@ class Job:
     singleton: bool = False  # waits for its owner's earlier jobs of the same name
     takes_notes: bool = False  # the scheduler has a place where its owner can read what we did
     interruptions: Interruptions = Interruptions()
+    eviction: Eviction | None = None  # the latest, of whichever run
     past_run: PastRun | None = None  # the one before the latest requeue, if we saw it
     moved: bool = False  # carries our note that it fell back to another partition
     not_before: float | None = None  # while it is pending, and that time is still to come
@@ -78,6 +88,7 @@ class Job:
     waits_for_nodes: bool = False  # could start now if a node were free
     submitted_at: float | None = None  # or last requeued
     started_at: float | None = None
+    time_limit_at: float | None = None  # while it runs: when its time limit ends
     ended_at: float | None = None
     exit_code: int | None = None  # 128 + N after signal N
     cancelled: bool = False

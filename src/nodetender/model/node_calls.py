@@ -78,7 +78,7 @@ class Ask(NodeCall):
 
 @dataclass(frozen=True, slots=True)
 class PostReport(NodeCall):
-    """The agent's call. Only the node's name matters, so it is never overtaken."""
+    """The agent's call. Only the node's name and boot time matter, so it is never overtaken."""
 
     report: NodeReport
     keep_notice: bool = False  # as the same boot last wrote it
@@ -87,7 +87,7 @@ class PostReport(NodeCall):
     def over(self, node: Node) -> NodeReport:
         """What to write, given the node as it is now."""
         # A slow clock must not make this boot's report look like the last one's.
-        report = replace(self.report, written_at=max(self.report.written_at, node.booted_at or 0))
+        report = replace(self.report, written_at=max(self.report.written_at, self.node.booted_at or 0))
         if node.report is None or node.report.boot != report.boot:
             return report
         return replace(

@@ -71,6 +71,8 @@ class Node:
     understood: bool = True  # false in a state that this release does not know
     reachable: bool = True  # as far as the scheduler has heard; ask Snapshot.unreachable
     busy: bool = False  # holds a job, be it starting, running or ending
+    # 0 if no job is starting or running. Only `read_node_state` gives another count, which may be old.
+    allocated_cpus: int | None = None
     completing: bool = False
     down: bool = False  # the scheduler has given up on it and on its jobs
     closure: Closure | None = None

@@ -1,17 +1,24 @@
-"""What the controller needs from the world. Every method has a time limit and may run in any thread."""
+"""What nodetender needs from the world. Every method has a time limit and may run in any thread."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 from nodetender.errors import NodetenderError
 from nodetender.model.calls import SchedulerCall
-from nodetender.model.evacuations import JobSignal
+from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.instances import Instance, Listing, Offering, Refusal
 from nodetender.model.jobs import Job
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node
 from nodetender.model.records import Data, Launch
 from nodetender.model.snapshot import SchedulerView
+
+T = TypeVar("T")
+
+
+class Workers(Protocol):
+    def submit(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
+        """Do the work elsewhere. `then` gets its result or its failure, in the thread that decides."""
 
 
 class SchedulerError(NodetenderError):
@@ -21,22 +28,32 @@ class SchedulerError(NodetenderError):
 class Scheduler(Protocol):
     def read(self) -> SchedulerView: ...
 
-    def read_some(
-        self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
-    ) -> SchedulerView:
+    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         """At least these nodes with their jobs, and these jobs wherever they are. Unknown names are left out.
 
-        The other components of a heterogeneous job come with it. With `waiting`, so do all pending jobs.
+        The other components of a heterogeneous job come with it. A node may lack its `booted_at`.
         """
 
     def read_node(self, name: str) -> Node | None:
-        """The cheapest read there is: one call, and no jobs. None if the scheduler does not list it."""
+        """None if the scheduler does not list it. Slurm sends every node to answer this."""
 
-    def local_job_ids(self, node: str) -> Mapping[str, str]:
-        """For each job on the node, the id that its processes go by there, in cgroups and environments."""
+    def read_node_state(self, name: str) -> Node | None:
+        """The same without `booted_at`, at a cost that does not grow with the cluster."""
 
-    def declared_signal(self, job: Job, default: JobSignal | None) -> JobSignal | None:
-        """How the job asked to be warned, or `default` if it has not said. None: by the requeue alone."""
+    def read_job(self, raw_id: str) -> Sequence[Job]:
+        """A job's components, the first one first; none if it is forgotten. The queue is not read."""
+
+    def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
+        """For each job, given as its components: those that wait for it, or None if more than `most` do."""
+
+    def read_held(self) -> Sequence[Job]:
+        """The pending jobs that carry a claim of ours."""
+
+    def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
+        """What a job asked for, with `default` if it names no signal. Its `script` is fetched if empty."""
+
+    def names_of_this_host(self) -> Sequence[str]:
+        """The node names that this machine's host names could stand for, the likeliest first."""
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         """Make the calls, node calls first, in as few commands as will do. Gives each one's error, or None.

@@ -75,6 +75,8 @@ class NodeReport:
     written_at: float
     notice: NoticeReport | None = None
     health: Health | None = None
+    exit_gate: bool = False  # this agent closes the exit gate for other nodes that ask
+    trouble: str = ""  # what is wrong with the agent itself
 
     def encode(self) -> str:
         text = json.dumps(asdict(self), separators=(",", ":"), ensure_ascii=False)
@@ -95,6 +97,8 @@ def decode_report(word: str) -> NodeReport | None:
             _moment(fields["written_at"]),
             None if notice is None else _notice(notice),
             None if health is None else _health(health),
+            _exactly(bool, fields.get("exit_gate", False)),
+            _text(fields.get("trouble", "")),
         )
     except (ValueError, TypeError, KeyError, RecursionError):
         return None

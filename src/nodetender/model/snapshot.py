@@ -27,8 +27,12 @@ class SchedulerView:
     wakes_nodes: bool = True  # it asks for nodes as jobs need them, so one that cannot launch is closed
     needs_names: bool = False  # it looks its nodes up by name, even to give one up
     keeps_reasons: bool = True  # a closure's reason goes when a person reopens the node
-    keeps_evictions: bool = False  # without that, an evacuation can only requeue at once
-    evictions: Mapping[str, Eviction] = field(default_factory=dict)  # the latest of each job that has had one
+    keeps_evictions: bool = False  # without that, an evacuation leaves no record beside its jobs
+
+    @cached_property
+    def evictions(self) -> Mapping[str, Eviction]:
+        """The latest of each job that has had one."""
+        return {job.id: job.eviction for job in self.jobs.values() if job.eviction}
 
     @cached_property
     def _jobs_by_node(self) -> Mapping[str, Sequence[Job]]:
@@ -47,16 +51,6 @@ class SchedulerView:
         return index
 
     @cached_property
-    def _waiting(self) -> Mapping[str, Sequence[Job]]:
-        index = defaultdict(list)
-        for job in self.jobs.values():
-            for awaited in job.depends_on:
-                index[awaited].append(job)
-            if job.singleton:
-                index[f"@{job.user}"].append(job)
-        return index
-
-    @cached_property
     def _claimed(self) -> Mapping[str, Sequence[Job]]:
         index = defaultdict(list)
         for job in self.jobs.values():
@@ -70,11 +64,6 @@ class SchedulerView:
         for job, eviction in self.evictions.items():
             index[eviction.node].append(job)
         return index
-
-    def waiting_on(self, job: Job) -> list[Job]:
-        """At least the jobs that depend on this one, without a search of the queue."""
-        names = [*(part.id for part in self.components_of(job)), job.array or "", f"@{job.user}"]
-        return list({each.id: each for name in names for each in self._waiting.get(name, ())}.values())
 
     def held_for(self, key: str) -> Sequence[Job]:
         """The jobs that carry a claim of ours with this key."""

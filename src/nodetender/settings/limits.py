@@ -25,8 +25,9 @@ class RepairSettings(Table):
     mounts: Mode = "act"
     membership: Mode = "act"
 
-    def mode(self, repair: str) -> Mode:
-        mode: Mode = getattr(self, repair)
+    def mode(self, repair: str | None) -> Mode:
+        """Undoing what nodetender did, which has no key, cannot be turned off."""
+        mode: Mode = getattr(self, repair) if repair else "act"
         return mode
 
 

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from nodetender.agent.own_node import OwnNode, find_slurmd
 from nodetender.controller.once import look_once
 from nodetender.errors import NodetenderError
 from nodetender.ledger.running import controller_is_running
@@ -66,7 +67,20 @@ def _scheduler(site: Site) -> Generator[Result, None, Site]:
     yield from _named("scheduler", ())
     if facts:
         yield from examine_slurm(site, facts)
+        if find_slurmd():
+            yield from _named("this-node", _this_node(site.settings))
     return site
+
+
+def _this_node(settings: Settings) -> Iterator[Finding]:
+    """An agent that cannot find its node cannot report that either."""
+    try:
+        OwnNode(make_scheduler(settings), os.environ.get("NODETENDER_NODE")).read()
+    except NodetenderError as error:
+        mend = (
+            "start slurmd with -N and the node's name, and check the node's NodeAddr and this machine's clock"
+        )
+        yield failed(f"an agent here cannot tell which node it is: {error}", mend)
 
 
 def _look(site: Site) -> Generator[Result, None, Site]:

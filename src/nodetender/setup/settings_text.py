@@ -24,7 +24,7 @@ REPAIRS = {
 
 _HEAD = """\
 # nodetender's settings, for the controller and the agents. Every key is optional.
-# After a change: `nodetender doctor`, then `systemctl reload nodetender`.
+# After a change: `nodetender doctor`, then `systemctl reload nodetender`. Agents notice by themselves.
 # Everybody may read this file, so keep passwords and tokens out of it.
 
 #state_dir = "/var/lib/nodetender"

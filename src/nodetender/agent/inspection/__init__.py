@@ -5,7 +5,7 @@ Nothing here waits without a limit, however stuck a process or a file system is.
 
 from nodetender.agent.inspection.evidence import Evidence, inspect_node
 from nodetender.agent.inspection.glance import killed_processes
-from nodetender.agent.inspection.jobs import JobProcesses, local_jobs
+from nodetender.agent.inspection.jobs import local_jobs
 from nodetender.agent.inspection.leftovers import Leftover, Standing, find_leftovers, kill_leftovers
 from nodetender.agent.inspection.memory import Memory, protect_from_oom_killer, read_memory
 from nodetender.agent.inspection.mounts import MountFault, check_mounts
@@ -19,7 +19,6 @@ from nodetender.model.reports import Verdict
 __all__ = [
     "CheckResult",
     "Evidence",
-    "JobProcesses",
     "Leftover",
     "Memory",
     "MountFault",

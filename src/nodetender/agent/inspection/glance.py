@@ -20,12 +20,16 @@ def killed_processes() -> frozenset[int]:
     return frozenset(killed)
 
 
-def _was_killed(folder: str) -> bool:
-    # Unlike `stat` and `cmdline`, `status` takes no lock that a stuck process could hold.
+def read_status(folder: str) -> bytes:
+    """Unlike a process's `stat` and `cmdline`, its `status` takes no lock that a stuck process could hold."""
     descriptor = os.open(f"{folder}/status", os.O_RDONLY)
     try:
-        status = os.read(descriptor, 65536)
+        return os.read(descriptor, 65536)
     finally:
         os.close(descriptor)
+
+
+def _was_killed(folder: str) -> bool:
+    status = read_status(folder)
     alive = b"\nState:\tZ" not in status
     return alive and any(int(mask, 16) & _SIGKILL_BIT for mask in _PENDING.findall(status))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodetender.agent.inspection.processes import Process, ProcessTable, describe, read_table
 
-_TITLE = re.compile(r"slurmstepd: \[(?P<job>[0-9]+|s[0-9A-Z]{13})\.(?P<step>\w+)")
+TITLE = re.compile(r"slurmstepd: \[(?P<job>[0-9]+|s[0-9A-Z]{13})\.(?P<step>\w+)")
 
 
 @dataclass(frozen=True)
@@ -16,20 +16,16 @@ class Step:
     stepd: Process
     processes: tuple[Process, ...]  # its descendants, oldest first
 
+    @property
+    def tasks(self) -> list[Process]:
+        """The batch script, or the step's tasks on this node."""
+        children = [p for p in self.processes if p.parent == self.stepd.pid and not p.is_stepd]
+        return children[:1] if self.name == "batch" else children
 
-@dataclass(frozen=True)
-class JobProcesses:
-    batch_shell: Process | None  # all that `scancel --batch` signals
-    batch_children: tuple[Process, ...]  # whatever the script started, srun included
-    step_tasks: tuple[Process, ...]  # what plain `scancel --signal` reaches
 
-
-def local_jobs() -> dict[str, JobProcesses]:
+def local_jobs() -> set[str]:
     """The jobs that are running something here, by raw job id."""
-    steps_by_job = defaultdict(list)
-    for step in find_steps(read_table()):
-        steps_by_job[step.job].append(step)
-    return {job: _sort_out(steps) for job, steps in steps_by_job.items()}
+    return {step.job for step in find_steps(read_table())}
 
 
 def find_steps(table: ProcessTable) -> list[Step]:
@@ -40,7 +36,7 @@ def find_steps(table: ProcessTable) -> list[Step]:
     for stepd, description in describe([p for p in table.processes.values() if p.is_stepd]).items():
         # A task bears its slurmstepd's name and title until it has called exec.
         parent = table.processes.get(stepd.parent)
-        if (title := _TITLE.match(description.command)) and not (parent and parent.is_stepd):
+        if (title := TITLE.match(description.command)) and not (parent and parent.is_stepd):
             steps.append(Step(title["job"], title["step"], stepd, _descendants(stepd, children)))
     return steps
 
@@ -55,17 +51,3 @@ def _descendants(ancestor: Process, children: dict[int, list[Process]]) -> tuple
         found |= new
         waiting += new
     return tuple(sorted(found, key=lambda process: (process.start_ticks, process.pid)))
-
-
-def _sort_out(steps: list[Step]) -> JobProcesses:
-    shell = None
-    batch: list[Process] = []
-    tasks: list[Process] = []
-    for step in steps:
-        processes = [process for process in step.processes if not process.is_stepd]
-        if step.name == "batch":
-            shell = next((process for process in processes if process.parent == step.stepd.pid), None)
-            batch += [process for process in processes if process != shell]
-        elif step.name != "extern":  # which holds only a placeholder and adopted logins
-            tasks += processes
-    return JobProcesses(shell, tuple(batch), tuple(tasks))

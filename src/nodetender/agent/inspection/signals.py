@@ -7,13 +7,13 @@ from nodetender.agent.inspection.processes import Process, read_table
 from nodetender.errors import NodetenderError
 
 
-def send_signal(process: Process, number: int) -> bool:
-    """Whether it was sent: not to a process that has gone, and never to a slurmstepd."""
+def send_signal(process: Process, number: int, *, to_stepd: bool = False) -> bool:
+    """Whether it was sent: not to a process that has gone, nor to a slurmstepd unless that is meant."""
     # A pidfd keeps naming one process, so the look that follows its opening holds until the signal.
     pidfd = _open_pidfd(process.pid)
     try:
         now = read_table([process.pid]).processes.get(process.pid)
-        if not now or now.identity != process.identity or now.is_stepd:
+        if not now or now.identity != process.identity or (now.is_stepd and not to_stepd):
             return False
         if pidfd is None:
             os.kill(process.pid, number)

@@ -27,7 +27,7 @@ def agent(
     node: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default the short host name."
+            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default slurmd's name for it."
         ),
     ] = None,
     at_shutdown: Annotated[
@@ -39,14 +39,15 @@ def agent(
     began = time.time()
     from nodetender.agent.setup import read_setup
     from nodetender.agent.shutdown import evacuate_at_shutdown, shutdown_under_way
-    from nodetender.agent.this_machine import own_name
     from nodetender.cli.lean_agent import become_agent
 
     if not at_shutdown:
-        become_agent(read_setup(context.obj), node or own_name(), log_format, dry_run=dry_run)
+        become_agent(read_setup(context.obj, log_format.value), node, sys.argv, dry_run=dry_run)
     elif shutdown := shutdown_under_way():
         start_logging(log_format)
-        evacuate_at_shutdown(read_setup(context.obj), node or own_name(), shutdown, began, dry_run=dry_run)
+        evacuate_at_shutdown(
+            read_setup(context.obj, log_format.value), node, shutdown, began, dry_run=dry_run
+        )
 
 
 @commands.command()
@@ -63,20 +64,27 @@ def evacuate(
     """Close nodes, move their jobs off them, and wait."""
     from nodetender import hostlists
     from nodetender.agent.by_hand import HandEvacuation
+    from nodetender.agent.own_node import OwnNode
     from nodetender.agent.setup import read_setup
-    from nodetender.agent.this_machine import own_name
+    from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 
     try:
-        names, seconds = hostlists.expand(own_name() if nodes is None else nodes), parse_duration(within)
+        names, seconds = None if nodes is None else hostlists.expand(nodes), parse_duration(within)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    evacuation = HandEvacuation(read_setup(context.obj), names)
+    setup = read_setup(context.obj)
+    if names is None:
+        try:
+            names = (OwnNode(setup.scheduler).read().name,)
+        except (NoSuchNode, AnotherMachine) as error:
+            raise UsageError(f"{error}; name the nodes to evacuate") from None
+    evacuation = HandEvacuation(setup, names, max(seconds, _LEAST_SECONDS))
     if evacuation.off:
         print_line(f"Not up, and so left alone: {hostlists.fold(evacuation.off)}")
     if not evacuation.nodes:
         return
     if evacuation.jobs:
-        rows = [(job.id, job.user, hostlists.fold(job.nodes), what) for job, what in evacuation.jobs]
+        rows = [(t.job.id, t.job.user, hostlists.fold(t.job.nodes), t.words) for t in evacuation.jobs]
         print_table(("JOB", "USER", "NODES", "WHAT HAPPENS"), rows)
         if not yes:
             confirm(f"Interrupt {counted(len(rows), 'job')}?")
@@ -84,7 +92,7 @@ def evacuate(
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
     try:
-        evacuation.run(max(seconds, _LEAST_SECONDS))
+        evacuation.run()
     except KeyboardInterrupt:
         raise NodetenderError(
             "interrupted; run it again, so that jobs that had their signal are requeued"

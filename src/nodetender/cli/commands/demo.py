@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,6 +25,14 @@ def demo(
     simulated: Annotated[
         bool, typer.Option("--simulated", help="Play on a simulation, which needs neither root nor Slurm.")
     ] = False,
+    real_site: Annotated[
+        bool,
+        typer.Option(
+            "--real-site",
+            help="Play with accounting, multifactor priority, a job_submit.lua, a backup slurmctld, "
+            "and configless nodes whose host names are not their Slurm names.",
+        ),
+    ] = False,
     only_list: Annotated[bool, typer.Option("--list", help="Only name the scenarios.")] = False,
     dashboard: Annotated[
         bool, typer.Option("--dashboard", help="Serve the dashboard on this machine's loopback meanwhile.")
@@ -41,13 +50,25 @@ def demo(
         for scenario in scenarios:
             typer.echo(f"{scenario.name:<26}{scenario.title}")
     elif not simulated:
+        if real_site:
+            scenarios = [_at_a_real_site(scenario) for scenario in scenarios]
         _play_on_the_lab(scenarios, slurm, port if dashboard else None, Console(highlight=False))
     elif dashboard:
         raise UsageError("--dashboard needs the real lab: a simulation is over in a moment")
+    elif real_site:
+        raise UsageError("--real-site needs the real lab: the simulation has only a plain Slurm")
     else:
         from nodetender.lab.simulation.demo import play_all
 
         play_all(scenarios, Console(highlight=False))
+
+
+def _at_a_real_site(scenario: "Scenario") -> "Scenario":
+    from nodetender.lab.real_site import as_real_site
+
+    if scenario.spec.scheduler != "slurm":
+        raise UsageError(f"--real-site is for scenarios on Slurm, and {scenario.name} is not")
+    return replace(scenario, spec=as_real_site(scenario.spec))
 
 
 def _play_on_the_lab(

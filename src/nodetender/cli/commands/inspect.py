@@ -25,7 +25,7 @@ def inspect(
     node: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default the short host name."
+            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default slurmd's name for it."
         ),
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Run the site's own check too.")] = False,
@@ -33,7 +33,7 @@ def inspect(
 ) -> None:
     """Show what ended jobs left on this node, and its memory and mounts. Exits 1 unless it is clean."""
     from nodetender.agent.inspection import Verdict, inspect_node
-    from nodetender.agent.this_machine import own_name
+    from nodetender.agent.own_node import OwnNode
     from nodetender.errors import UsageError
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
@@ -44,7 +44,7 @@ def inspect(
         raise UsageError("--check needs [drains] check in the settings")
     if os.geteuid() != 0:
         typer.echo("nodetender: only root sees every process, so this may miss some", err=True)
-    name = node or own_name()
+    name = node or OwnNode(scheduler).likeliest_name()
     evidence = inspect_node(
         lambda: _running(scheduler, name), checks if check else replace(checks, command=())
     )

@@ -49,13 +49,13 @@ def boot_wait(
     node: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default the short host name."
+            metavar="NAME", envvar="NODETENDER_NODE", help="This node; by default slurmd's name for it."
         ),
     ] = None,
     within: Annotated[str, typer.Option(metavar="DURATION", help="Fail after so long.")] = "10m",
 ) -> None:
     """On a booting node, wait until the head node's hosts file and exports have it."""
-    from nodetender.agent.this_machine import own_name
+    from nodetender.agent.own_node import OwnNode
     from nodetender.membership.waiting import not_exported, unknown_to_scheduler, wait_for
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
@@ -68,4 +68,4 @@ def boot_wait(
         wait_for(partial(not_exported, nfs), seconds)
     else:
         scheduler = make_scheduler(load_settings(context.obj))
-        wait_for(partial(unknown_to_scheduler, scheduler, node or own_name()), seconds)
+        wait_for(partial(unknown_to_scheduler, OwnNode(scheduler, node).locate), seconds)

@@ -26,7 +26,7 @@ def init(
     dry_run: DryRun = False,
 ) -> None:
     """Write the settings, systemd units and slurm.conf lines."""
-    from nodetender.settings.loading import DEFAULT_PATH
+    from nodetender.settings import DEFAULT_PATH
     from nodetender.setup.drafts import draft_set_up
     from nodetender.setup.writing import write_draft
 

@@ -12,11 +12,11 @@ def botch_reclaim(lab: Lab, node: str) -> None:
     in_pool = lab.cloud.instance_of(node).cluster is not None
     cut_power(lab, node)
     if in_pool:
-        lab.run("scontrol", "update", f"nodename={node}", "state=power_down_force")
+        _slurm(lab, "scontrol", "update", f"nodename={node}", "state=power_down_force")
     elif jobs:
-        lab.run("scontrol", "requeue", ",".join(jobs))
+        _slurm(lab, "scontrol", "requeue", ",".join(jobs))
     lab.wait_until("its jobs are requeued", lambda: not any(lab.job(job).state == "RUNNING" for job in jobs))
-    lab.run("scontrol", "update", f"nodename={node}", "state=down", "reason=Not responding")
+    _slurm(lab, "scontrol", "update", f"nodename={node}", "state=down", "reason=Not responding")
 
 
 def repartition(lab: Lab, node: str) -> None:
@@ -24,18 +24,20 @@ def repartition(lab: Lab, node: str) -> None:
     if not jobs:
         return
     partition = lab.job(jobs[0]).partition
-    members = hostlists.expand(
-        lab.run("sinfo", "--noheader", f"--partition={partition}", "--format=%N").stdout
-    )
+    members = hostlists.expand(_slurm(lab, "sinfo", "--noheader", f"--partition={partition}", "--format=%N"))
     others = ",".join(name for name in members if name != node)
-    lab.run("scontrol", "requeue", ",".join(jobs))
+    _slurm(lab, "scontrol", "requeue", ",".join(jobs))
     lab.wait_until("its jobs are pending", lambda: all(lab.job(job).state == "PENDING" for job in jobs))
-    lab.run("scontrol", "update", f"partition={partition}", f"nodes={others}")
+    _slurm(lab, "scontrol", "update", f"partition={partition}", f"nodes={others}")
     try:
-        lab.run("scontrol", "update", f"jobid={','.join(jobs)}", "starttime=now")
+        _slurm(lab, "scontrol", "update", f"jobid={','.join(jobs)}", "starttime=now")
         lab.wait_until("Slurm has looked at them", lambda: all(_is_judged(lab, job) for job in jobs), 90)
     finally:
-        lab.run("scontrol", "update", f"partition={partition}", f"nodes={','.join(members)}")
+        _slurm(lab, "scontrol", "update", f"partition={partition}", f"nodes={','.join(members)}")
+
+
+def _slurm(lab: Lab, *argv: str) -> str:
+    return lab.run(*argv, host=lab.slurm_host).stdout
 
 
 def _jobs_on(lab: Lab, node: str) -> list[str]:
@@ -45,7 +47,7 @@ def _jobs_on(lab: Lab, node: str) -> list[str]:
 def _is_judged(lab: Lab, job: str) -> bool:
     seen = lab.job(job)
     if seen.reason == "BadConstraints":  # the backfill scheduler says so too, but does not hold the job
-        return lab.run("squeue", "--noheader", f"--jobs={job}", "--format=%Q").stdout.strip() == "0"
+        return _slurm(lab, "squeue", "--noheader", f"--jobs={job}", "--format=%Q").strip() == "0"
     return seen.state != "PENDING" or seen.reason not in ("None", "BeginTime")
 
 

@@ -11,8 +11,9 @@ from nodetender.lab.faults import Fault
 from nodetender.lab.freezer import Freezer
 
 # Run on the node, whose pids these are. The slurmstepd is root's, and stays free to give up on the others.
+# Unless it is told the node, listpids goes by the host name.
 _CATCH = """
-for pid in $(scontrol listpids "$1" | awk '$1 ~ /^[0-9]+$/ { print $1 }'); do
+for pid in $(scontrol listpids "$1" "$3" | awk '$1 ~ /^[0-9]+$/ { print $1 }'); do
     [ "$(stat -c %u "/proc/$pid")" = 0 ] || echo "$pid" >"$2/cgroup.procs"
 done
 """
@@ -33,12 +34,12 @@ def unkillable(lab: Lab, node: str) -> None:
     _releases.setdefault(lab, defaultdict(list))[node].append(release)
 
     def caught() -> str:
-        host.run("sh", "-c", _CATCH, "catch", job.id, str(freezer.path), check=False)
+        host.run("sh", "-c", _CATCH, "catch", job.id, str(freezer.path), node, check=False)
         return (freezer.path / "tasks").read_text()
 
     lab.wait_until(f"job {job.id} has a process of a user other than root on {node}", caught, 20)
     freezer.freeze()
-    lab.run("scancel", job.id)
+    lab.run("scancel", job.id, host=lab.slurm_host)
 
 
 def unstick(lab: Lab, node: str) -> None:

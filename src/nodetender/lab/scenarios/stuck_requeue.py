@@ -11,6 +11,7 @@ INTERRUPTIONS = 2
 
 _TRIES = 4
 _SCHEDULING_SECONDS = 5
+_FIRST_CHECK_SECONDS = 32  # slurmctld's first check of time limits, 30 s after its start, frees stalled jobs
 _IMITATION = "x\nJobId=1 JobState=PENDING Reason=BadConstraints Priority=0 Restarts=1"
 
 
@@ -20,6 +21,7 @@ def play(stage: Stage) -> None:
 
 
 def _cure_a_stuck_job(stage: Stage) -> None:
+    checked_at = stage.now() + _FIRST_CHECK_SECONDS
     work = Work(600, rerun_seconds=1, log="stuck").script
     job = stage.submit(work, "--exclusive", "--cpus-per-task=1")
     node = _running(stage, job, 0).nodes[0]
@@ -30,6 +32,7 @@ def _cure_a_stuck_job(stage: Stage) -> None:
     stage.wait_until("the job is requeued", lambda: stage.job(job).state == "PENDING")
     if not _stalls(stage, job):
         stage.say("This Slurm is free of the bug that would wedge it. It has other ways to BadConstraints.")
+        stage.sleep(max(checked_at - stage.now(), 0))
         job = _stall_otherwise(stage)
     dependent = stage.submit(Work(log="dependent").script, f"--dependency=afterok:{job}")
     stage.say(f"Job {job} is PENDING (BadConstraints) at priority 0, and job {dependent} waits for it.")

@@ -1,5 +1,6 @@
 # Turns new namespaces into a host, then runs "$@" as its first process.
 # Takes HOST (its folder, which outlives a reboot), NAME, ADDRESS, MAC and PORT from the environment.
+# Without SLURM_CONF there, its /etc/slurm is empty.
 set -eu
 lab=/run/lab
 
@@ -26,7 +27,7 @@ mkdir -p "$HOST/etc" "$HOST/etc.work" "$HOST/var" "$HOST/var.work"
 cat >"$HOST/volatile/fstab" <<END
 lab /etc overlay lowerdir=$lab/image/etc:/etc,upperdir=$HOST/etc,workdir=$HOST/etc.work,index=off
 lab /var overlay lowerdir=$lab/image/var:/var,upperdir=$HOST/var,workdir=$HOST/var.work,index=off
-$lab/shared/slurm /etc/slurm none bind
+${SLURM_CONF:+$lab/shared/slurm /etc/slurm none bind}
 $lab/shared/nodetender /etc/nodetender none bind
 $lab/shared/home /home none bind
 $HOST/volatile/tmp /tmp none bind

@@ -3,12 +3,21 @@ set -u
 . /run/lab/node.conf
 
 boot() {
+    powered_at=$(date +%s)
     sleep "$BOOT_DELAY"
+    # Slurm can date a boot a second early, and ignores one from before its request.
+    while [ "$(date +%s)" = "$powered_at" ]; do sleep 0.1; done
     # An instance may learn only after its launch which node it is.
     until [ -s /run/host/node ]; do sleep 0.2; done
     NODE=$(cat /run/host/node)
     export NODE
-    echo "$NODE" >/proc/sys/kernel/hostname
+    name=$NODE
+    if [ "$ODD_HOST_NAME" = yes ]; then
+        address=$(hostname -I | cut -d' ' -f1)
+        name=ip-$(echo "$address" | tr . -).lab.internal
+        grep -qwF "$name" /etc/hosts || echo "$address $name ${name%%.*}" >>/etc/hosts
+    fi
+    echo "$name" >/proc/sys/kernel/hostname
 
     . /run/lab/boot-commands.sh
     case " $STATIC " in *" $NODE "*) NFS=no ;; esac

@@ -1,18 +1,17 @@
 # The first process of a lab, in new pid, mount and network namespaces. Every host is nested in them.
-# $1: a Debian root whose Slurm or Grid Engine to run, or nothing for the machine's own Slurm.
+# Takes pairs: a folder, and the folders that take its place, as TOP:...:BOTTOM.
 set -eu
 
 mount -t tmpfs -o mode=755 lab /run
 mkdir /run/lab
 
-if [ -n "$1" ]; then
-    # The machine's /usr shows through from beneath, and with it Python and its libraries.
-    mount -t overlay -o "ro,lowerdir=$1/usr:/usr" lab /usr
-    # Slurm tries every plugin that it finds, so the machine's own must not show.
-    for plugins in "$1"/usr/lib/*/slurm-wlm; do
-        [ ! -e "$plugins" ] || mount --bind -o ro "$plugins" "${plugins#"$1"}"
-    done
-fi
+while [ $# -gt 0 ]; do
+    case $2 in
+    *:*) mount -t overlay -o "ro,lowerdir=$2" lab "$1" ;;
+    *) mount --bind -o ro "$2" "$1" ;;
+    esac
+    shift 2
+done
 
 ip -batch - <<END
 link set lo up

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from random import Random
 
-from nodetender.controller.world import Workers, World
+from nodetender.controller.world import World
 from nodetender.lab.cloud import Cloud
 from nodetender.lab.errors import LabError, NotRepaired
 from nodetender.lab.settings_file import settings_file
@@ -25,6 +25,7 @@ from nodetender.lab.simulation.wire import Wire
 from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView, Record, T
 from nodetender.ledger import queries
+from nodetender.model.ports import Workers
 from nodetender.settings.loading import parse_settings
 from nodetender.views.data import event_data, instance_data
 
@@ -52,9 +53,8 @@ class SimulatedCluster:
         self.files = SimulatedFiles(self.wire)
         self.books = books or Books()
         self.controller = SimulatedController(self.wire, self.settings, self.books, self._world)
-        self.agents_wire = Wire(self.timeline, self.wire.chance)
-        to_slurm = SimulatedScheduler(self.slurmctld, self.agents_wire, self.scheduler_faults)
-        self.agents = Agents(self.slurmctld, to_slurm) if spec.agents else None
+        self.agents_wire = Wire(self.timeline, Random(seed))
+        self.agents = Agents(self.slurmctld, self.agents_wire, self.scheduler_faults) if spec.agents else None
         self._tokens = (f"token-{number}" for number in itertools.count(1))
         self.slurmctld.wake = self.controller.wake
         if spec.nfs:

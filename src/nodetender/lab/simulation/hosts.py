@@ -99,6 +99,8 @@ class Process:
         self.host, self.run = hosts[0], run
         self.exit_code: int | None = None
         self.finished = False  # it did all its work
+        self.stopped = False
+        self.daemon = "running"  # its slurmstepd, which reports its exit; or "stopped", or "killed"
         self._boots = {host: host.boot for host in hosts}
         self._world, self._work, self._on_exit = world, work, on_exit
         self._saving = False
@@ -109,6 +111,10 @@ class Process:
     def alive(self) -> bool:
         return self.exit_code is None and self.host.up and self.host.boot == self._boots[self.host]
 
+    @property
+    def holds_daemon(self) -> bool:
+        return self.daemon == "stopped" and self.host.up and self.host.boot == self._boots[self.host]
+
     def runs_on(self, host: Host) -> bool:
         """Whether it would be harmed there. A job that has lost one host has nothing more to lose."""
         whole = all(each.up and each.boot == boot for each, boot in self._boots.items())
@@ -116,6 +122,9 @@ class Process:
 
     def signal(self, name: str) -> None:
         if not self.alive or self in self.host.stuck:
+            return
+        self.stopped = name == "STOP"
+        if name in ("STOP", "CONT"):
             return
         if name != self._work.saves_on:
             self._exit(128 + _SIGNAL_NUMBERS[name])
@@ -125,7 +134,9 @@ class Process:
             self._world.timeline.after(self._work.save_seconds, self._saved)
 
     def _finish(self) -> None:
-        if self.alive and not self._saving and self not in self.host.stuck:
+        if self.alive and self.stopped:
+            self._world.timeline.after(1, self._finish)
+        elif self.alive and not self._saving and self not in self.host.stuck:
             self.finished = True
             self._mark("finished")
             self._exit(self._work.exit_code)

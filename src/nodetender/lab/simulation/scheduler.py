@@ -1,5 +1,6 @@
 """The real Slurm adapter, with its commands sent to the simulated slurmctld."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,8 +23,10 @@ class SchedulerFaults:
 
 
 class SimulatedTools(SlurmTools):
-    def __init__(self, slurm: Slurmctld, wire: Wire, faults: SchedulerFaults) -> None:
-        self._slurm, self._wire, self._faults = slurm, wire, faults
+    def __init__(
+        self, slurm: Slurmctld, wire: Wire, faults: SchedulerFaults, linked: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._slurm, self._wire, self._faults, self._linked = slurm, wire, faults, linked
 
     def now(self) -> float:
         return self._slurm.timeline.head_clock()
@@ -32,6 +35,8 @@ class SimulatedTools(SlurmTools):
         return self._slurm.timeline.now()
 
     def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
+        if not self._linked():
+            return Finished(tool, 1, "", "Unable to contact slurm controller (connect failure)")
         if commands.is_read(tool, arguments):
             return self._read(tool, *arguments)
         if self._faults.changes == "fail":

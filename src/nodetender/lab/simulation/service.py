@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from nodetender.controller.journal import log, sentence
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
-from nodetender.controller.world import Workers, World
+from nodetender.controller.world import World
 from nodetender.lab.simulation.books import Books
 from nodetender.lab.simulation.timeline import Alarm
 from nodetender.lab.simulation.wire import VirtualWorkers, Wire
 from nodetender.ledger import queries
 from nodetender.ledger.store import LedgerError
+from nodetender.model.ports import Workers
 from nodetender.settings.root import Settings
 
 _WIND_DOWN_SECONDS = 5

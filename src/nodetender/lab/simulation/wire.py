@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Crash(BaseException):
-    """The controller is killed. Like SIGKILL, it cannot be caught."""
+    """The controller or an agent is killed. Like SIGKILL, it cannot be caught."""
 
 
 class Witness:
@@ -84,6 +84,11 @@ class VirtualWorkers:
         wire.timeline.after(wire.latency() + wire.extra_seconds, lambda: self._answer(result, then))
 
     def _answer(self, result: T | Exception, then: Callable[[T | Exception], None]) -> None:
-        if self.alive:
+        if not self.alive:
+            return
+        try:
             then(result)
+        except Crash:
+            self._crashed()
+        else:
             self._answered()

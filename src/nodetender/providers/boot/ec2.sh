@@ -50,7 +50,11 @@ fi
 per_boot=/var/lib/cloud/scripts/per-boot/nodetender
 [ -e $per_boot ] || install -D -m 700 "$0" $per_boot
 
-# slurmd and the agent both take their node's name from the host name.
+# The agent takes its node's name from this file, since the cloud may put its own host name back.
+mkdir -p /run/nodetender-agent
+echo "$node" >/run/nodetender-agent/node
+
+# slurmd takes it from the host name.
 echo "$node" >/etc/hostname
 hostname "$node"
 

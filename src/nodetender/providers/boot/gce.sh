@@ -27,7 +27,11 @@ if [ "${1-}" = --name ]; then
     exit
 fi
 
-# slurmd and the agent both take their node's name from the host name.
+# The agent takes its node's name from this file, since the cloud may put its own host name back.
+mkdir -p /run/nodetender-agent
+echo "$node" >/run/nodetender-agent/node
+
+# slurmd takes it from the host name.
 echo "$node" >/etc/hostname
 hostname "$node"
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from nodetender.evacuation.evicting import awaits_rerun
-from nodetender.evacuation.step import closed_before_boot
+from nodetender.evacuation.marks import awaits_rerun
+from nodetender.evacuation.nodes import closed_before_boot
 from nodetender.model.decisions import Action, Decision, Target
 from nodetender.model.node_calls import Reopen
 from nodetender.model.nodes import OUR_PREFIX, Node, Power, Purpose
@@ -23,7 +23,7 @@ def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
             continue
         # Until that job is requeued, the agent has work to do and its dependents are held.
         evicted = (scheduler.jobs[id] for id in scheduler.evicted_by(name))
-        if not any(awaits_rerun(scheduler, job, scheduler.evictions[job.id]) for job in evicted):
+        if not any(awaits_rerun(scheduler, job) for job in evicted):
             yield from terminate(snapshot, record, node.closure.text.removeprefix(OUR_PREFIX), "evacuations")
 
 

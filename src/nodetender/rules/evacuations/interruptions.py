@@ -24,8 +24,13 @@ def record_interruptions(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
         job, run, until = scheduler.jobs[name], f"{name} run {eviction.run}", eviction.deadline + AFTERMATH
         if snapshot.now >= until or snapshot.memo(_RECORDED, run):
             continue
+        # A warned job that turns its requeue off and exits 0 has finished.
+        cut_short = eviction.progress is Progress.DISMISSED or (job.cancelled or bool(job.exit_code))
         ended_by_us = (
-            not job.requeueable and not job.holds_nodes and eviction.progress is not Progress.CLAIMED
+            not job.requeueable
+            and not job.holds_nodes
+            and eviction.progress is not Progress.CLAIMED
+            and cut_short
         )
         if job.restarts > eviction.run or ended_by_us:
             yield note(Memo(_RECORDED, run, snapshot.now, until), *_books(snapshot, scheduler, job, eviction))

@@ -1,13 +1,15 @@
 """An evacuation is finished by the controller once its deadline has passed or its node is lost."""
 
+import math
 from collections.abc import Iterator
 
-from nodetender.evacuation.evicting import Knowledge, awaits_rerun
-from nodetender.evacuation.step import evict_jobs
-from nodetender.evacuation.timing import AFTERMATH
+from nodetender.evacuation.job_eviction import CUT_SHORT
+from nodetender.evacuation.marks import awaits_rerun, was_requeued
+from nodetender.evacuation.timing import AFTERMATH, STALE_NOTICE
 from nodetender.model.decisions import Action, Decision, LookAgain, Probe, Target
-from nodetender.model.evacuations import Evacuation, Occasion
-from nodetender.model.job_calls import NoteInterruption, Release, Requeue, Rerun
+from nodetender.model.evacuations import Occasion, Progress
+from nodetender.model.job_calls import JobCall, NoteInterruption, Release, Requeue, Rerun
+from nodetender.model.jobs import Job, Phase
 from nodetender.model.node_calls import MarkDown
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import Event, Write
@@ -37,9 +39,11 @@ def take_over(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
             probe = Probe(node.address or name, node.port) if node.port else None
             yield from [probe] if probe else ()
             answers = _answers(snapshot, probe, deadline)
-            if answers is False and _notice_deadline(node) and name not in settings.pool_of:
+            if answers is False and _notice_deadline(node, snapshot.now) and name not in settings.pool_of:
                 yield _give_up_on(snapshot, node)
-        yield from _finish(snapshot, scheduler, name, requeue=bool(answers))
+        if node and answers and node.reachable:
+            yield from _requeue_stragglers(snapshot, scheduler, node, deadline)
+        yield from _finish(snapshot.now, scheduler, name)
 
 
 def _deadlines(snapshot: Snapshot, scheduler: SchedulerView) -> dict[str, float]:
@@ -48,17 +52,18 @@ def _deadlines(snapshot: Snapshot, scheduler: SchedulerView) -> dict[str, float]
     for name, eviction in scheduler.evictions.items():
         # A controller that was away for long still finds the job that ended on its signal.
         recent = snapshot.now < eviction.deadline + AFTERMATH
-        if recent or awaits_rerun(scheduler, scheduler.jobs[name], eviction):
+        if recent or awaits_rerun(scheduler, scheduler.jobs[name]):
             deadlines[eviction.node] = max(deadlines.get(eviction.node, 0), eviction.deadline)
     for node in scheduler.nodes.values():
-        if node.closure and node.busy and (deadline := _notice_deadline(node)):
+        if node.closure and node.busy and (deadline := _notice_deadline(node, snapshot.now)):
             deadlines[node.name] = max(deadlines.get(node.name, 0), deadline)
     return deadlines
 
 
-def _notice_deadline(node: Node) -> float | None:
+def _notice_deadline(node: Node, now: float) -> float | None:
     report = node.current_report
-    return report.notice.deadline if report and report.notice else None
+    deadline = report.notice.deadline if report and report.notice else None
+    return deadline if deadline and now < deadline + STALE_NOTICE else None
 
 
 def _is_lost(snapshot: Snapshot, node: Node) -> bool:
@@ -84,22 +89,50 @@ def _give_up_on(snapshot: Snapshot, node: Node) -> Action:
     )
 
 
-def _finish(snapshot: Snapshot, scheduler: SchedulerView, name: str, *, requeue: bool) -> Iterator[Decision]:
-    now, node = snapshot.now, scheduler.nodes.get(name)
-    # With no time left, the step warns nobody: it requeues, reruns and releases.
-    evacuation = Evacuation(name, Occasion.PREEMPTION, _WHY, deadline=now)
-    for move in evict_jobs(evacuation, scheduler, Knowledge({}), now).moves:
-        match move.call:
-            case Rerun(job=job) | Release(job=job) | NoteInterruption(job=job):
-                target = Target.of_job(job.id, name)
-                yield Action(move.name, target, move.why, "evacuations", move.call, continues=True)
-            case Requeue(job=job) if requeue and node:
-                eviction, target = scheduler.evictions.get(job.id), Target.of_job(job.id, name)
-                if eviction and eviction.run == job.restarts and now < eviction.deadline + AFTERMATH:
-                    yield Action(move.name, target, _WHY, "evacuations", move.call, continues=True)
-                elif _notice_deadline(node):
-                    books = _interruption(snapshot, name, job.id)
-                    yield Action(move.name, target, _WHY, "evacuations", move.call, books)
+def _requeue_stragglers(
+    snapshot: Snapshot, scheduler: SchedulerView, node: Node, deadline: float
+) -> Iterator[Action]:
+    here = (scheduler.jobs.get(part.leader or part.id) for part in scheduler.jobs_on(node.name))
+    for job in dict.fromkeys(job for job in here if job and job.requeueable):
+        eviction, target = job.eviction, Target.of_job(job.id, node.name)
+        if job.phase not in (Phase.RUNNING, Phase.CONFIGURING):
+            continue
+        if eviction and eviction.run == job.restarts and snapshot.now < eviction.deadline + AFTERMATH:
+            yield Action("requeue", target, _WHY, "evacuations", Requeue(job), continues=True)
+        # The notice was not about a job that began after its deadline, or whose time limit came first.
+        elif _notice_deadline(node, snapshot.now) and (job.started_at or 0) <= deadline < (
+            job.time_limit_at or math.inf
+        ):
+            books = _interruption(snapshot, node.name, job.id)
+            yield Action("requeue", target, _WHY, "evacuations", Requeue(job), books)
+
+
+def _finish(now: float, scheduler: SchedulerView, node: str) -> Iterator[Action]:
+    """What follows a run's end. Only a job warned with no exit gate is rerun, or has held dependents."""
+
+    def action(name: str, call: JobCall, why: str, repair: str | None = "evacuations") -> Action:
+        return Action(name, Target.of_job(call.job.id, node), why, repair, call, continues=True)
+
+    evicted = [scheduler.jobs[id] for id in scheduler.evicted_by(node)]
+    for job in evicted:
+        eviction = scheduler.evictions[job.id]
+        unnoted = eviction.occasion is not Occasion.BY_HAND and job.interruptions.last_run < eviction.run
+        if awaits_rerun(scheduler, job):
+            yield action("requeue", Rerun(job), CUT_SHORT)
+        elif unnoted and was_requeued(job, now):
+            yield action(
+                "note", NoteInterruption(job, eviction.run, eviction.occasion), "so its owner can see"
+            )
+    if not any(awaits_rerun(scheduler, job) or _may_yet_exit(job, now) for job in evicted):
+        why = "no job that it waits for is about to be cut short"
+        yield from (action("release", Release(job, node), why, None) for job in scheduler.held_for(node))
+
+
+def _may_yet_exit(job: Job, now: float) -> bool:
+    eviction = job.eviction
+    if eviction is None or eviction.progress is not Progress.WARNED or eviction.run != job.restarts:
+        return False
+    return job.phase is not Phase.ENDED and job.requeueable and now < eviction.deadline + AFTERMATH
 
 
 def _interruption(snapshot: Snapshot, node: str, job: str) -> tuple[Write, ...]:

@@ -1,4 +1,4 @@
-"""No hold of ours is stranded, whoever made it and whatever became of them."""
+"""No hold of ours is stranded, whoever made it and whatever [repairs] says."""
 
 from collections.abc import Iterator
 
@@ -17,4 +17,4 @@ def release_expired_holds(snapshot: Snapshot, settings: Settings) -> Iterator[De
             name, why = "release", "nodetender's hold on it has expired"
         else:
             name, why = "unmark", "it still carries the mark of a hold that is no longer nodetender's"
-        yield Action(name, Target.of_job(call.job.id), why, "held_jobs", call, continues=True)
+        yield Action(name, Target.of_job(call.job.id), why, None, call, continues=True)

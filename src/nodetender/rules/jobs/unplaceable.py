@@ -142,7 +142,8 @@ def _resubmit(
     stalled = job.stall is Stall.UNPLACEABLE
     # If the owner's cancellation beat ours, our mark is stuck on the ended job. But that call was overtaken,
     # and an overtaken call leaves no attempt behind.
-    cut_short = job.cancelled_by_us and (_RESUBMIT, str(target)) in snapshot.ledger.attempts
+    attempted = (_RESUBMIT, str(target)) in snapshot.ledger.attempts or row.data.get("attempted", False)
+    cut_short = job.cancelled_by_us and attempted
     if cut_short or (stalled and job.restarts == run and ready and not job.deferred):
         why = "it keeps its id and its dependents, and loses what its last run left behind"
         yield Action(
@@ -163,6 +164,12 @@ def _resubmit(
             why = "its cure was cut short, and it is held. Release it, unless somebody meant that hold"
             yield note(target.event(now, "abandoned", why, needs_person=True))
         yield LookAgain(0)
+    elif job.phase is Phase.COMPLETING:
+        # Our mark frees it, so it may have started just before we cancelled it. Only its end will tell, and
+        # by then the attempt is forgotten.
+        if attempted and "attempted" not in row.data:
+            yield note(replace(row, data={**row.data, "attempted": True}))
+        yield LookAgain(2)
     elif not stalled:  # its owner cancelled it, or a person stepped in
         yield note(Forget(row))
         yield LookAgain(0)
@@ -200,6 +207,4 @@ def _hold_only(
         ours = job.claims and any(claim.key == _HOLD_KEY for claim in job.claims)
         if ours and job.id not in needed and job.phase is not Phase.ENDED:
             why = "the repair of the job that it waits for is over"
-            yield Action(
-                "release", Target.of_job(job.id), why, "held_jobs", Release(job, _HOLD_KEY), continues=True
-            )
+            yield Action("release", Target.of_job(job.id), why, None, Release(job, _HOLD_KEY), continues=True)

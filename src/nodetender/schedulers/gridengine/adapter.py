@@ -1,11 +1,12 @@
 """Grid Engine as a `model.ports.Scheduler`."""
 
+import socket
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from nodetender.model.calls import SchedulerCall
-from nodetender.model.evacuations import JobSignal
+from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Job
 from nodetender.model.node_calls import NodeCall
@@ -36,29 +37,38 @@ class GridEngine:
         listed = self._queue.listed(read_entries(self._tools).values(), node_of)
         return self._view(roll.nodes(), self._queue.with_ended(listed, node_of, roll.now))
 
-    def read_some(
-        self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
-    ) -> SchedulerView:
+    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         roll = self._roll(nodes)
         node_of = self._node_of(roll)
         entries = [
             entry
             for entry in read_entries(self._tools).values()
-            if entry.id in jobs
-            or (waiting and not entry.queues)
-            or any(node_of(h) in nodes for h in entry.hosts)
+            if entry.id in jobs or any(node_of(host) in nodes for host in entry.hosts)
         ]
         return self._view(roll.nodes(nodes), self._queue.listed(entries, node_of))
 
     def read_node(self, name: str) -> Node | None:
         return self._roll([name]).nodes([name]).get(name)
 
-    def local_job_ids(self, node: str) -> Mapping[str, str]:
-        return {job.id: job.id for job in self.read_some([node]).jobs_on(node)}
+    def read_node_state(self, name: str) -> Node | None:
+        return self.read_node(name)
 
-    def declared_signal(self, job: Job, default: JobSignal | None) -> JobSignal | None:
+    def read_job(self, raw_id: str) -> Sequence[Job]:
+        return list(self.read_some((), [raw_id]).jobs.values())
+
+    def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
+        """They are not read, since no job is signalled before it is rescheduled."""
+        return [None for _ in jobs]
+
+    def read_held(self) -> Sequence[Job]:
+        return ()
+
+    def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         """A job submitted with -notify is warned by the rescheduling itself."""
-        return None
+        return Declarations()
+
+    def names_of_this_host(self) -> Sequence[str]:
+        return [socket.gethostname().partition(".")[0], socket.gethostname()]
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         nodes = self._change_nodes([call for call in calls if isinstance(call, NodeCall)])

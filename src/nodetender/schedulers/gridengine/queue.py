@@ -53,6 +53,7 @@ def _job(entry: Entry, reruns: Reruns | None, node_of: NodeOf) -> Job:
         phase=phase,
         state=entry.states,
         user=entry.user,
+        raw_id=entry.id,
         partitions=tuple(dict.fromkeys(queue.partition("@")[0] for queue in entry.queues)),
         nodes=tuple(map(node_of, entry.hosts)),
         array=entry.number if entry.task else None,

@@ -4,23 +4,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from nodetender.model.calls import SchedulerCall
-from nodetender.model.evacuations import JobSignal
-from nodetender.model.eviction_calls import RecordEviction
+from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.job_calls import JobCall
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Job, Phase
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.slurm import some_jobs
 from nodetender.schedulers.slurm.config import SlurmConfig, read_config
-from nodetender.schedulers.slurm.declared_signals import read_declared_signal
-from nodetender.schedulers.slurm.evictions import change_evictions, evictions_of
+from nodetender.schedulers.slurm.declared_signals import read_declarations
 from nodetender.schedulers.slurm.job_calls import change_jobs
 from nodetender.schedulers.slurm.job_memory import JobMemory
 from nodetender.schedulers.slurm.jobs import read_jobs
 from nodetender.schedulers.slurm.node_calls import change_nodes
-from nodetender.schedulers.slurm.nodes import AllNodes, read_nodes
-from nodetender.schedulers.slurm.some_jobs import read_raw_ids, read_some_jobs
+from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
 _CONFIG_SECONDS = 60
@@ -39,30 +37,42 @@ class Slurm:
             nodes = self._nodes.read(_port(config))
             return _view(config, nodes, self._memory.recall(read_jobs(self._tools, config.requeue_delay)))
 
-    def read_some(
-        self, nodes: Collection[str], jobs: Collection[str] = (), *, waiting: bool = False
-    ) -> SchedulerView:
+    def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         with self._current_config() as config:
-            found = read_nodes(self._tools, list(nodes), _port(config)) if nodes else {}
+            found = read_node_states(self._tools, list(nodes), _port(config)) if nodes else {}
             known = {name: found[name] for name in nodes if name in found}
-            listed = read_some_jobs(self._tools, config.requeue_delay, known, jobs, waiting=waiting)
-            return _view(config, known, listed)
+            return _view(config, known, some_jobs.read_on(self._tools, config.requeue_delay, known, jobs))
 
     def read_node(self, name: str) -> Node | None:
         return read_nodes(self._tools, [name]).get(name)
 
-    def local_job_ids(self, node: str) -> Mapping[str, str]:
-        return read_raw_ids(self._tools, node)
+    def read_node_state(self, name: str) -> Node | None:
+        return read_node_states(self._tools, [name]).get(name)
 
-    def declared_signal(self, job: Job, default: JobSignal | None) -> JobSignal | None:
-        return read_declared_signal(self._tools, job, default)
+    def read_job(self, raw_id: str) -> Sequence[Job]:
+        # Only a pending job needs the configuration, and a running one has no time to spare for reading it.
+        config = self._config
+        parts = some_jobs.read_components(self._tools, config.requeue_delay if config else 0, raw_id)
+        if config is None and any(part.phase is Phase.PENDING for part in parts):
+            return some_jobs.read_components(self._tools, self.config().requeue_delay, raw_id)
+        return parts
+
+    def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
+        pending = some_jobs.read_pending(self._tools)
+        return [some_jobs.read_dependents(self._tools, parts, pending, most) for parts in jobs]
+
+    def read_held(self) -> Sequence[Job]:
+        return [job for job in some_jobs.read_pending(self._tools) if job.claims]
+
+    def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
+        return read_declarations(self._tools, raw_id, default, script)
+
+    def names_of_this_host(self) -> Sequence[str]:
+        return names_of_this_host(self._tools)
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         nodes = change_nodes(self._tools, [call for call in calls if isinstance(call, NodeCall)])
-        plain = [call for call in calls if isinstance(call, JobCall) and not isinstance(call, RecordEviction)]
-        # Holds are in place before any signal goes out.
-        jobs = dict(change_jobs(self._tools, plain))
-        jobs |= change_evictions(self._tools, [call for call in calls if isinstance(call, RecordEviction)])
+        jobs = change_jobs(self._tools, [call for call in calls if isinstance(call, JobCall)])
         return [nodes.get(call) if isinstance(call, NodeCall) else jobs.get(call) for call in calls]
 
     def config(self) -> SlurmConfig:
@@ -92,5 +102,4 @@ def _view(config: SlurmConfig, nodes: Mapping[str, Node], jobs: Mapping[str, Job
         hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
         boot_timeout=config.number("ResumeTimeout", 60),
         keeps_evictions=True,
-        evictions=evictions_of(jobs.values()),
     )

@@ -4,8 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator
 
-from nodetender.model.evacuations import JobSignal
-from nodetender.model.jobs import Job
+from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.job_fields import read_fields
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -21,18 +20,20 @@ _SWITCHES = re.findall(
 )
 
 
-def read_declared_signal(tools: SlurmTools, job: Job, default: JobSignal | None) -> JobSignal | None:
-    """The job's comment outranks its command line, where Slurm shows that, which outranks its script."""
-    fields = read_fields(tools, job.id, "Comment", "BatchFlag")
+def read_declarations(tools: SlurmTools, raw_id: str, default: JobSignal | None, script: str) -> Declarations:
+    """For the signal, the comment outranks the command line, where Slurm shows that, and then the script."""
+    fields = read_fields(tools, raw_id, "Comment", "BatchFlag")
+    shown = tools.run("scontrol", "show", "job", raw_id)
+    submitted, expedited = _SUBMIT_LINE.search(shown), "ExpeditedRequeue=Yes" in shown
     if wish := _IN_COMMENT.search(fields["Comment"]):
-        return JobSignal.parse(wish[1])
-    shown = _SUBMIT_LINE.search(tools.run("scontrol", "show", "job", job.id))
-    if shown and (spec := signal_in_command(shown[1])):
-        return JobSignal.parse(spec)
-    written = tools.attempt("scontrol", "write", "batch_script", job.id, "-")
-    if not written.stdout and fields["BatchFlag"] != "0":  # it exits 0 even if slurmctld did not answer
-        raise SchedulerError(f"scontrol gave no script: {written.complaint}")
-    return signal_in_script(written.stdout, default)
+        return Declarations(JobSignal.parse(wish[1]), expedited)
+    if submitted and (spec := signal_in_command(submitted[1])):
+        return Declarations(JobSignal.parse(spec), expedited)
+    if not script and fields["BatchFlag"] != "0":
+        written = tools.attempt("scontrol", "write", "batch_script", raw_id, "-")
+        if not (script := written.stdout):  # it exits 0 even if slurmctld did not answer
+            raise SchedulerError(f"scontrol gave no script: {written.complaint}")
+    return Declarations(signal_in_script(script, default), expedited)
 
 
 def signal_in_script(script: str, default: JobSignal | None) -> JobSignal | None:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nodetender.model import eviction_calls
 from nodetender.model import job_calls as calls
 from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Claim, Holder, Job, Phase
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm import job_cures, job_marks, job_moves
+from nodetender.schedulers.slurm import evictions, job_cures, job_marks, job_moves, priorities
 from nodetender.schedulers.slurm.dependencies import restore_dependencies, with_dependency, without_dependency
 from nodetender.schedulers.slurm.job_edits import JobEdits, not_put_off
-from nodetender.schedulers.slurm.jobs import read_named_jobs
+from nodetender.schedulers.slurm.some_jobs import read_again
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 
@@ -22,7 +23,7 @@ def change_jobs(tools: SlurmTools, wanted: Sequence[JobCall]) -> Mapping[JobCall
         raise TypeError(f"Slurm has no {', '.join(unknown)}")
     # Slurm has no compare-and-set. A last look narrows the race with the job's owner to milliseconds.
     try:
-        edits = JobEdits(tools, read_named_jobs(tools, 0, {call.job.id for call in wanted}))
+        edits = JobEdits(tools, read_again(tools, [call.job for call in wanted]))
     except SchedulerError as error:
         return dict.fromkeys(wanted, str(error))
     for kind, step in _STEPS.items():
@@ -39,7 +40,7 @@ def _note(edits: JobEdits, notes: Sequence[calls.NoteInterruption]) -> None:
 def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
     def claimed(call: calls.Hold, comment: str) -> str:
         key = job_marks.as_word(call.key)
-        comment = with_dependency(comment, edits.now(call))
+        comment = priorities.with_priority(with_dependency(comment, edits.now(call)), edits.now(call))
         return job_marks.with_claims(
             comment, [*_other_claims(edits.tools.now(), comment, key), Claim(key, call.until)]
         )
@@ -52,7 +53,8 @@ def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
 def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
     def unclaimed(call: calls.Release, comment: str) -> str:
         others = _other_claims(edits.tools.now(), comment, call.key and job_marks.as_word(call.key))
-        return job_marks.with_claims(comment if others else without_dependency(comment), others)
+        rest = comment if others else priorities.without_priority(without_dependency(comment))
+        return job_marks.with_claims(rest, others)
 
     edits.require(releases, lambda call, job: True)
     releases = [call for call in edits.sound(releases) if edits.now(call).phase is not Phase.ENDED]
@@ -62,7 +64,9 @@ def _release(edits: JobEdits, releases: Sequence[calls.Release]) -> None:
     freed = [call for call in releases if not job_marks.read_claims(left[call.job.id])]
     restore_dependencies(edits.tools, [edits.now(call) for call in freed])
     # The mark goes last: without it, a hold that a crash left behind would pass for the owner's.
-    edits.command([call for call in freed if edits.now(call).holder is Holder.US], "release")
+    ours = [call for call in freed if edits.now(call).holder is Holder.US]
+    edits.command(ours, "release")
+    priorities.restore_priorities(edits.tools, [edits.now(call) for call in edits.sound(ours)])
     edits.annotate(releases, lambda call, _: left[call.job.id])
 
 
@@ -73,6 +77,11 @@ def _other_claims(now: float, comment: str, key: str | None) -> list[Claim]:
 def _requeue(edits: JobEdits, requeues: Sequence[calls.Requeue]) -> None:
     running = (Phase.RUNNING, Phase.CONFIGURING)
     edits.require(requeues, lambda call, job: _same_run(call, job) and job.phase in running)
+    edits.require(requeues, lambda call, job: job.requeueable or not call.job.requeueable)
+    # `scontrol suspend` sets the priority to 0, which would be an administrator's hold after the requeue.
+    edits.command(
+        [c for c in edits.sound(requeues) if edits.now(c).suspended and not edits.now(c).priority], "resume"
+    )
     edits.command(requeues, "requeue", "Incomplete")  # a plain requeue would revive a cancelled job
 
 
@@ -106,6 +115,10 @@ def _same_run(call: JobCall, job: Job) -> bool:
 _STEPS: Mapping[type[JobCall], Callable[[JobEdits, Sequence[Any]], None]] = {
     calls.NoteInterruption: _note,
     calls.Hold: _hold,
+    eviction_calls.RecordEviction: evictions.record,
+    eviction_calls.ResumeJob: evictions.resume,
+    eviction_calls.SignalJob: evictions.send_signal,
+    eviction_calls.Cancel: evictions.cancel,
     calls.Requeue: _requeue,
     calls.Rerun: _rerun,
     calls.RequeueRest: _requeue_rest,

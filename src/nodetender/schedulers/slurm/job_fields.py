@@ -1,8 +1,7 @@
 """The fields that a job's owner wrote. They are read for one job at a time, so they speak of no other."""
 
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm.jobs import new_fence
-from nodetender.schedulers.slurm.tools import SlurmTools
+from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 
 _EMPTY = ("(null)", "N/A")
 

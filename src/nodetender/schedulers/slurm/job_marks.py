@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterable
+from dataclasses import astuple
 
+from nodetender.model.evacuations import Eviction, Occasion, Progress
 from nodetender.model.jobs import Claim, Interruptions
 from nodetender.schedulers.slurm.marks import read_mark, with_mark
 
@@ -12,6 +14,9 @@ _HOLD = "held-until"
 _INTERRUPTED = "interrupted"
 _MOVED = "moved"
 _CANCELLING = "cancel-and-requeue"
+_EVICTION = "evacuation"
+_EVICTION_LAYOUT = "{},from={},why={},restarts={},since={},by={},started={},nodes={}"
+_EVICTION_VALUE = re.compile(_EVICTION_LAYOUT.format(r"(\w+)", r"([^,]+)", r"([\w-]+)", *[r"(\d{1,12})"] * 5))
 
 _MOST_CLAIMS = 8  # Slurm limits the comment's length
 _MERGED = "others"
@@ -31,6 +36,21 @@ def with_claims(comment: str, claims: Iterable[Claim]) -> str:
         ordered[:2] = [Claim(_MERGED, max(claim.until for claim in ordered[:2]))]
     value = ",".join(f"{math.ceil(claim.until)}@{claim.key}" for claim in ordered)
     return with_mark(comment, _HOLD, value or None)
+
+
+def read_eviction(comment: str) -> Eviction | None:
+    found = _EVICTION_VALUE.match(read_mark(comment, _EVICTION) or "")
+    if found is None:
+        return None
+    progress, node, occasion, *numbers = found.groups()
+    try:
+        return Eviction(Progress(progress), node, Occasion(occasion), *map(int, numbers))
+    except ValueError:
+        return None
+
+
+def with_eviction(comment: str, eviction: Eviction | None) -> str:
+    return with_mark(comment, _EVICTION, _EVICTION_LAYOUT.format(*astuple(eviction)) if eviction else None)
 
 
 def read_interruptions(comment: str) -> Interruptions:

@@ -10,7 +10,7 @@ from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.extra import with_report
-from nodetender.schedulers.slurm.nodes import read_nodes
+from nodetender.schedulers.slurm.nodes import read_node_states
 from nodetender.schedulers.slurm.reasons import as_reason
 from nodetender.schedulers.slurm.tools import SlurmTools
 
@@ -25,7 +25,7 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
         return {}
     # Slurm has no compare-and-set. A last look narrows the race with a person's drain to milliseconds.
     try:
-        current = read_nodes(tools, [call.node.name for call in wanted])
+        current = read_node_states(tools, [call.node.name for call in wanted])
     except SchedulerError as error:
         return dict.fromkeys(wanted, str(error))
     errors: dict[NodeCall, str] = {}

@@ -1,7 +1,10 @@
-"""Nodes, from `scontrol show nodes`. Only root and operators can set any of its text."""
+"""Nodes, from `scontrol show nodes` and `sinfo`. Only root and operators can set any of its text."""
 
 import re
-from collections.abc import Sequence
+import socket
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import SchedulerError
@@ -9,7 +12,7 @@ from nodetender.model.reports import Question
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.extra import read_report
 from nodetender.schedulers.slurm.reasons import closure_from
-from nodetender.schedulers.slurm.tools import SlurmTools, moment
+from nodetender.schedulers.slurm.tools import SlurmTools, moment, new_fence
 
 _SHOW = ("scontrol", "--all", "show", "nodes")
 _BASE_STATES = {"IDLE", "ALLOCATED", "MIXED", "DOWN"}
@@ -21,6 +24,16 @@ _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
 _PORT = re.compile(r"\n   NodeAddr=.* Port=(\d+)")
 _PARALLELCLUSTER = re.compile(r"[a-z0-9-]+-(?:st|dy)-[a-z0-9-]+-\d+")  # the names that it insists on
 _SIGNATURE = re.compile(r" \[[^\[\]@]*@([^\[\]]*)\]$", re.MULTILINE)
+_SINFO_FIELDS = (
+    "StateComplete",
+    "NodeAddr",
+    "PartitionName",
+    "CPUsState",
+    "TimeStamp",
+    "Reason",
+    "Comment",
+    "Extra",
+)
 
 
 def read_nodes(tools: SlurmTools, names: Sequence[str] = (), port: int | None = None) -> dict[str, Node]:
@@ -31,6 +44,59 @@ def read_nodes(tools: SlurmTools, names: Sequence[str] = (), port: int | None = 
             return parse_nodes(finished.stdout, port)
         # One hidden or deleted node fails the whole command.
     return parse_nodes(tools.run(*_SHOW), port)
+
+
+def read_node_states(tools: SlurmTools, names: Sequence[str], port: int | None = None) -> dict[str, Node]:
+    """As `read_nodes`, but one node alone comes from sinfo, which has no boot time.
+
+    scontrol fetches every node whichever is named, and only sinfo asks slurmctld for one.
+    """
+    if len(set(names)) == 1 and (node := _read_with_sinfo(tools, names[0], port)):
+        return {node.name: node}
+    return read_nodes(tools, names, port)
+
+
+def _read_with_sinfo(tools: SlurmTools, name: str, port: int | None) -> Node | None:
+    """None also for a node that is in no partition, or whose state sinfo may have wrong.
+
+    slurmctld counts allocated CPUs only when it is asked for all nodes, so the count here may be old. sinfo
+    goes by it, and calls a node MIXED even if it is idle, DOWN or off; on 22.05, only an undrained one.
+    """
+    fence = new_fence()
+    layout = ",".join(f"{field}:{fence}" for field in _SINFO_FIELDS)
+    listed = tools.attempt("sinfo", "--noheader", "--all", "--Node", f"--nodes={name}", f"--Format={layout}")
+    if listed.status != 0 and "Invalid node name" not in listed.stderr:
+        raise SchedulerError(f"sinfo failed: {listed.complaint}")
+    *records, rest = listed.stdout.split(f"{fence}\n")  # one for each of its partitions
+    rows = [dict(zip(_SINFO_FIELDS, record.split(fence), strict=False)) for record in records]
+    if rest.strip() or any(len(row) != len(_SINFO_FIELDS) for row in rows):
+        raise SchedulerError(f"sinfo was cut short at {name}")
+    if not rows:
+        return None
+    row, unset = rows[0], {"Reason": "none", "Comment": "(null)", "Extra": "(null)"}
+    fields = {key: row[key].rstrip() for key, nothing in unset.items() if row[key] != nothing}
+    fields |= {"State": row["StateComplete"].upper(), "NodeAddr": row["NodeAddr"]}
+    fields["Partitions"] = ",".join(each["PartitionName"] for each in rows)
+    node = _from_fields(name, fields, moment(row["TimeStamp"]), port)
+    base, counted = fields["State"].partition("+")[0], row["CPUsState"].partition("/")[0]
+    if base == "MIXED" and (node.erased_closure or node.power is not Power.ON):
+        return None
+    if node.allocated_cpus == 0:
+        return node
+    return replace(node, allocated_cpus=max(int(counted) if counted.isdecimal() else 0, 1))
+
+
+def names_of_this_host(tools: SlurmTools) -> list[str]:
+    """slurmd keeps the host name under which it started, and slurm.conf may give that to any node."""
+    hosts = [socket.gethostname(), socket.gethostname().partition(".")[0]]
+    with suppress(SchedulerError):
+        status = tools.attempt("scontrol", "show", "slurmd", timeout=3).stdout
+        hosts[:0] = re.findall(r"^Hostname *= (\S+)", status, re.MULTILINE)
+    names = []
+    for host in dict.fromkeys(hosts):
+        aliases = tools.attempt("scontrol", "show", "aliases", host).stdout.split()
+        names += aliases if len(aliases) == 1 else [host]
+    return list(dict.fromkeys(names))
 
 
 class AllNodes:
@@ -63,21 +129,33 @@ def _node(record: str, port: int | None) -> Node:
     fields = dict(reversed(_WORDS.findall(record)))
     if "State" not in fields:
         raise SchedulerError(f"scontrol show nodes was cut short at {name}")
-    texts = {key: text.rstrip() for key, text in _TEXTS.findall(record)}
+    fields |= {key: text.rstrip() for key, text in _TEXTS.findall(record)}
+    # Slurm puts "[user@time]" at the end of a reason's first line.
+    signature = _SIGNATURE.search(fields.get("Reason", ""))
+    fields["Reason"] = _SIGNATURE.sub("", fields.get("Reason", ""), count=1)
+    own_port = _PORT.search(record)
+    return _from_fields(
+        name, fields, moment(signature and signature[1]), int(own_port[1]) if own_port else port
+    )
+
+
+def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port: int | None) -> Node:
     base, *flags = fields["State"].split("+")
+    allocated = base in ("ALLOCATED", "MIXED")
     closed = base == "DOWN" or "DRAIN" in flags or "FAIL" in flags
-    reason, since = _unsigned(texts.get("Reason", ""))
+    reason = "\n".join(line.strip() for line in fields.get("Reason", "").split("\n"))
     closure = closure_from(reason, since) if closed or reason else None
-    address, own_port, comment = fields.get("NodeAddr"), _PORT.search(record), texts.get("Comment", "")
+    address, comment = fields.get("NodeAddr"), fields.get("Comment", "")
     return Node(
         name=name,
         power=_power(flags),
         address=None if address == name else address,
-        port=int(own_port[1]) if own_port else port,
+        port=port,
         partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
         understood=base in _BASE_STATES,
         reachable="NOT_RESPONDING" not in flags,
-        busy=base in ("ALLOCATED", "MIXED") or "COMPLETING" in flags,
+        busy=allocated or "COMPLETING" in flags,
+        allocated_cpus=None if allocated else 0,
         completing="COMPLETING" in flags,
         down=base == "DOWN",
         closure=closure if closed else None,
@@ -92,9 +170,9 @@ def _node(record: str, port: int | None) -> Node:
         booted_at=moment(fields.get("BootTime")),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
         question=Question.decode(marks.read_mark(comment, marks.QUESTION)),
-        report=read_report(texts.get("Extra", "")),
+        report=read_report(fields.get("Extra", "")),
         comment=comment,
-        extra=texts.get("Extra", ""),
+        extra=fields.get("Extra", ""),
     )
 
 
@@ -104,10 +182,3 @@ def _power(flags: Sequence[str]) -> Power:
     if "POWERING_UP" in flags:
         return Power.WANTED
     return Power.OFF if "POWERED_DOWN" in flags else Power.ON
-
-
-def _unsigned(text: str) -> tuple[str, float | None]:
-    """A reason without its "[user@time]", which Slurm puts at the end of the first line."""
-    signature = _SIGNATURE.search(text)
-    lines = _SIGNATURE.sub("", text, count=1).split("\n")
-    return "\n".join(line.strip() for line in lines), moment(signature and signature[1])

@@ -1,42 +1,75 @@
-"""The jobs of a few nodes, for those who should not parse a whole queue."""
+"""A few jobs, for those who should not parse a whole queue.
 
-from collections.abc import Collection
+squeue fetches every job from slurmctld unless it is given exactly one. With `--array` it then prints a line
+for each task that has yet to start.
+"""
 
+import re
+from collections.abc import Collection, Sequence
+
+from nodetender.model.job_holds import dependents_of
 from nodetender.model.jobs import Job
-from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.jobs import read_jobs, read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
-from nodetender.text import printable
 
 _MOST_NAMED = 2000  # the kernel limits an argument to 128 KiB
+_TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
 
-def read_some_jobs(
-    tools: SlurmTools, requeue_delay: int, nodes: Collection[str], ids: Collection[str], *, waiting: bool
+def read_components(tools: SlurmTools, requeue_delay: int, raw_id: str) -> list[Job]:
+    """The first component of a heterogeneous job lists the others, and an array's last task its siblings."""
+    listed = read_jobs(tools, requeue_delay, f"--jobs={raw_id}", each_task=False, details=True).values()
+    job = next((each for each in listed if each.raw_id == raw_id), None)
+    if job is None or job.leader is None:
+        return [job] if job else []
+    if job.leader != raw_id:
+        return read_components(tools, requeue_delay, job.leader)
+    return sorted(listed, key=lambda part: part is not job)
+
+
+def read_again(tools: SlurmTools, jobs: Sequence[Job]) -> dict[str, Job]:
+    """At least these jobs, as they are now."""
+    ids, job = {job.id for job in jobs}, jobs[0]
+    if len(ids) == 1 and job.array and job.raw_id and (job.nodes or job.restarts):
+        return read_jobs(tools, 0, f"--jobs={job.raw_id}", each_task=False)  # "7_3" would fetch all of 7
+    return read_named_jobs(tools, 0, ids)
+
+
+def read_on(
+    tools: SlurmTools, requeue_delay: int, nodes: Collection[str], ids: Collection[str]
 ) -> dict[str, Job]:
-    """squeue's filters narrow each other, so each takes a call of its own."""
-    if len(nodes) > _MOST_NAMED:
-        return read_jobs(tools, requeue_delay)
-    # In this order, a job that starts or is requeued meanwhile is found by a later call.
-    jobs = read_jobs(tools, requeue_delay, "--states=PENDING") if waiting else {}
-    jobs |= read_jobs(tools, requeue_delay, "--nodelist=" + ",".join(nodes)) if nodes else {}
+    """The jobs on these nodes, and these jobs. squeue's filters narrow each other, so each takes a call."""
+    named = ["--nodelist=" + ",".join(nodes)] if len(nodes) <= _MOST_NAMED else []
+    # In this order, a job that is requeued meanwhile is found by the later call.
+    jobs = read_jobs(tools, requeue_delay, *named, each_task=False, details=True) if nodes else {}
     # Naming a heterogeneous job lists all its components.
     leaders = {job.leader for job in jobs.values() if job.leader and job.nodes}
     if missing := sorted({*ids} - jobs.keys() | leaders):
-        jobs |= read_named_jobs(tools, requeue_delay, missing)
+        jobs |= read_named_jobs(tools, requeue_delay, missing, details=True)
     return jobs
 
 
-def read_raw_ids(tools: SlurmTools, node: str) -> dict[str, str]:
-    layout = "--Format=JobID:|,ArrayJobID:|,ArrayTaskID:|"
-    output = tools.run(
-        "squeue", "--noheader", "--all", "--array", "--states=all", f"--nodelist={node}", layout
+def read_pending(tools: SlurmTools) -> Collection[Job]:
+    return read_jobs(tools, 0, "--states=PENDING", each_task=False).values()
+
+
+def read_dependents(
+    tools: SlurmTools, jobs: Sequence[Job], pending: Collection[Job], most: int
+) -> list[Job] | None:
+    dependents = dependents_of(jobs, pending)
+    if sum(_tasks_in(job) for job in dependents) > most:
+        return None
+    if not any(job.array for job in dependents):
+        return dependents
+    return dependents_of(
+        jobs, read_named_jobs(tools, 0, {job.array or job.id for job in dependents}).values()
     )
-    ids = {}
-    for line in output.splitlines():
-        match line.split("|"):
-            case [raw, array, task, ""]:
-                ids[raw if task == "N/A" else f"{array}_{task}"] = raw
-            case _:
-                raise SchedulerError(f"squeue printed a line that is not a job: {printable(line, 120)}")
-    return ids
+
+
+def _tasks_in(job: Job) -> float:
+    """From an id such as "7_1-9:2,20%4". Slurm cuts a long list short with dots."""
+    tasks = job.id.partition("_")[2].partition("%")[0]
+    if "..." in tasks:
+        return float("inf")
+    ranges = _TASK_RANGE.findall(tasks)
+    return sum((int(last or first) - int(first)) // int(step or 1) + 1 for first, last, step in ranges) or 1

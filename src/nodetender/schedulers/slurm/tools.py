@@ -1,6 +1,7 @@
 """Running Slurm's commands so that their output is the same for everybody."""
 
 import os
+import secrets
 import shutil
 import time
 from datetime import datetime
@@ -11,6 +12,7 @@ from nodetender.programs import Finished, ProgramError, run_program
 
 # Slurm starts its hooks with no PATH.
 _USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin"
+CONFIGLESS_CONF = "/run/slurm/conf/slurm.conf"  # where slurmd keeps what it fetched from slurmctld
 
 # A user's defaults change what these commands list, and how.
 _PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
@@ -40,7 +42,9 @@ class SlurmTools:
                 f"cannot find {tool}; put Slurm's commands on PATH or set [scheduler] bin_dir"
             )
         try:
-            return run_program([program, *arguments], timeout=timeout or self._timeout, env=self._env)
+            return run_program(
+                [program, *arguments], timeout=timeout or self._timeout, env=self._environment()
+            )
         except ProgramError as error:
             raise SchedulerError(str(error)) from None
 
@@ -49,6 +53,22 @@ class SlurmTools:
         if finished.status != 0:
             raise SchedulerError(f"{tool} failed: {finished.complaint}")
         return finished.stdout
+
+    def _environment(self) -> dict[str, str]:
+        """Slurm's commands hang on a SLURM_CONF that is absent, as the head's is on a configless node."""
+        conf = self._env.get("SLURM_CONF")
+        if conf is None or os.access(conf, os.F_OK):
+            return self._env
+        if os.access(CONFIGLESS_CONF, os.F_OK):
+            return {**self._env, "SLURM_CONF": CONFIGLESS_CONF}
+        if "SLURM_CONF_SERVER" in self._env:
+            return {name: value for name, value in self._env.items() if name != "SLURM_CONF"}
+        raise SchedulerError(f"there is no {conf}, and no slurmd here has fetched a slurm.conf")
+
+
+def new_fence() -> str:
+    """A separator that no text in Slurm can hold."""
+    return f"~{secrets.token_hex(6)}~"
 
 
 def moment(text: str | None) -> float | None:

@@ -1,7 +1,11 @@
 """What matters on every Slurm cluster."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from nodetender.model.nodes import Power
 from nodetender.setup.accounts import Account
@@ -12,6 +16,7 @@ from nodetender.setup.slurm_facts import SlurmFacts
 
 _NOTICE_SECONDS = {"ec2": 120, "gce": 30, "azure": 30}
 _SECONDS_TO_ACT = 10  # of a notice: to see it, warn the jobs and requeue them
+_MOST_TROUBLES = 10
 _OLDEST_TRIED = (22, 5)
 _BAD_CONSTRAINTS_FIXED = {(23, 11): 11, (24, 5): 6, (24, 11): 1}  # going by Slurm's source
 
@@ -115,11 +120,48 @@ def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield failed(why, f"choose from {', '.join(slurm.partitions)}")
 
 
+def job_submit(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    """Slurm passes root's changes to a job through slurm_job_modify too."""
+    if "lua" not in (plugin.removeprefix("job_submit/") for plugin in slurm.listed("JobSubmitPlugins")):
+        return
+    with suppress(OSError):
+        script = Path(slurm.config.text("SLURM_CONF")).parent / "job_submit.lua"
+        if not _may_refuse_root(script.read_text(errors="replace")):
+            return
+    why = (
+        "slurm_job_modify in job_submit.lua may refuse root's changes. Jobs are still warned and requeued, "
+        "but sit out the requeue delay, carry no note for their owner, and cannot be held, cured or moved"
+    )
+    yield warning(why, "begin it with: if modify_uid == 0 then return slurm.SUCCESS end")
+
+
+def _may_refuse_root(lua: str) -> bool:
+    code = re.sub(r"--.*", "", lua)
+    found = re.search(
+        r"function\s+slurm_job_modify\s*\(([^)]*)\)(.*?)(?=^\s*(?:local\s+)?function\b|\Z)", code, re.M | re.S
+    )
+    if found is None:
+        return True
+    uid, body = found[1].rpartition(",")[2].strip(), found[2]
+    only_succeeds = set(re.findall(r"\breturn\s+([\w.]+)", body)) <= {"slurm.SUCCESS", "0"}
+    return not only_succeeds and not (uid and re.search(rf"\b{re.escape(uid)}\s*[=~]=\s*0\b", body))
+
+
 def agents(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
-    up = (node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down)
+    up = [node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down]
+    confused: dict[str, list[str]] = defaultdict(list)
+    for node in up:
+        if node.current_report and node.current_report.trouble:
+            confused[node.current_report.trouble].append(node.name)
+    for trouble, names in list(confused.items())[:_MOST_TROUBLES]:
+        yield warning(
+            f"the agent on {hosts(names)} runs, but {trouble}",
+            "correct the settings, or take --node and NODETENDER_NODE out of its unit",
+        )
     if silent := [node.name for node in up if node.current_report is None]:
         why = f"no agent has reported from {hosts(silent)}; without one, a drained node is never returned"
-        yield warning(why, "on each of them: systemctl enable --now nodetender-agent")
+        mend = "on each: systemctl enable --now nodetender-agent, or if it runs, `nodetender doctor`"
+        yield warning(why, mend)
 
 
 CHECKS = (
@@ -133,5 +175,6 @@ CHECKS = (
     slurm_version,
     slurm_permissions,
     partition_names,
+    job_submit,
     agents,
 )

@@ -10,6 +10,7 @@ from nodetender.lab.errors import LabError
 from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.lab.simulation.seeds.people import SITE_COMMENT, People
 from nodetender.lab.simulation.slurm.state import Job, Node
+from nodetender.lab.simulation.wire import Wire
 from nodetender.lab.work import Work
 
 T = TypeVar("T")
@@ -129,9 +130,8 @@ def _stop_slurmctld(moment: Moment) -> None:
     moment.afterwards(moment.cluster.slurmctld.start)
 
 
-def _crash_at_a_call(moment: Moment) -> None:
-    wire = moment.cluster.wire
-    wire.crash_at = wire.moments + 1 + moment.pick % 8
+def _crash_at_a_call(wire: Wire, within: int, moment: Moment) -> None:
+    wire.crash_at = wire.moments + 1 + moment.pick % within
 
 
 def _kill_controller(moment: Moment) -> None:
@@ -208,7 +208,7 @@ HAPPENINGS = {
     ),
     "node in an unknown state": Happening(1, partial(_flag, "strange")),
     # The head node
-    "controller crashes at a call": Happening(8, _crash_at_a_call),
+    "controller crashes at a call": Happening(8, lambda m: _crash_at_a_call(m.cluster.wire, 8, m)),
     "controller is down": Happening(3, _kill_controller),
     "ledger is lost": Happening(2, _lose_ledger),
     "disk is full": Happening(2, lambda m: m.set_for_a_while(m.cluster.books, "full", [True], False)),
@@ -225,4 +225,8 @@ HAPPENINGS = {
     "person defers": Happening(2, lambda m: m.people.defer(m.job())),
     "person cancels": Happening(2, lambda m: m.people.cancel(m.job())),
     "person pauses": Happening(1, lambda m: m.people.controls.pause(span=f"{m.seconds:g}s")),
+    # Never drawn by itself: a plot adds it to some of its notices.
+    "agent crashes at a step": Happening(
+        0, lambda m: _crash_at_a_call(m.cluster.agents_wire, 24, m), needs_agents=True
+    ),
 }

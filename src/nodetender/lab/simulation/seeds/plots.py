@@ -114,6 +114,8 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
     for _ in range(chance.randint(5, 10)):
         at = (at + chance.expovariate(1 / chance.choice((0.5, 4, 25)))) % _TROUBLED_SECONDS
         steps.append(_step(chance, chance.choice(kinds), at))
+    notices = [step for step in steps if step.what in ("notice", "shutdown")]
+    steps += [_step(chance, "agent crashes at a step", step.at) for step in notices if chance.random() < 0.3]
     return Plot(seed, site, tuple(sorted(steps, key=lambda step: step.at)))
 
 

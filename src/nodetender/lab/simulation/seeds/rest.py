@@ -28,8 +28,10 @@ def _jobs(cluster: SimulatedCluster, people: People) -> Unrest:
 
     done: set[Job] = set()
     for job, process in queue.runs:  # in the order of their starts
-        if job.awaited and job.awaited not in done and job.awaited.requeueable:
+        if job.awaited and job.awaited not in done:
             yield "early dependent", f"job {job.id} ran before job {job.awaited.id} had done its work"
+        if process.holds_daemon:
+            yield "stopped daemon", f"the step daemon of job {job.id} is still stopped"
         done.update([job] if process.finished else [])
     for job in queue.submitted:
         if not job.ended and not (job.state == "PENDING" and waits_for_a_person(job)):

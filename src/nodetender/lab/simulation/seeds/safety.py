@@ -48,6 +48,7 @@ class Safety(Witness):
         self._presumed: list[float] = []
         cluster.hosts.watchers.append(self._watch)
         self._slurm.queue.on_erasure = self._erased
+        self._slurm.queue.on_success = self._succeeded
 
     def ledger_was_lost(self) -> None:
         self._unrecorded |= self._cluster.books.tokens
@@ -200,6 +201,10 @@ class Safety(Witness):
         self._changes[target] += 1
         if self._changes[target] > _MOST_CHANGES:
             raise Violation("budget", f"{name} was changed {self._changes[target]} times")
+
+    def _succeeded(self, job: Job) -> None:
+        if job.process and not job.process.finished:
+            raise Violation("unfinished", f"job {job.id} was COMPLETED with its work half done")
 
     def _erased(self, node: Node) -> None:
         """Slurm has wiped a drain. If we set that off, it is ours to put back."""

@@ -11,7 +11,7 @@ _READS = ("show", "write")
 
 
 def is_read(tool: str, arguments: Sequence[str]) -> bool:
-    return tool == "squeue" or any(word in _READS for word in arguments[:3])
+    return tool in ("sinfo", "squeue") or any(word in _READS for word in arguments[:3])
 
 
 def run(slurm: Slurmctld, tool: str, *arguments: str) -> str:
@@ -20,6 +20,8 @@ def run(slurm: Slurmctld, tool: str, *arguments: str) -> str:
         raise Refused("Unable to contact slurm controller (connect failure)")
     if tool == "squeue":
         return listings.squeue(slurm, arguments)
+    if tool == "sinfo":
+        return listings.sinfo(slurm, arguments)
     words = [word for word in arguments if not word.startswith("--")]
     if is_read(tool, arguments):
         return _show(slurm, words)

@@ -1,4 +1,4 @@
-"""What `scontrol show` and `squeue` print."""
+"""What `scontrol show`, `sinfo` and `squeue` print."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -30,6 +30,25 @@ def show_nodes(nodes: Iterable[Node]) -> str:
 def show_partitions(slurm: Slurmctld) -> str:
     names = dict.fromkeys(node.partition for node in slurm.nodes.values())
     return "".join(f"PartitionName={name} State=UP MaxTime=UNLIMITED\n" for name in names)
+
+
+def sinfo(slurm: Slurmctld, arguments: Sequence[str]) -> str:
+    options = {key: value for key, _, value in (argument.partition("=") for argument in arguments)}
+    node = slurm.nodes.get(options["--nodes"])
+    if node is None:
+        return ""
+    values = {
+        "StateComplete": "+".join(node.flags).lower(),
+        "NodeAddr": node.address or node.name,
+        "PartitionName": node.partition,
+        "CPUsState": f"{sum(job.cpus for job in node.jobs if not job.completing)}/0/0/{node.cpus}",
+        "TimeStamp": _time(node.reason_at) if node.reason else "Unknown",
+        "Reason": node.reason or "none",
+        "Comment": node.comment or "(null)",
+        "Extra": node.extra or "(null)",
+    }
+    fields = (field.partition(":") for field in options["--Format"].split(","))
+    return "".join(values[name] + end for name, _, end in fields) + "\n"
 
 
 def squeue(slurm: Slurmctld, arguments: Sequence[str]) -> str:
@@ -85,6 +104,8 @@ _FIELDS: dict[str, Callable[[Job], object]] = {
     "UserName": lambda job: job.user,
     "Partition": lambda job: job.nodes[0].partition if job.nodes else ",".join(job.partitions),
     "NodeList": lambda job: ",".join([node.name for node in job.nodes]),
+    "BatchHost": lambda job: job.nodes[0].name if job.nodes else "n/a",
+    "NumCPUs": lambda job: job.cpus * job.node_count,
     "Requeue": lambda job: int(job.requeueable),
     "RestartCnt": lambda job: job.restarts,
     "PriorityLong": lambda job: 0 if job.held else 1000,

@@ -17,6 +17,7 @@ class Queue:
         self.runs: list[tuple[Job, Process]] = []
         self.wants_pass = False  # otherwise it looks at its queue only once a minute
         self.on_erasure: Callable[[Node], None] = lambda node: None  # Slurm has wiped a drain or a reason
+        self.on_success: Callable[[Job], None] = lambda job: None
         self._hosts, self._timeline = hosts, hosts.timeline
         self._config, self._nodes, self._changed = config, nodes, changed
 
@@ -48,10 +49,18 @@ class Queue:
             job.process = Process(self._hosts, hosts, job.work, job.restarts, self._changed)
             self.runs.append((job, job.process))
         elif running and process and process.exit_code is not None and process.host.answers:
-            job.exit_code = process.exit_code
-            self.end(job, "FAILED" if job.exit_code else "COMPLETED")
+            self._hear_exit(job, process)
         if job.completing:
             self._complete(job)
+
+    def _hear_exit(self, job: Job, process: Process) -> None:
+        if process.daemon == "killed":  # the node's next registration lacks the job
+            self.requeue(job) if job.requeueable else self.end(job, "NODE_FAIL")
+        elif process.daemon == "running":
+            job.exit_code = process.exit_code or 0
+            self.end(job, "FAILED" if job.exit_code else "COMPLETED")
+            if not job.exit_code:
+                self.on_success(job)
 
     def end(self, job: Job, state: str) -> None:
         if job.active:
@@ -127,8 +136,10 @@ class Queue:
             self._changed()
 
     def _complete(self, job: Job) -> None:
+        process = job.process
         for node in job.nodes:
-            done = node.responds and not (job.process and job.process.alive and job.process.host is node.host)
+            lingers = process and process.host is node.host and (process.alive or process.holds_daemon)
+            done = node.responds and not lingers
             if job in node.jobs and (done or node.power != "ON"):
                 node.jobs.remove(job)
                 node.last_busy = self._timeline.now()

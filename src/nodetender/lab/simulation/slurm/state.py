@@ -139,7 +139,8 @@ class Job:
 
     @property
     def shown_state(self) -> str:
-        return "COMPLETING" if self.completing else self.state
+        stopped = self.state == "RUNNING" and self.process is not None and self.process.stopped
+        return "COMPLETING" if self.completing else "STOPPED" if stopped else self.state
 
     @property
     def active(self) -> bool:

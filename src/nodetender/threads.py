@@ -1,6 +1,7 @@
 """Workers as threads, and the wait for their results, a wake-up or a signal."""
 
 import contextlib
+import logging
 import select
 import socket
 import threading
@@ -10,14 +11,15 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from nodetender import permit
-from nodetender.controller.journal import log
 from nodetender.errors import NodetenderError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
 class Threads:
-    """A thread for each call. The feeds and the guard bound their number, and none can hold up the exit."""
+    """A thread for each call. Whoever submits them bounds their number, and none can hold up the exit."""
 
     def __init__(self) -> None:
         self._results: SimpleQueue[Callable[[], None]] = SimpleQueue()

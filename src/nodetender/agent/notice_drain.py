@@ -1,0 +1,101 @@
+"""The node's drain between evacuations: closed for a notice that is far ahead, reopened when none is left."""
+
+import logging
+import math
+import time
+
+from nodetender.agent.notices import Notice, Reading
+from nodetender.agent.own_node import OwnNode, boot_time
+from nodetender.agent.reporter import Reporter
+from nodetender.evacuation.evacuator import AnotherMachine
+from nodetender.evacuation.nodes import close, closed_before_boot
+from nodetender.model.evacuations import Evacuation, Occasion
+from nodetender.model.node_calls import NodeCall, Reopen
+from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.ports import Scheduler, SchedulerError
+from nodetender.model.reports import NoticeReport
+from nodetender.text import local_time
+
+log = logging.getLogger(__name__)
+
+_RETRY = 5
+_KEEN_SECONDS = 300  # after which a node that cannot be reopened is left to the health watch's pace
+
+
+class NoticeDrain:
+    def __init__(self, scheduler: Scheduler, own: OwnNode, reporter: Reporter, *, acts: bool) -> None:
+        self.closed_for: Notice | None = None
+        self._scheduler, self._own, self._reporter, self._acts = scheduler, own, reporter, acts
+        self._waiting_since: float | None = None  # for the node to be fit to reopen
+
+    def tend(self, reading: Reading, seen: Node | None) -> float:
+        """`seen` is the node, if it has just been read. Gives the seconds until there may be more to do."""
+        try:
+            if reading.notices:
+                ahead = (notice for notice in reading.notices if (notice.deadline or 0) > time.time())
+                self._close_ahead(next(ahead, None))
+            elif self.closed_for or self._waiting_since or (seen and _is_ours(seen)):
+                return self._reopen(reading)
+            elif seen and seen.report and seen.report.notice and _is_over(seen, reading):
+                self._reporter.set_notice(seen, None)
+        except AnotherMachine:
+            self.closed_for = self._waiting_since = None
+        return math.inf
+
+    def _close_ahead(self, notice: Notice | None) -> None:
+        """Once for each notice, so that an administrator can resume the node until the time nears."""
+        if notice is None or notice == self.closed_for or notice.deadline is None:
+            return
+        node = self._own.read()
+        if node.power is Power.WANTED:
+            raise SchedulerError(f"it has not heard from {node.name} yet")
+        why = f"{notice.summary}, not before {local_time(notice.deadline)}"
+        evacuation = Evacuation(node.name, Occasion(notice.kind), why, notice.deadline)
+        self._make("close", close(node, evacuation, Purpose.NOTICE), why)
+        if self._acts:
+            self._reporter.set_notice(node, NoticeReport(notice.kind, notice.deadline, notice.survives))
+        self.closed_for = notice
+
+    def _reopen(self, reading: Reading) -> float:
+        if self.closed_for and self.closed_for.kind in reading.unknown:
+            return math.inf
+        node = self._own.read()
+        if self._acts and _is_ours(node):
+            over = _is_over(node, reading)  # if not, it is judged again as soon as the notices can be read
+            if not over or not _has_registered(node):
+                self._waiting_since = self._waiting_since or time.monotonic()
+                return _RETRY if over and time.monotonic() - self._waiting_since < _KEEN_SECONDS else math.inf
+            self._make("reopen", Reopen(node), "no notice is in force")
+        if self._acts:
+            self._reporter.set_notice(node, None)
+        self.closed_for = self._waiting_since = None
+        return math.inf
+
+    def _make(self, name: str, call: NodeCall | None, why: str) -> None:
+        if call is None:
+            return
+        if self._acts and (error := self._scheduler.perform([call])[0]):
+            raise SchedulerError(f"could not {name} {call.node.name}: {error}")
+        log.info("%s%s node %s: %s", "" if self._acts else "would ", name, call.node.name, why)
+
+
+def _is_ours(node: Node) -> bool:
+    return node.closed_for(Purpose.NOTICE, Purpose.EVACUATING)
+
+
+def _is_over(node: Node, reading: Reading) -> bool:
+    """Whatever the node was closed for. That a notice cannot be read does not mean that it is over."""
+    notice = node.report.notice if node.report else None
+    if notice is None:
+        return not reading.unknown
+    if notice.kind == Occasion.SHUTDOWN:
+        return node.current_report is None or time.time() > (notice.deadline or 0) + _KEEN_SECONDS
+    return notice.kind not in reading.unknown
+
+
+def _has_registered(node: Node) -> bool:
+    """Reopened before its slurmd has spoken in this boot, it would go down as unexpectedly rebooted."""
+    if node.power is not Power.ON or not node.reachable or node.rebooting:
+        return False
+    known = max(node.booted_at or 0, (node.closure and node.closure.since) or 0)
+    return closed_before_boot(node) or known >= boot_time() - 1
