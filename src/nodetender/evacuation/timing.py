@@ -25,8 +25,12 @@ def dismissal_time(deadline: float) -> float:
 
 
 def answer_seconds(since: float, deadline: float) -> float:
-    """How long a scheduler may take before a job is warned without it."""
-    return min(max((deadline - since) / 4, 5), 15)
+    """How long a scheduler may take before a job is warned without it.
+
+    On a short notice that is half of the time until TERM, so that the job has the other half for saving.
+    """
+    usual = min(max((deadline - since) / 4, 5), 15)
+    return min(usual, max((term_time(since, deadline) - since) / 2, 1))
 
 
 def ends_in_time(job: Job, evacuation: Evacuation) -> bool:
