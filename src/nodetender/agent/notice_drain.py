@@ -5,7 +5,7 @@ import math
 import time
 
 from nodetender.agent.notices import Notice, Reading
-from nodetender.agent.own_node import OwnNode, boot_time
+from nodetender.agent.own_node import OwnNode, boot_id, boot_time
 from nodetender.agent.reporter import Reporter
 from nodetender.evacuation.evacuator import AnotherMachine
 from nodetender.evacuation.nodes import close, closed_before_boot
@@ -85,11 +85,13 @@ def _is_ours(node: Node) -> bool:
 
 def _is_over(node: Node, reading: Reading) -> bool:
     """Whatever the node was closed for. That a notice cannot be read does not mean that it is over."""
-    notice = node.report.notice if node.report else None
-    if notice is None:
+    report = node.report
+    if report is None or report.notice is None:
         return not reading.unknown
+    notice = report.notice
     if notice.kind == Occasion.SHUTDOWN:
-        return node.current_report is None or time.time() > (notice.deadline or 0) + _KEEN_SECONDS
+        # The scheduler takes the last boot's report for current until slurmd has registered.
+        return report.boot != boot_id() or time.time() > (notice.deadline or 0) + _KEEN_SECONDS
     return notice.kind not in reading.unknown
 
 
