@@ -156,3 +156,9 @@ def test_no_node_boots_within_the_second_in_which_it_was_asked_to(start_lab):
     own.inject("power-on", "n1")
     (booted_at,) = own.wait_until("n1 has booted again", lambda: own.read("boots").split()[1:])
     assert int(booted_at) > asked_at
+
+
+def test_a_wait_that_fails_shows_the_nodes_own_logs(lab):
+    lab.run("sh", "-c", "echo munged has died >>/run/host/console.log", host="n4")
+    with pytest.raises(NotRepaired, match=r"(?s)--- console.log of i-\d+\n.*munged has died"):
+        lab.wait_until("never", lambda: None, timeout=0)

@@ -190,6 +190,7 @@ class Lab:
             "live instances": "\n".join(
                 f"{each.id} {each.node} {each.state} {each.address}" for each in self.cloud.alive(None)
             ),
+            **self.machines.describe(),
             **self._scheduler.describe(),
         }
         return "\n".join(f"--- {title}\n{text.rstrip()}" for title, text in parts.items())

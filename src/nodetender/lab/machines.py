@@ -8,6 +8,8 @@ from nodetender.lab.host import Host
 from nodetender.lab.image import write_file
 from nodetender.lab.rack import LAB, Rack
 
+_DESCRIBED_HOSTS, _LOG_LINES = 8, 8
+
 
 class LabMachines:
     def __init__(self, rack: Rack, on_halt: Callable[[str], None], configless: bool) -> None:
@@ -48,6 +50,15 @@ class LabMachines:
     def name(self, instance: Instance) -> None:
         if instance.node and not self._closed:
             write_file(self._hosts[instance.id].folder / "node", instance.node)
+
+    def describe(self) -> dict[str, str]:
+        """The ends of the logs on the newest hosts."""
+        return {
+            f"{log.name} of {id}": "\n".join(lines[-_LOG_LINES:])
+            for id, host in list(self._hosts.items())[-_DESCRIBED_HOSTS:]
+            for log in sorted(host.folder.glob("*.log"))
+            if (lines := log.read_text(errors="replace").splitlines())
+        }
 
     def close(self) -> None:
         """Touch no host from now on: the rack is about to take them all with it."""

@@ -89,7 +89,9 @@ ExecStop=ip link set eth0 down
     "munge.service": """[Service]
 Type=forking
 RuntimeDirectory=munge
-ExecStart=munged --force --key-file=/etc/munge/munge.key --log-file=/run/munge/log --seed-file=/run/munge/seed
+PIDFile=/run/munge/munged.pid
+ExecStart=munged --force --key-file=/etc/munge/munge.key --log-file=/run/host/munge.log --seed-file=/run/seed
+StandardError=append:/run/host/munge-start.log
 """,
     # As Slurm's own unit: jobs outlive a restart of the daemon.
     "slurmd.service": f"""[Unit]
