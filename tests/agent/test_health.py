@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodetender.agent.health import HealthWatch
-from nodetender.agent.own_node import OwnNode, boot_time
+from nodetender.agent.inspection.processes import boot_time
+from nodetender.agent.own_node import OwnNode
 from nodetender.agent.reporter import Reporter
 from nodetender.model.checks import Checks
 from nodetender.model.jobs import Job, Phase

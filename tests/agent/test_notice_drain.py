@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from nodetender.agent.inspection.processes import boot_time
 from nodetender.agent.notice_drain import NoticeDrain
 from nodetender.agent.notices import Reading
-from nodetender.agent.own_node import boot_id, boot_time
+from nodetender.agent.own_node import boot_id
 from nodetender.model.nodes import Closer, Closure, Node, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport
 

@@ -37,6 +37,13 @@ def only(lab, *names):
     lab.run("scontrol", "update", f"nodename={others}", "state=resume")
 
 
+def started_on(lab, nodes, script, log, *options):
+    with only(lab, *nodes):
+        job = lab.submit(script, *options)
+        reached(lab, log, "started 0")
+    return job
+
+
 def closed_for(lab, name):
     """The reason of a drained node. On 24.11 a reason can outlast the drain."""
     node = lab.node(name)
@@ -80,6 +87,13 @@ def has_reported(lab, *nodes):
 
 MAIL = "/etc/slurm/mail"
 MAILING = {"slurm_conf": (f"MailProg={MAIL}",), "files": {MAIL: '#!/bin/sh\necho "$2" >>/home/shared/mail\n'}}
+
+
+# It refuses every change to a job whose name says so, root's too.
+REFUSING_LUA = """
+function slurm_job_submit() return slurm.SUCCESS end
+function slurm_job_modify(change, job) return job.name == "refused" and slurm.ERROR or slurm.SUCCESS end
+"""
 
 
 def successes(lab, job):

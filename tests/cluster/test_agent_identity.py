@@ -13,10 +13,10 @@ from tests.cluster.evacuating import (
     closed_for,
     has_reported,
     kill_agent,
-    only,
     reached,
     saver,
     start_agent,
+    started_on,
     story,
     successes,
 )
@@ -47,13 +47,6 @@ def doctor(lab, host="head"):
     return " ".join(lab.run("nodetender", "doctor", host=host, check=False).stdout.split())
 
 
-def started_on(lab, node, log):
-    with only(lab, node):
-        job = lab.submit(saver(log))
-        reached(lab, log, "started 0")
-    return job
-
-
 def test_configless_nodes_with_dots_and_other_host_names_all_report(lab):
     has_reported(lab, *lab.spec.static_names)
     assert "no agent" not in doctor(lab)
@@ -61,7 +54,7 @@ def test_configless_nodes_with_dots_and_other_host_names_all_report(lab):
 
 
 def test_a_host_name_that_changes_to_another_nodes_changes_nothing(lab):
-    job = started_on(lab, "n1.lab", "renamed")
+    job = started_on(lab, ["n1.lab"], saver("renamed"), "renamed")
     lab.run("sh", "-c", "echo n2.lab >/proc/sys/kernel/hostname", host="n1.lab")
     announce(lab, "n1.lab", "preemption", 120)
     reached(lab, "renamed", "started 1")
@@ -69,7 +62,7 @@ def test_a_host_name_that_changes_to_another_nodes_changes_nothing(lab):
 
 
 def test_an_agent_that_is_given_a_wrong_name_touches_no_job_and_doctor_says_why(lab):
-    job = started_on(lab, "n3.lab", "misnamed")
+    job = started_on(lab, ["n3.lab"], saver("misnamed"), "misnamed")
     kill_agent(lab, "n3.lab")
     start_agent(lab, "n3.lab", "--node=n33")
     announce(lab, "n3.lab", "preemption", 20)

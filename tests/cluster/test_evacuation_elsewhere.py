@@ -9,6 +9,7 @@ from nodetender.lab.work import Work, marks
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,
+    REFUSING_LUA,
     agent_log,
     clear_queue,
     closed_for,
@@ -25,16 +26,11 @@ from tests.cluster.evacuating import (
 )
 
 NODES = ("n1", "n2", "n3", "n4")
-# It refuses every change to a job whose name says so, root's too.
-LUA = """
-function slurm_job_submit() return slurm.SUCCESS end
-function slurm_job_modify(change, job) return job.name == "refused" and slurm.ERROR or slurm.SUCCESS end
-"""
 
 
 @pytest.fixture(scope="module")
 def cluster(start_module_lab):
-    spec = Spec(static_nodes="n[1-4]", controller=False, job_submit=LUA, **MAILING)
+    spec = Spec(static_nodes="n[1-4]", controller=False, job_submit=REFUSING_LUA, **MAILING)
     lab = start_module_lab(with_notices(spec, "azure"))
     has_reported(lab, *NODES)
     return lab

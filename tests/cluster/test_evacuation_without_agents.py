@@ -4,12 +4,17 @@ import pytest
 
 from nodetender.evacuation.holds import MOST_HELD
 from nodetender.lab.spec import Spec
-from tests.cluster.evacuating import ONE_RERUN, clear_queue, comment, held, only, reached, saver, story
-
-LUA = """
-function slurm_job_submit() return slurm.SUCCESS end
-function slurm_job_modify(change, job) return job.name == "refused" and slurm.ERROR or slurm.SUCCESS end
-"""
+from tests.cluster.evacuating import (
+    ONE_RERUN,
+    REFUSING_LUA,
+    clear_queue,
+    comment,
+    held,
+    reached,
+    saver,
+    started_on,
+    story,
+)
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +24,7 @@ def cluster(start_module_lab):
         cpus=4,
         controller=False,
         multifactor=True,
-        job_submit=LUA,
+        job_submit=REFUSING_LUA,
         slurm_conf=("MinJobAge=25",),
     )
     return start_module_lab(spec)
@@ -34,10 +39,7 @@ def lab(cluster):
 
 
 def started(lab, log, *options, **how):
-    with only(lab, "n1"):
-        job = lab.submit(saver(log, **how), *options)
-        reached(lab, log, "started 0")
-    return job
+    return started_on(lab, ["n1"], saver(log, **how), log, *options)
 
 
 def evacuate(lab):

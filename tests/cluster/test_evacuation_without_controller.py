@@ -14,10 +14,10 @@ from tests.cluster.evacuating import (
     comment,
     held,
     kill_agent,
-    only,
     reached,
     saver,
     start_agent,
+    started_on,
     stopped_processes,
     story,
     successes,
@@ -79,13 +79,6 @@ def lab(cluster):
         "our drains are gone", lambda: not any("preemption" in closed_for(cluster, name) for name in NODES)
     )
     cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume", check=False)
-
-
-def started_on(lab, nodes, script, log, *options):
-    with only(lab, *nodes):
-        job = lab.submit(script, *options)
-        reached(lab, log, "started 0")
-    return job
 
 
 def test_a_notice_hours_ahead_only_closes_the_node_and_its_withdrawal_reopens_it(lab):

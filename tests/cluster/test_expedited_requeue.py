@@ -12,10 +12,10 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     clear_queue,
     has_reported,
-    only,
     reached,
     saver,
     start_agent,
+    started_on,
     story,
     successes,
 )
@@ -57,10 +57,8 @@ def lab(cluster):
 
 
 def evacuated(lab, node, log, exit_code):
-    with only(lab, node):
-        option = "--requeue=expedite" if can_expedite() else "--requeue"
-        job = lab.submit(saver(log, exit_code=exit_code), option)
-        reached(lab, log, "started 0")
+    option = "--requeue=expedite" if can_expedite() else "--requeue"
+    job = started_on(lab, [node], saver(log, exit_code=exit_code), log, option)
     done = lab.run("nodetender", "evacuate", node, "--yes", check=False)
     reached(lab, log, "started 1")
     assert (lab.job(job).restarts, successes(lab, job)) == (1, 0)

@@ -132,7 +132,7 @@ class HandEvacuation:
         view = self._view
         for name in sorted(self.nodes, key=lambda name: name != self._own):
             for part in view.jobs_seen_on(name):
-                job = view.jobs.get(part.leader or part.id, part)
+                job = view.leader_of(part)
                 if job.raw_id not in self._evictions and (part.holds_nodes or awaits_rerun(view, job)):
                     yield name, job
 

@@ -59,13 +59,8 @@ class Gatekeeper:
 
 
 def python_running(module: str, handover: int) -> list[str]:
-    return [
-        sys.executable,
-        "-P",
-        "-m",
-        module,
-        str(handover),
-    ]  # -P keeps the working folder off the module path
+    """-P keeps the working folder off the module path."""
+    return [sys.executable, "-P", "-m", module, str(handover)]
 
 
 def hand_over(values: object) -> int:

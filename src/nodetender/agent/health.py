@@ -128,9 +128,7 @@ class HealthWatch:
             node = self._own.read()
         except SchedulerError as error:
             trouble = str(error)
-        except (
-            NodetenderError
-        ) as error:  # it is no node, or an orphan, which must not answer for its namesake
+        except NodetenderError as error:  # no such node, or an orphan that must not answer for its namesake
             trouble = str(error)
             self._report_wrong_name(trouble)
         if trouble and trouble != self._trouble:

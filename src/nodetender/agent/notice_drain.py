@@ -4,8 +4,9 @@ import logging
 import math
 import time
 
+from nodetender.agent.inspection.processes import boot_time
 from nodetender.agent.notices import Notice, Reading
-from nodetender.agent.own_node import OwnNode, boot_id, boot_time
+from nodetender.agent.own_node import OwnNode, boot_id
 from nodetender.agent.reporter import Reporter
 from nodetender.evacuation.evacuator import AnotherMachine
 from nodetender.evacuation.nodes import close, closed_before_boot

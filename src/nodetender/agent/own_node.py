@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodetender.agent.inspection.glance import read_status
-from nodetender.agent.inspection.processes import read_table
+from nodetender.agent.inspection.processes import boot_time, read_table
 from nodetender.errors import NodetenderError
 from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 from nodetender.model.nodes import Node
@@ -41,9 +41,8 @@ class OwnNode:
         self.given = given
         self._scheduler = scheduler
         self._named: tuple[object, str] | None = None  # what the name rested on, and the name
-        self._confirmed: tuple[object, float | None, float] | None = (
-            None  # likewise for the boot time, and when
-        )
+        # What the scheduler's boot time rested on, that time, and until when it is reused.
+        self._confirmed: tuple[object, float | None, float] | None = None
 
     @property
     def name(self) -> str:
@@ -92,16 +91,14 @@ class OwnNode:
         remembered = self._named[1] if self._named and self._named[0] == basis else None
         if (name := told or remembered) and (node := self._scheduler.read_node_state(name)):
             return node
-        names = [told] if told else self._scheduler.names_of_this_host()
-        for name in () if told else names:
+        if told:
+            raise NoSuchNode(f"the scheduler has no node {told}")
+        names = self._scheduler.names_of_this_host()
+        for name in names:
             if node := self._scheduler.read_node_state(name):
                 self._named = basis, name
                 return node
         raise NoSuchNode(f"the scheduler has no node {' or '.join(names)}")
-
-
-def boot_time() -> float:
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def boot_id() -> str:
@@ -114,7 +111,7 @@ def find_slurmd() -> Slurmd | None:
     if not daemons:
         return None
     names = {_name_in(_arguments_of(daemon.pid)) for daemon in daemons} - {None}
-    started_at = boot_time() + daemons[0].start_ticks / os.sysconf("SC_CLK_TCK")
+    started_at = daemons[0].started_at(boot_time())
     return Slurmd(daemons[0].pid, started_at, names.pop() if len(names) == 1 else None)
 
 

@@ -31,7 +31,7 @@ def treatments(
     setup: Setup, view: SchedulerView, nodes: Collection[str], evacuation: Evacuation, own: str | None
 ) -> list[Treatment]:
     """`own` is the node on which this process can close gates itself."""
-    here = (view.jobs.get(part.leader or part.id, part) for name in nodes for part in view.jobs_on(name))
+    here = (view.leader_of(part) for name in nodes for part in view.jobs_on(name))
 
     def treat(job: Job) -> Treatment:
         if job.phase is Phase.COMPLETING or ends_in_time(job, evacuation):

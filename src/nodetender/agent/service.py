@@ -10,10 +10,11 @@ from dataclasses import replace
 from nodetender.agent.exit_gate import StepDaemons
 from nodetender.agent.health import HealthWatch
 from nodetender.agent.inspection import protect_from_oom_killer
+from nodetender.agent.inspection.processes import boot_time
 from nodetender.agent.local_evacuator import LocalEvacuator
 from nodetender.agent.notice_drain import NoticeDrain
 from nodetender.agent.notices import Notice, Reading, Watcher, source_for
-from nodetender.agent.own_node import OwnNode, boot_time
+from nodetender.agent.own_node import OwnNode
 from nodetender.agent.rehearsal import rehearse
 from nodetender.agent.reloading import SettingsWatch
 from nodetender.agent.reporter import Reporter

@@ -194,9 +194,8 @@ class Evacuator:
             node = self._own_node()
         except (NoSuchNode, AnotherMachine) as answer:
             return (answer,)
-        if (
-            recount and node.completing and node.allocated_cpus
-        ):  # an old count must not keep it from going down
+        # An old count must not keep it from going down.
+        if recount and node.completing and node.allocated_cpus:
             node = self._context.scheduler.read_node(node.name) or node
         return (node,)
 
@@ -334,7 +333,7 @@ class Evacuator:
             return
         self._is_listed = True
         for part in view.jobs_seen_on(self._node.name):
-            job = view.jobs.get(part.leader or part.id, part)
+            job = view.leader_of(part)
             if part.holds_nodes:
                 self._evict(job.raw_id, self.evacuation)
             elif awaits_rerun(view, job):

@@ -79,6 +79,10 @@ class SchedulerView:
     def jobs_on(self, node: str) -> list[Job]:
         return [job for job in self.jobs_seen_on(node) if job.holds_nodes]
 
+    def leader_of(self, job: Job) -> Job:
+        """The component that stands for a heterogeneous job, if it is listed. Otherwise the job itself."""
+        return self.jobs.get(job.leader or job.id, job)
+
     def components_of(self, job: Job) -> Sequence[Job]:
         return self._components[job.leader] if job.leader else (job,)
 

@@ -5,7 +5,6 @@ environment is only its owner's word: it labels a process, but never makes the n
 to get one killed.
 """
 
-import os
 import pwd
 import re
 import signal
@@ -16,7 +15,14 @@ from enum import StrEnum
 
 from nodetender.agent.inspection.errands import Errands
 from nodetender.agent.inspection.jobs import find_steps
-from nodetender.agent.inspection.processes import Process, ProcessTable, describe, read_table, waits_on
+from nodetender.agent.inspection.processes import (
+    Process,
+    ProcessTable,
+    boot_time,
+    describe,
+    read_table,
+    waits_on,
+)
 from nodetender.agent.inspection.signals import send_signal
 from nodetender.agent.inspection.text import one_line
 from nodetender.errors import NodetenderError
@@ -79,7 +85,7 @@ def find_leftovers(running_jobs: RunningJobs) -> Findings:
     again = read_table(suspect.process.pid for suspect in standings)
     remaining = {process.identity for process in again.processes.values()}
     owners = _user_names.run({suspect.process.uid for suspect in standings})
-    booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    booted_at = boot_time()
     leftovers = [
         Leftover(
             process=suspect.process,
@@ -89,7 +95,7 @@ def find_leftovers(running_jobs: RunningJobs) -> Findings:
             owner=owners.get(suspect.process.uid, str(suspect.process.uid)),
             command=suspect.command,
             waits_on=waits_on(suspect.process),
-            started_at=booted_at + suspect.process.start_ticks / os.sysconf("SC_CLK_TCK"),
+            started_at=suspect.process.started_at(booted_at),
             killable=_may_kill(suspect, standing),
         )
         for suspect, standing in standings.items()

@@ -1,8 +1,10 @@
 """The process table, from /proc. psutil would block on the very processes that are being looked for."""
 
 import contextlib
+import os
 import re
 import signal
+import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +41,9 @@ class Process:
     def identity(self) -> tuple[int, int]:
         return (self.pid, self.start_ticks)
 
+    def started_at(self, booted_at: float) -> float:
+        return booted_at + self.start_ticks / os.sysconf("SC_CLK_TCK")
+
     @property
     def dying(self) -> bool:
         # The kernel drops signals to a process that is already exiting, so one stuck there may show none.
@@ -57,6 +62,10 @@ class SelfDescription:
 
     command: str
     job: str | None
+
+
+def boot_time() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def read_table(pids: Iterable[int] | None = None) -> ProcessTable:
