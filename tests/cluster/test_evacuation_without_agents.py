@@ -8,6 +8,7 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     REFUSING_LUA,
     clear_queue,
+    closed_for,
     comment,
     held,
     reached,
@@ -140,3 +141,15 @@ def test_dependents_that_were_judged_while_their_job_seemed_complete_wait_again(
     assert (waiting(), lab.read("early")) == (3, "")
     assert not any(held(lab, dependent) for dependent in dependents)
     assert {comment(lab, dependent) for dependent in dependents} <= {"", "(null)"}
+
+
+def test_a_persons_drain_and_holds_are_as_they_were_afterwards(lab):
+    job = started(lab, "beside")
+    owners, admins = (lab.submit("echo >>early", f"--dependency=afterok:{job}") for _ in range(2))
+    lab.run("scontrol", "hold", owners, user="user1")
+    lab.run("scontrol", "hold", admins)
+    lab.run("scontrol", "update", "nodename=n1", "state=drain", "reason=bad DIMM")
+    assert evacuate(lab).returncode == 0
+    reached(lab, "beside", "started 1")
+    assert (story(lab, "beside"), closed_for(lab, "n1"), lab.read("early")) == (ONE_RERUN, "bad DIMM", "")
+    assert [(priority(lab, each), comment(lab, each)) for each in (owners, admins)] == [("0", "(null)")] * 2
