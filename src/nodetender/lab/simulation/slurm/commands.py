@@ -69,6 +69,8 @@ def _change(slurm: Slurmctld, words: Sequence[str]) -> None:
             _for_jobs(slurm, ids, lambda job: _requeue(slurm, job, only_incomplete=bool(only)))
         case ["hold" | "uhold" | "release" as verb, ids]:
             _for_jobs(slurm, ids, lambda job: _hold(slurm, job, verb))
+        case ["reconfigure"]:
+            slurm.reconfigure()
         case ["notify", *_]:
             pass
         case _:

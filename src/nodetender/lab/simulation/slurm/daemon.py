@@ -48,6 +48,9 @@ class Slurmctld:
                 node.silent_since = None
             self.changed(_REACTION * 20)
 
+    def reconfigure(self) -> None:
+        self.queue.wants_pass = True
+
     def stop(self) -> int:
         self.running = False
         return 0
