@@ -1,23 +1,26 @@
 """Carrying out actions: the ledger first, then the calls, in batches."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from nodetender.batches import batches
 from nodetender.controller.journal import Journal
 from nodetender.controller.lookout import Lookout
+from nodetender.controller.quota import Quota
 from nodetender.controller.world import World
 from nodetender.model.calls import Provision, Publish, Resend, Terminate
-from nodetender.model.decisions import Action, LookAgain, Target
+from nodetender.model.decisions import Action, Kind, LookAgain, Target
 from nodetender.model.instances import Instance, Offering
 from nodetender.model.job_calls import DECLINED, JobCall
 from nodetender.model.node_calls import NodeCall
-from nodetender.model.ports import OVERTAKEN, ProviderError
-from nodetender.model.records import Attempt, Forget, Launch, Outcome, Write
-from nodetender.model.snapshot import Snapshot
+from nodetender.model.ports import OVERTAKEN, Membership, Provider, ProviderError
+from nodetender.model.records import Attempt, Event, Forget, Launch, Memo, Outcome, Write
+from nodetender.model.snapshot import LedgerView, Snapshot
 from nodetender.rules.books.launch_answers import record_answer
 from nodetender.settings.root import Settings
+
+_BEGUN = "call begun"
 
 # Given a way to read the ledger, what a finished call has to write. It waits until the ledger takes it.
 Result = Callable[[Callable[[Sequence[tuple[str, str]]], Snapshot]], Sequence[Write]]
@@ -29,12 +32,19 @@ class Applier:
         self._results: deque[tuple[Sequence[Target], Result]] = deque()
         self.in_flight: set[Target] = set()
         self.scheduler_is_free = True
+        self._quota = Quota()
+
+    def reload(self, world: World, settings: Settings, lookout: Lookout) -> None:
+        self._world, self._settings, self._lookout = world, settings, lookout
 
     def apply(self, actions: Sequence[Action], now: float) -> None:
         """No call is made unless its writes were committed."""
+        actions = self._quota.choose(actions)
         launches = list(self._launches([a.call for a in actions if isinstance(a.call, Provision)], now))
         settled = [write for a in actions if a.call is None for write in _outcome(a, None, now)]
-        self._journal.commit([*(write for action in actions for write in action.before), *launches, *settled])
+        begun = [_begun(a, now) for a in actions if a.call and not isinstance(a.call, Provision | Resend)]
+        before = [write for action in actions for write in action.before]
+        self._journal.commit([*before, *launches, *begun, *settled])
         if settled:
             self._lookout.look(LookAgain(0))
         self._change_scheduler(actions)
@@ -49,6 +59,23 @@ class Applier:
             self._journal.commit(result(read))
             self._results.popleft()
             self.in_flight.difference_update(targets)
+
+    def record_unanswered(self, books: LedgerView) -> None:
+        """Record the calls that an earlier controller began, and did not live to see answered."""
+        writes: list[Write] = []
+        under_way = set(map(str, self.in_flight))
+        for memo in books.memos.get(_BEGUN, {}).values():
+            if memo.subject not in under_way:
+                kind, _, name = memo.subject.partition(" ")
+                action, detail = (
+                    memo.data.get("action", "call"),
+                    "the controller stopped before the answer came",
+                )
+                job = name if kind == Kind.JOB else None
+                place = memo.data.get("node"), job, memo.data.get("instance"), memo.data.get("pool")
+                event = Event(memo.at, action, kind, name, memo.text, Outcome.UNKNOWN, detail, *place)
+                writes += Forget(memo), event
+        self._journal.commit(writes)
 
     def _launches(self, wanted: Sequence[Provision], now: float) -> Iterator[Launch]:
         alike: dict[tuple[str, Offering], list[str]] = defaultdict(list)
@@ -84,8 +111,11 @@ class Applier:
         if not chosen:
             return
 
+        began_at = self._world.now()
+
         def free() -> None:
             self.scheduler_is_free = True
+            self._quota.learn([call for _, call in chosen], self._world.now() - began_at)
             self._lookout.look(LookAgain(0))
 
         self.scheduler_is_free = False
@@ -98,22 +128,18 @@ class Applier:
             if isinstance(action.call, Terminate):
                 by_provider[action.call.record.provider].append(action)
         for name, group in by_provider.items():
-            work = partial(self._terminate_batch, name, [action.target.name for action in group])
-            self._submit(group, work, partial(self._lookout.look, LookAgain(0, name)))
+            ids = [action.target.name for action in group]
+            work = partial(_terminate_batch, self._world.providers[name], self._cluster(), ids)
+            self._submit(group, work, partial(self._look_at, name))
 
-    def _terminate_batch(self, provider: str, ids: Sequence[str]) -> list[str | None]:
-        errors: Mapping[str, str] = self._world.providers[provider].terminate(self._cluster(), ids)
-        return [errors.get(instance) for instance in ids]
+    def _look_at(self, provider: str) -> None:
+        self._lookout.look(LookAgain(0, provider))
 
     def _publish(self, actions: Sequence[Action]) -> None:
         for action in actions:
             if isinstance(action.call, Publish):
-                self._submit([action], partial(self._publish_now, action.call), self._lookout.files_changed)
-
-    def _publish_now(self, call: Publish) -> list[str | None]:
-        if self._world.membership:
-            self._world.membership.publish(call.members)
-        return [None]
+                work = partial(_publish, self._world.membership, action.call)
+                self._submit([action], work, lambda: self._lookout.files_changed())
 
     def _submit(
         self, actions: Sequence[Action], work: Callable[[], list[str | None]], then: Callable[[], None]
@@ -126,6 +152,7 @@ class Applier:
             writes = [
                 w for action, error in zip(actions, errors, strict=True) for w in _outcome(action, error, now)
             ]
+            writes += [Forget(_begun(action, now)) for action in actions]
             self._results.append((targets, lambda _: writes))
             then()
 
@@ -135,6 +162,24 @@ class Applier:
     def _cluster(self) -> str:
         assert self._lookout.cluster is not None, "no rule calls a provider before it has been read"
         return self._lookout.cluster
+
+
+def _terminate_batch(provider: Provider, cluster: str, ids: Sequence[str]) -> list[str | None]:
+    errors = provider.terminate(cluster, ids)
+    return [errors.get(instance) for instance in ids]
+
+
+def _publish(membership: Membership | None, call: Publish) -> list[str | None]:
+    if membership:
+        membership.publish(call.members)
+    return [None]
+
+
+def _begun(action: Action, now: float) -> Memo:
+    """It stands from just before the call until its outcome is recorded. A launch has a row of its own."""
+    target = action.target
+    data = {"action": action.name, "node": target.node, "instance": target.instance, "pool": target.pool}
+    return Memo(_BEGUN, str(target), now, text=action.why, data=data)
 
 
 def _outcome(action: Action, error: str | None, now: float) -> Iterator[Write]:

@@ -59,9 +59,12 @@ class _ProviderFeeds:
 
 
 class Lookout:
-    def __init__(self, world: World, settings: Settings, known: Callable[[str], Collection[str]]) -> None:
+    def __init__(
+        self, world: World, settings: Settings, known: Callable[[str], Collection[str]], installation: str
+    ) -> None:
         """`known` gives the ids that the ledger holds for a provider."""
         self._world, self._settings, self._known = world, settings, known
+        self._installation = installation
         self.cluster = settings.cluster
         interval = settings.interval
         self._providers = {
@@ -108,7 +111,8 @@ class Lookout:
             self.look(LookAgain(0, name))
 
     def look(self, again: LookAgain) -> None:
-        feed = self._providers[again.provider].status if again.provider else self._scheduler
+        provider = self._providers.get(again.provider or "")  # it may have left the settings
+        feed = provider.status if provider else self._scheduler
         feed.want(self._world.now() + again.seconds)
 
     def files_changed(self) -> None:
@@ -162,6 +166,7 @@ class Lookout:
             membership=self._files.value if current else None,
             probes=self._probes,
             in_flight=in_flight,
+            installation=self._installation,
         )
 
     def troubles(self) -> Iterator[Report]:

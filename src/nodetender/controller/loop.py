@@ -21,16 +21,30 @@ class Controller:
     """It never waits and never sleeps: whoever runs it calls `step` after each result and when it is due."""
 
     def __init__(
-        self, world: World, settings: Settings, ledger: Ledger, pulse: Pulse, *, dry_run: bool = False
+        self,
+        world: World,
+        settings: Settings,
+        ledger: Ledger,
+        pulse: Pulse,
+        *,
+        installation: str = "",
+        dry_run: bool = False,
     ) -> None:
         self._world, self._settings, self._ledger, self._dry_run = world, settings, ledger, dry_run
+        self._installation = installation
         self._journal = Journal(ledger)
         self._books = LedgerView()
         self._pulse = pulse
         self._prune_at = 0.0
-        self.lookout = Lookout(world, settings, self._known)
+        self.lookout = Lookout(world, settings, self._known, installation)
         self._applier = Applier(world, settings, self._journal, self.lookout)
         self.last_pass: Decided | None = None
+
+    def reload(self, world: World, settings: Settings) -> None:
+        """Every reading is taken afresh. The calls that are under way are still recorded when they end."""
+        self._world, self._settings = world, settings
+        self.lookout = Lookout(world, settings, self._known, self._installation)
+        self._applier.reload(world, settings, self.lookout)
 
     def step(self) -> float:
         """Gives the time at which it is next due."""
@@ -55,6 +69,7 @@ class Controller:
 
     def _pass(self) -> None:
         began_at = self._world.now()
+        self._applier.record_unanswered(self._read_books())
         snapshot = self.lookout.snapshot(self._read_books(), frozenset(self._applier.in_flight))
         decided = decide(
             snapshot, list(self.lookout.troubles()), self._settings, self._journal, self._read_books

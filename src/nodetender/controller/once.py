@@ -9,6 +9,7 @@ from nodetender.controller.deciding import Decided
 from nodetender.controller.journal import log
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
+from nodetender.ledger.installation import read_installation
 from nodetender.ledger.opening import scratch_copy
 from nodetender.model.decisions import LookAgain
 from nodetender.settings.root import Settings
@@ -19,9 +20,9 @@ def look_once(settings: Settings) -> Decided:
     """What a controller would decide now. It keeps its books in memory, and so changes nothing."""
     log.addHandler(logging.NullHandler())
     with closing(Threads()) as threads, scratch_copy(settings) as ledger:
-        controller = Controller(
-            real_world(settings, threads), settings, ledger, Pulse(time.time()), dry_run=True
-        )
+        installation = read_installation(settings, ledger)
+        world, pulse = real_world(settings, threads, lambda: installation), Pulse(time.time())
+        controller = Controller(world, settings, ledger, pulse, installation=installation, dry_run=True)
         lookout = controller.lookout
         while True:
             informed, earlier = lookout.has_read_all, controller.last_pass

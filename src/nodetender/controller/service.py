@@ -14,7 +14,9 @@ from nodetender.controller.leadership import Leadership, take_office
 from nodetender.controller.loop import Controller
 from nodetender.controller.pulse import Pulse
 from nodetender.controller.systemd import tell_systemd, watchdog_period
+from nodetender.controller.world import World
 from nodetender.errors import NodetenderError, UsageError
+from nodetender.ledger.installation import keep_installation, read_installation
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.notify import notifying
 from nodetender.settings.root import Settings
@@ -24,7 +26,7 @@ from nodetender.web import serving
 _WIND_DOWN_SECONDS = 5  # a call that takes longer is resolved later, as after a crash
 _CLOCK_JUMP_SECONDS = 2
 _FREEZE_SECONDS = 10
-_NEED_RESTART = ("state_dir", "database", "cluster", "web")
+_NEED_RESTART = ("state_dir", "database", "cluster", "installation", "web")
 
 
 class Service:
@@ -32,7 +34,8 @@ class Service:
         self._load, self._dry_run = load, dry_run
         self._settings = load()
         self._threads = Threads()
-        self._world = real_world(self._settings, self._threads)
+        self._installation = ""  # known once this controller leads
+        self._world = self._new_world(self._settings)
         self._pulse = Pulse(time.time(), settings=self._settings)
         self._notifier = ExitStack()
         self._stopping = self._reloading = self._notifying = False
@@ -58,8 +61,10 @@ class Service:
             while not self._stopping:
                 if (term := leadership.term()) is None:
                     self._wait(leadership.period)
-                else:
+                elif self._identify(ledger):
                     self._lead(ledger, leadership, term)
+                else:
+                    self._wait(min(leadership.period, self._settings.interval))
         log.info("stopped; instances and jobs run on")
 
     def _lead(self, ledger: Ledger, leadership: Leadership, term: int) -> None:
@@ -71,21 +76,29 @@ class Service:
                 stack.enter_context(self._notifier).enter_context(notifying(self._settings))
                 self._notifying = True
                 stack.callback(setattr, self, "_notifying", False)
-            while not self._stopping and leadership.term() == term:
-                controller = Controller(
-                    self._world, self._settings, ledger, self._pulse, dry_run=self._dry_run
-                )
+            controller = Controller(
+                self._world,
+                self._settings,
+                ledger,
+                self._pulse,
+                installation=self._installation,
+                dry_run=self._dry_run,
+            )
+            while True:
                 self._control(controller, leadership, term, listeners)
                 # If it was only the database that was away, the results of its last calls are still good.
                 while not self._stopping and leadership.term() is None and not self._pulse.standby:
                     self._wait(leadership.period)
-                if leadership.term() == term:
-                    self._wind_down(controller)
+                if leadership.term() != term:
+                    return None
+                if self._stopping:
+                    return self._wind_down(controller)
+                controller.reload(self._world, self._settings)
 
     def _control(
         self, controller: Controller, leadership: Leadership, term: int, listeners: Sequence[socket.socket]
     ) -> None:
-        """Run one controller until it must stop, or give way to a fresh one that holds no old readings."""
+        """Step the controller until it must stop, or drop its readings."""
         world, skew = self._world, time.time() - time.monotonic()
         while not self._stopping and self._world is world and leadership.term() == term:
             seconds = max(min(controller.step() - time.time(), leadership.period), 0)
@@ -96,6 +109,22 @@ class Service:
             if jumped or time.monotonic() > expected + _FREEZE_SECONDS:
                 log.warning("the clock jumped or this process was frozen, so every reading is taken afresh")
                 return
+
+    def _identify(self, ledger: Ledger) -> bool:
+        """Find out the installation's id, and keep it. False while the ledger does not work."""
+        try:
+            self._installation = read_installation(self._settings, ledger, self._installation)
+            if not self._dry_run:
+                keep_installation(self._settings, ledger, self._installation)
+        except LedgerError as error:
+            if str(error) != self._pulse.ledger_trouble:
+                log.error("%s; nothing is done until it works again", error)
+            self._pulse.ledger_trouble = str(error)
+            return False
+        return True
+
+    def _new_world(self, settings: Settings) -> World:
+        return real_world(settings, self._threads, lambda: self._installation)
 
     def _wind_down(self, controller: Controller) -> None:
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
@@ -124,7 +153,7 @@ class Service:
                 key for key in _NEED_RESTART if getattr(settings, key) != getattr(self._settings, key)
             ]:
                 raise UsageError(f"a change to {' or '.join(changed)} takes a restart")
-            world = real_world(settings, self._threads)
+            world = self._new_world(settings)
             notifier = notifying(settings)
         except NodetenderError as error:
             log.error("keeping the old settings: %s", "; ".join(str(error).splitlines()))

@@ -140,6 +140,7 @@ class Probe:
 
     address: str
     port: int
+    brief: bool = False  # its provider has confirmed its end, so a short silence is enough
 
 
 Decision = Action | Note | Report | LookAgain | Probe

@@ -52,6 +52,7 @@ class Listing:
 
     instances: tuple[Instance, ...]
     complete: bool  # the provider claims that there are no others; only then does absence mean anything
+    garbled: tuple[str, ...] = ()  # a sentence for each entry that could not be understood
 
 
 class Refusal(StrEnum):

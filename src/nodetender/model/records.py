@@ -99,6 +99,7 @@ class Topic(StrEnum):
     BREAKER = "breaker"
     BREAKER_RESET = "breaker reset"
     POOL_STOPPED = "pool stopped"
+    UNWATCHED = "unwatched"  # an instance whose provider has left the settings
 
 
 @dataclass(frozen=True, slots=True)

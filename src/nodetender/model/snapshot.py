@@ -28,6 +28,7 @@ class SchedulerView:
     needs_names: bool = False  # it looks its nodes up by name, even to give one up
     keeps_reasons: bool = True  # a closure's reason goes when a person reopens the node
     keeps_evictions: bool = False  # without that, an evacuation leaves no record beside its jobs
+    garbled: Sequence[str] = ()  # a sentence for each record that could not be understood
 
     @cached_property
     def evictions(self) -> Mapping[str, Eviction]:
@@ -169,6 +170,7 @@ class Snapshot:
     membership: MembershipView | None = None
     probes: Mapping[Probe, ProbeResult] = field(default_factory=dict)
     in_flight: frozenset[Target] = frozenset()
+    installation: str = ""  # this one's id
 
     def node(self, name: str | None) -> Node | None:
         """None for unknown: the scheduler is away, does not list it, or shows a state we do not know."""

@@ -16,6 +16,7 @@ class PoolSettings(Table):
     min_instances: Count = 0
     launch_batch: PositiveCount = 100
     single_use: Switch = False
+    keep_stopped: Switch = False
     orphan_grace: Duration = ORPHAN_GRACE
     launch: dict[str, JsonValue] = Field(default_factory=dict)
 

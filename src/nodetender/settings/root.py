@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, SkipValidation
 
+from nodetender.model.installation import ID_PATTERN
 from nodetender.settings.agent import AgentSettings
 from nodetender.settings.drains import DrainSettings
 from nodetender.settings.jobs import JobSettings
@@ -21,10 +22,12 @@ from nodetender.settings.web import WebSettings
 
 class Settings(Table):
     cluster: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.-]+$")
+    installation: str | None = Field(default=None, pattern=f"^{ID_PATTERN}$")
     state_dir: AbsolutePath = Path("/var/lib/nodetender")
     database: DatabaseUrl | None = None
     keep_history: Duration | None = Field(default=None, ge=3600)
     interval: Duration = Field(default=5, ge=0.1)
+    unexplained_after: Duration = 120
     scheduler: SchedulerSettings = Field(default_factory=SchedulerSettings)
     scope: ScopeSettings = Field(default_factory=ScopeSettings)
     repairs: RepairSettings = Field(default_factory=RepairSettings)

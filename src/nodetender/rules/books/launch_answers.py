@@ -61,7 +61,7 @@ def _failure(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterat
 
 def _over_quota(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterator[Write]:
     """Quotas go by market, so another market may still serve."""
-    offerings = snapshot.offerings[launch.pool]
+    offerings = snapshot.offerings.get(launch.pool, ())
     same = [offering for offering in offerings if offering.market == launch.offering.market]
     if any(o not in same and not supply.is_over_quota(snapshot, launch.pool, o) for o in offerings):
         yield from supply.avoid(snapshot, launch.pool, same, f"over quota: {error}", _QUOTA_SECONDS)

@@ -1,0 +1,35 @@
+"""A record that makes a rule raise costs that record, and a rule that raises costs that rule."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
+from typing import TypeVar
+
+from nodetender.model.decisions import Decision, Report, Target
+from nodetender.text import printable
+
+RULE_FAILED = "rule-failed"
+
+T = TypeVar("T")
+
+
+def each(
+    items: Iterable[T], decide: Callable[[T], Iterable[Decision]], target_of: Callable[[T], Target]
+) -> Iterator[Decision]:
+    """All of the decisions about an item, or only a report: half of them might not be safe."""
+    for item in items:
+        try:
+            decisions = list(decide(item))
+        except Exception as error:
+            decisions = [_failure(error, target_of(item))]
+        yield from decisions
+
+
+def _failure(error: Exception, target: Target) -> Report:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = printable(f"{type(error).__name__}: {error}", 200)
+    why = (
+        f"nodetender failed at this ({cause}, at {PurePath(frame.filename).name}:{frame.lineno}), and goes "
+        "on with everything else. This is a bug, or a damaged row in the ledger"
+    )
+    return Report(RULE_FAILED, target, why, needs_person=True)
