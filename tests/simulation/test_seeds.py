@@ -7,6 +7,7 @@ import pytest
 from nodetender.lab.simulation.seeds.plots import Plot, Site, Step, plot_of
 from nodetender.lab.simulation.seeds.trial import Trial, shrink
 from nodetender.rules.pools import vanished
+from tests.simulation.pinned import PINNED
 
 # Two jobs and a dependent; a reclaim, an orphan, and a notice under a job that saves its work.
 STORY = Plot(
@@ -30,21 +31,10 @@ def test_under_seeded_faults_it_is_safe_and_comes_to_rest(first):
             pytest.fail(str(shrink(failure)), pytrace=False)
 
 
-@pytest.mark.parametrize("seed", [1399, 9762, 13924, 15340, 17758, 24701, 31080, 33668, 48623, 55182, 58212])
-def test_rare_schedules_that_each_need_a_safeguard_of_their_own(seed):
-    assert Trial(plot_of(seed)).play() is None
-
-
-@pytest.mark.parametrize("seed", [14243, 39012])
-def test_an_agent_leaves_its_node_alone_at_the_deadline_too_if_the_state_is_unknown(seed):
-    assert any(step.what == "node in an unknown state" for step in plot_of(seed).steps)
-    assert Trial(plot_of(seed)).play() is None
-
-
-@pytest.mark.parametrize("seed", [18043, 47796, 52952])
-def test_a_clock_that_steps_while_a_job_saves_its_work_does_not_make_it_look_finished(seed):
-    assert any(step.what == "clock jumps" for step in plot_of(seed).steps)
-    assert Trial(plot_of(seed)).play() is None
+@pytest.mark.parametrize("name", PINNED)
+def test_rare_schedules_that_each_need_a_safeguard_of_their_own(name):
+    failure = Trial(PINNED[name]).play()
+    assert failure is None, str(failure)
 
 
 @pytest.mark.parametrize(

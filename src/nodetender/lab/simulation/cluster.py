@@ -57,10 +57,12 @@ class SimulatedCluster:
         self.agents = Agents(self.slurmctld, self.agents_wire, self.scheduler_faults) if spec.agents else None
         self._tokens = (f"token-{number}" for number in itertools.count(1))
         self.slurmctld.wake = self.controller.wake
+        self.hosts.resolve = self._resolve
+        self._static_addresses = {name: f"10.77.1.{n}" for n, name in enumerate(spec.static_names, 1)}
         if spec.nfs:
             self.hosts.is_ready = self._has_mounted
-        for number, name in enumerate(spec.static_names, 1):
-            self.cloud.start(self.cloud.add(name, cluster=None, boots=True, address=f"10.77.1.{number}").id)
+        for name, address in self._static_addresses.items():
+            self.cloud.start(self.cloud.add(name, cluster=None, boots=True, address=address).id)
         self.sleep(self.hosts.boot_seconds + 1 if spec.static_names else 0)
         if spec.controller:
             self.controller.start()
@@ -149,6 +151,11 @@ class SimulatedCluster:
             "jobs": [f"{j.id} {j.state} {j.reason} {','.join(j.nodes)}" for j in self.jobs()],
         }
         return "\n".join(line for title, lines in parts.items() for line in (f"--- {title}", *lines))
+
+    def _resolve(self, name: str) -> str | None:
+        """The head node knows its static nodes, and those in the hosts block if there is one."""
+        listed = (each.address for each in sorted(self.files.members) if each.node == name)
+        return self._static_addresses.get(name) or (next(listed, None) if self.settings.hosts else None)
 
     def _has_mounted(self, host: Host) -> bool:
         """A pool node waits until the scheduler has its address, and then asks once."""

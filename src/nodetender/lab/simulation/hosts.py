@@ -38,6 +38,7 @@ class Hosts:
         self.timeline = timeline
         self.boot_seconds = boot_seconds
         self.is_ready: Callable[[Host], bool] = lambda host: True  # to start slurmd, once it has booted
+        self.resolve: Callable[[str], str | None] = lambda name: None  # as the head node would
         self.by_instance: dict[str, Host] = {}
         self.shared: dict[str, str] = defaultdict(str)  # the shared folder's files
         self.watchers: list[Callable[[Host], None]] = []  # told when a host comes, goes or loses its link
@@ -82,8 +83,10 @@ class Hosts:
             host.stuck.pop().signal("KILL")
 
     def probe(self, probes: Collection[Probe]) -> dict[Probe, bool]:
+        """A name that does not resolve gets no answer, which means unknown."""
         answering = {host.address for host in self.by_instance.values() if host.answers}
-        return {probe: probe.address in answering for probe in probes}
+        addresses = {p: p.address if p.address[:1].isdigit() else self.resolve(p.address) for p in probes}
+        return {probe: address in answering for probe, address in addresses.items() if address}
 
     def _tell(self, host: Host) -> None:
         for watcher in self.watchers:
