@@ -1,12 +1,10 @@
 """What holds for every ledger, in SQLite and in PostgreSQL alike."""
 
 import sqlite3
-import uuid
 from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 
-import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -20,24 +18,9 @@ from nodetender.ledger.pruning import prune
 from nodetender.ledger.store import LedgerError
 from nodetender.model.records import Forget
 from nodetender.settings.root import Settings
-from tests import postgres
 from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, T
 
 pytestmark = pytest.mark.xdist_group("ledger")
-
-
-@pytest.fixture(scope="module")
-def server():
-    with postgres.server() as folder:
-        yield folder
-
-
-@pytest.fixture
-def in_postgres(server):
-    name = f"d{uuid.uuid4().hex}"
-    with psycopg.connect(host=server, user="nodetender", dbname="postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return Settings(database=f"postgresql://nodetender@/{name}?host={server}")
 
 
 @pytest.fixture

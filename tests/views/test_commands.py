@@ -5,12 +5,14 @@ import json
 import os
 import pty
 import signal
+import sqlite3
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
+from nodetender.ledger.beacon import Health
 from nodetender.ledger.lock import sole_controller
 from nodetender.ledger.running import controller_is_running
 from nodetender.model.decisions import Target
@@ -106,6 +108,24 @@ def test_with_no_scheduler_and_no_ledger_status_says_what_to_do_and_creates_noth
     assert "cannot find scontrol; put Slurm's commands on PATH" in done.stdout
     assert "Nothing needs a person" not in done.stdout
     assert not site.settings.state_dir.exists()
+
+
+def test_status_and_doctor_tell_of_a_ledger_that_the_controller_cannot_write(site):
+    with sole_controller(site.settings, lambda: Health("cannot write the ledger: disk is full")):
+        assert "Cannot write the ledger: disk is full" in site.run("status").stdout
+        assert "cannot write the ledger: disk is full" in site.run("doctor").stdout
+
+
+def test_status_names_a_ledger_that_opens_but_has_damaged_rows(site):
+    site.write(*hostile_rows())
+    path = site.settings.state_dir / "ledger.sqlite"
+    with closing(sqlite3.connect(path)) as connection:
+        [(page,)] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'concerns'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"x" * 4096)
+    done = site.run("status")
+    assert (done.returncode, "malformed" in done.stdout) == (1, True)
 
 
 def test_a_damaged_ledger_is_named(site):

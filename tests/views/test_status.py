@@ -1,4 +1,9 @@
+from dataclasses import replace
+
+import pytest
+
 from nodetender.cli.screens.status import status_page
+from nodetender.controller.concerns import UNREADABLE
 from nodetender.model.nodes import Cause, Power, Purpose
 from nodetender.model.records import Concern, Memo, Repair, Topic
 from nodetender.rules.nodes.cases import CARE
@@ -32,6 +37,23 @@ def test_each_node_has_one_state_and_the_most_pressing_come_first():
     ]
     assert [(c.subject, c.why) for c in found.needs_person] == [("sp-5", "set aside: three reboots today")]
     assert (found.pools[0].instances, found.pools[0].max_instances) == (1, 40)
+
+
+@pytest.mark.parametrize(
+    ("change", "rows", "well"),
+    [
+        ({}, [], True),
+        ({"controller_running": False}, [], False),
+        ({"controller_running": None}, [], False),
+        ({"troubles": ("cannot write the ledger",)}, [], False),
+        ({}, [Concern(UNREADABLE, "provider", "site", "no answer", NOW, False)], False),
+    ],
+)
+def test_nothing_needs_a_person_is_said_only_while_a_controller_would_know(change, rows, well):
+    table = Table(POOL, *rows)
+    found = status(replace(present(table, [node()]), **change), table.ledger)
+    assert found.all_well is well
+    assert ("Nothing needs a person" in str(status_page(found).text())) is well
 
 
 def test_a_refused_action_is_shown_with_its_ground():

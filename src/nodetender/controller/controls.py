@@ -12,14 +12,15 @@ from nodetender.errors import UsageError
 from nodetender.hooks.wake import wake
 from nodetender.ledger.opening import open_for_writing
 from nodetender.ledger.store import Ledger
-from nodetender.model.decisions import CLUSTER, Target
+from nodetender.model.decisions import CLUSTER, Kind, Target
 from nodetender.model.records import Event, Forget, Memo, Outcome, Topic, Write
 from nodetender.settings.loading import load_settings
 from nodetender.settings.mistakes import suggestion
 from nodetender.settings.root import Settings
-from nodetender.text import local_time, parse_duration, printable
+from nodetender.text import first_few, local_time, parse_duration, printable
 
 _WAIVER_SECONDS = 120  # after a reset, what the breaker held back must not trip it again
+_MOST_NAMED = 10
 
 
 @contextmanager
@@ -84,6 +85,25 @@ class Controls:
                 said.append(f"Pool {memo.subject} may launch again ({memo.text}).")
         self._ledger.write(writes)
         return " ".join(said) or "There was nothing to reset."
+
+    def forget(self, instances: Sequence[str]) -> str:
+        unwatched = {memo.subject: memo for memo in self._memos(Topic.UNWATCHED)}
+        for name in instances:
+            if name not in unwatched:
+                raise UsageError(
+                    f"{name!r} is not an instance whose provider has left the settings"
+                    f"{suggestion(name, unwatched)}"
+                )
+        names = list(dict.fromkeys(instances))
+        self._ledger.write(
+            write
+            for name in names
+            for write in (
+                Forget(unwatched[name]),
+                self._event(Target(Kind.INSTANCE, name, instance=name), "forget"),
+            )
+        )
+        return f"Forgot {first_few(names, _MOST_NAMED)}. Nothing was terminated."
 
     def _memos(self, topic: Topic) -> list[Memo]:
         return list(self._ledger.view().memos.get(topic, {}).values())

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
+from nodetender.text import duration
+
+_LEAST_PATIENCE = 30
 
 
 @dataclass
@@ -15,3 +18,15 @@ class Pulse:
     ledger_trouble: str | None = None
     settings: Settings | None = None  # as last reloaded
     standby: bool = False  # another controller leads
+
+    @property
+    def patience(self) -> float:
+        """The loop turns at least once an interval."""
+        return max(3 * self.settings.interval if self.settings else 0, _LEAST_PATIENCE)
+
+    def ailment(self, now: float) -> str | None:
+        """Why the controller cannot do its work. A scheduler or a cloud that is down is not its fault."""
+        silence = now - self.stepped_at
+        if silence > self.patience and not self.standby:
+            return f"the controller's loop has not turned for {duration(silence)}"
+        return self.ledger_trouble

@@ -8,10 +8,12 @@ import os
 import socket
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from nodetender.ledger.store import Ledger, LedgerError
+from nodetender.ledger.store import Ledger, LedgerError, LedgerReplaced
 from nodetender.ledger.tables import leases
 
 SECONDS = 10
@@ -19,6 +21,8 @@ RENEWAL_SECONDS = 1
 _MARGIN_SECONDS = 2
 
 _NOW = sa.cast(sa.extract("epoch", sa.func.clock_timestamp()), sa.Double)
+_TABLE = sa.select(sa.func.to_regclass(leases.name))
+_ROW = sa.select(leases.c.holder, leases.c.term, leases.c.until, leases.c.until > _NOW)
 
 
 class NotLeading(LedgerError):
@@ -33,6 +37,7 @@ class Lease:
         self._asked_at = self._good_until = -float(SECONDS)
         self.holder: str | None = None  # as last seen
         self.term = 0  # goes up whenever the lease changes hands
+        self._until = 0.0  # as last seen, by the database's clock
         ledger.fence = self._fence
 
     @property
@@ -51,15 +56,13 @@ class Lease:
             return False
         self._asked_at = asked_at
         with self._ledger.transaction(writing=True) as connection:
-            row = connection.execute(sa.select(leases.c.holder, leases.c.term, leases.c.until > _NOW)).first()
-            holder, term, in_force = row or (None, 0, False)
+            holder, term, until, in_force = self._read(connection)
             if holder == self._me or not in_force:
+                change = leases.update() if holder else leases.insert()
                 holder, term = self._me, term + (holder != self._me)
-                change = leases.update() if row else leases.insert()
-                connection.execute(
-                    change.values(name="controller", holder=holder, term=term, until=_NOW + SECONDS)
-                )
-        self.holder, self.term = holder, term
+                renewal = change.values(name="controller", holder=holder, term=term, until=_NOW + SECONDS)
+                until = connection.execute(renewal.returning(leases.c.until)).scalar_one()
+        self.holder, self.term, self._until = holder, term, until
         self._good_until = asked_at + SECONDS - _MARGIN_SECONDS if holder == self._me else -SECONDS
         return True
 
@@ -69,9 +72,37 @@ class Lease:
         with self._ledger.transaction(writing=True) as connection:
             connection.execute(leases.update().where(leases.c.holder == self._me).values(until=0))
 
+    def forget(self) -> None:
+        """Begin afresh, on another ledger."""
+        self._asked_at = self._good_until = -float(SECONDS)
+        self.holder, self.term, self._until = None, 0, 0.0
+
+    @contextmanager
+    def unfenced(self) -> Iterator[None]:
+        """Write without the lease, as a person's command does."""
+        self._ledger.fence = None
+        try:
+            yield
+        finally:
+            self._ledger.fence = self._fence
+
     def _fence(self, connection: sa.Connection) -> None:
-        if connection.scalar(sa.select(leases.c.holder)) != self._me:
+        if self._read(connection)[0] != self._me:
             raise NotLeading
+
+    def _read(self, connection: sa.Connection) -> tuple[str | None, int, float, bool]:
+        """The lease only ever moves forward, so one that has gone back belongs to another ledger."""
+        if connection.scalar(_TABLE) is None:
+            raise self._replaced("was dropped")
+        holder, term, until, in_force = connection.execute(_ROW).first() or (None, 0, 0.0, False)
+        gone_back = holder != self.holder or (holder == self._me and 0 < until < self._until)
+        if term < self.term or (term == self.term and gone_back):
+            raise self._replaced("was emptied or restored")
+        return holder, term, until, in_force
+
+    def _replaced(self, how: str) -> LedgerReplaced:
+        self._good_until = -SECONDS
+        return LedgerReplaced(how)
 
 
 def leader(ledger: Ledger) -> str | None:

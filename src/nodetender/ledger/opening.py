@@ -1,12 +1,17 @@
 """The three ways to open a ledger: to write it, to read it, and as a copy that may be scribbled on."""
 
+import time
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from nodetender.ledger import migrations, postgres, sqlite, tables
+from nodetender.ledger.beacon import find_controller
+from nodetender.ledger.files import LedgerFiles
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.settings.root import Settings
+
+_REOPENING_SECONDS = 10
 
 
 def ledger_path(settings: Settings) -> Path:
@@ -15,8 +20,21 @@ def ledger_path(settings: Settings) -> Path:
 
 def open_for_writing(settings: Settings) -> Ledger:
     """Creates the ledger, or migrates it, where that is needed."""
-    path = ledger_path(settings)
-    return _migrated(_in_postgres(settings) or Ledger(sqlite.for_writing(path), str(path)))
+    if ledger := _in_postgres(settings):
+        return _migrated(ledger)
+    _wait_for_controller(settings)
+    return open_files(LedgerFiles(ledger_path(settings)))
+
+
+def open_files(files: LedgerFiles) -> Ledger:
+    files.open()
+    return _migrated(Ledger(files.engine, str(files.path), files=files))
+
+
+def migrate(ledger: Ledger) -> None:
+    with ledger.transaction(writing=True) as connection:
+        if _revision(connection, ledger) != migrations.HEAD:
+            migrations.upgrade(connection)
 
 
 def open_for_reading(settings: Settings) -> Ledger:
@@ -63,10 +81,25 @@ def _in_postgres(settings: Settings) -> Ledger | None:
 
 
 def _migrated(ledger: Ledger) -> Ledger:
-    with ledger.transaction(writing=True) as connection:
-        if _revision(connection, ledger) != migrations.HEAD:
-            migrations.upgrade(connection)
+    try:
+        migrate(ledger)
+    except LedgerError:
+        ledger.close()
+        raise
     return ledger
+
+
+def _wait_for_controller(settings: Settings) -> None:
+    """A controller whose ledger was replaced opens the new one first, and puts back what must not be lost."""
+    path, deadline = ledger_path(settings), time.monotonic() + _REOPENING_SECONDS
+    while peer := find_controller(settings):
+        # One that is frozen checks the files when it goes on, before it does anything else.
+        if peer.health.on_ledger if peer.health else sqlite.inode_of(path):
+            return
+        if time.monotonic() > deadline:
+            why = peer.health.trouble if peer.health else f"it does not answer, and {path} is gone"
+            raise LedgerError(f"nothing was changed: the controller (pid {peer.pid}) has no ledger: {why}")
+        time.sleep(0.1)
 
 
 def _revision(connection: sa.Connection, ledger: Ledger) -> str | None:

@@ -11,6 +11,8 @@ from nodetender.ledger.store import Ledger
 from nodetender.model.instances import InstanceState
 from nodetender.model.records import Concern, Event, InstanceRecord, Memo, Repair, Run, Topic
 
+REPLACED = "ledger-replaced"  # the event with which a controller begins on a ledger that is new to it
+
 _PAGE = 5000
 _Conditions = Iterator[sa.ColumnElement[bool]]
 

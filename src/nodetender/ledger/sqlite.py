@@ -15,15 +15,20 @@ _BUSY_SECONDS = 10
 
 
 def for_writing(path: Path) -> sa.Engine:
-    create_owned(path)
+    return _engine(lambda: connect_to_write(path), sa.QueuePool)
 
-    def connect() -> sqlite3.Connection:
-        connection = _connect(path, "mode=rw")
+
+def connect_to_write(path: Path, *, verify: bool = False) -> sqlite3.Connection:
+    connection = _connect(path, "mode=rw")
+    try:
+        if verify and connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise sqlite3.DatabaseError("database disk image is malformed")
         connection.execute("PRAGMA journal_mode=WAL")  # so that no reader can hold up the controller
         connection.execute("PRAGMA synchronous=FULL")  # a launch's row must outlive a power cut
-        return connection
-
-    return _engine(connect, sa.QueuePool)
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
 
 
 def for_reading(path: Path) -> sa.Engine | None:
@@ -64,6 +69,14 @@ def create_owned(path: Path) -> None:
     except OSError as error:
         remedy = "set state_dir to a folder that this user can write"
         raise LedgerError(f"cannot create {path}: {error.strerror}; {remedy}") from None
+
+
+def inode_of(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _connect_to_read(path: Path) -> sqlite3.Connection:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import sqlalchemy as sa
 
@@ -28,15 +28,35 @@ class LedgerError(NodetenderError):
     pass
 
 
+class LedgerReplaced(Exception):
+    """Raised within a transaction: this is not the ledger that was opened. The text ends "the ledger ..."."""
+
+
+class Files(Protocol):
+    """The checks that a ledger in a file needs. Each may raise LedgerReplaced."""
+
+    def before_transaction(self) -> None: ...
+
+    def in_transaction(self, connection: sa.Connection, *, writing: bool) -> None: ...
+
+    def after_write(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Ledger:
-    def __init__(self, engine: sa.Engine, name: str, *, shared: bool = True) -> None:
+    def __init__(
+        self, engine: sa.Engine, name: str, *, shared: bool = True, files: Files | None = None
+    ) -> None:
         """Unless it is `shared`, nobody else can write to it."""
         self._engine = engine
         self._writing_engine = engine.execution_options(writing=True)
-        self._shared = shared
+        self._shared, self._files = shared, files
         self._business: OpenBusiness | None = None
         self.name = name
         self.fence: Callable[[sa.Connection], None] | None = None  # may refuse a write, in its transaction
+        self.watchful = False  # a count of writes that has gone down means that it was replaced
+        self.replaced: str | None = None  # says how; from then until `reset`, every transaction is refused
 
     def __enter__(self) -> Self:
         return self
@@ -46,12 +66,39 @@ class Ledger:
 
     def close(self) -> None:
         self._engine.dispose()
+        if self._files:
+            self._files.close()
+
+    def lost(self, how: str) -> LedgerError:
+        """Note that the ledger is not the one that was opened, and give the error to raise."""
+        self.replaced = f"the ledger {self.name} {how}"
+        return LedgerError(self.replaced)
+
+    def last_read(self) -> tuple[LedgerView, int]:
+        """The rows in memory, and the count of writes that they stand for."""
+        return (self._business.view(), self._business.version) if self._business else (LedgerView(), 0)
+
+    def reset(self) -> None:
+        """Close it and drop the rows in memory, so that this object can serve another ledger."""
+        self.close()
+        self._business = self.replaced = None
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[sa.Connection]:
+        if self.replaced:
+            raise LedgerError(self.replaced)
+        files = self._files
         try:
+            if files:
+                files.before_transaction()
             with (self._writing_engine if writing else self._engine).begin() as connection:
+                if files:
+                    files.in_transaction(connection, writing=writing)
                 yield connection
+            if files and writing:
+                files.after_write()
+        except LedgerReplaced as error:
+            raise self.lost(str(error)) from None
         except sa.exc.DBAPIError as error:
             verb, cause = "write" if writing else "read", str(error.orig).partition("\n")[0]
             raise LedgerError(f"cannot {verb} the ledger {self.name}: {cause}") from None
@@ -61,7 +108,7 @@ class Ledger:
         business = self._business
         if business is None or self._shared:
             with self.transaction() as connection:
-                version = connection.execute(_VERSION).scalar_one()
+                version = self._version(connection)
                 if business is None or business.version != version:
                     business = self._business = OpenBusiness(version, _open_records(connection))
         view = business.view()
@@ -86,6 +133,8 @@ class Ledger:
         with self.transaction(writing=True) as connection:
             if self.fence:
                 self.fence(connection)
+            if self.watchful:
+                self._version(connection)
             for kind, rows in changes.items():
                 _change(connection, tables.TABLE_OF[kind], rows)
             if events:
@@ -99,6 +148,12 @@ class Ledger:
     def open_records(self) -> list[Record]:
         with self.transaction() as connection:
             return list(_open_records(connection))
+
+    def _version(self, connection: sa.Connection) -> int:
+        version: int = connection.execute(_VERSION).scalar_one()
+        if self.watchful and self._business and version < self._business.version:
+            raise LedgerReplaced("was emptied or restored")
+        return version
 
 
 def _open_records(connection: sa.Connection) -> Iterator[Record]:

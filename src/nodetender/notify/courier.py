@@ -20,6 +20,7 @@ log = logging.getLogger("nodetender")
 
 _LONGEST_POLL = 2
 _LONGEST_RETRY = 300
+_JUST_NOW_SECONDS = 60
 _MOST_EVENTS = 100_000  # of a backlog, such as builds up while [notify] is switched off
 
 
@@ -32,7 +33,12 @@ class Start:
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Start":
-        return cls(queries.latest_event(ledger), tuple(ledger.view().concerns.values()))
+        cursor = queries.latest_event(ledger)
+        # The notifier begins afresh on a ledger that was replaced, just after the event that says so.
+        just_now = queries.Selection(since=time.time() - _JUST_NOW_SECONDS, actions=[queries.REPLACED])
+        if queries.events(ledger, just_now, after=cursor - 1):
+            cursor -= 1
+        return cls(cursor, tuple(ledger.view().concerns.values()))
 
 
 class Courier:

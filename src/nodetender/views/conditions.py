@@ -110,6 +110,12 @@ def warnings(present: Present) -> Iterator[str]:
         yield _held(f"Paused since {local_time(memo.at)}", memo, "unpause")
 
 
+def all_in_sight(present: Present) -> bool:
+    """Whether a controller runs, can use its ledger, and reads the scheduler and every provider."""
+    blind = any(concern.name == UNREADABLE for concern in present.standing.concerns)
+    return bool(present.controller_running) and not present.troubles and not blind
+
+
 def grouped(findings: Iterable[Finding]) -> tuple[Condition, ...]:
     """Those that say the same share a line, and so do many that say it each in its own words."""
     families: dict[tuple[str, str], dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))

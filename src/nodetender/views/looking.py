@@ -11,7 +11,7 @@ from nodetender.controller.deciding import decide
 from nodetender.controller.journal import Journal, log
 from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory, open_for_reading
-from nodetender.ledger.running import controller_is_running
+from nodetender.ledger.running import controller_is_running, controller_trouble
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.model.decisions import Kind
 from nodetender.model.instances import Offering
@@ -35,10 +35,12 @@ def looking(settings: Settings) -> Iterator[tuple[Present, Ledger]]:
     except SchedulerError as error:
         troubles.append(f"cannot read the scheduler: {error}. `nodetender doctor` checks the set-up")
     try:
-        ledger = open_for_reading(settings)
+        ledger = _readable(settings)
     except LedgerError as error:
         troubles.append(str(error))
         ledger = in_memory()
+    if (trouble := controller_trouble(settings)) and trouble not in troubles:
+        troubles.append(trouble)
     with ledger:
         now = time.time()
         standing = queries.standing(ledger, now)
@@ -48,6 +50,18 @@ def looking(settings: Settings) -> Iterator[tuple[Present, Ledger]]:
             concerns = list(standing.concerns) if running else _concerns(settings, scheduler, ledger, now)
         standing = replace(standing, concerns=tuple(concerns))
         yield Present(now, settings, scheduler, standing, running, tuple(troubles)), ledger
+
+
+def _readable(settings: Settings) -> Ledger:
+    """A damaged file may open, and fail only when its rows are read."""
+    ledger = open_for_reading(settings)
+    try:
+        queries.standing(ledger, time.time())
+        queries.latest_event(ledger)
+    except LedgerError:
+        ledger.close()
+        raise
+    return ledger
 
 
 def _outlasts_the_scheduler(concern: Concern, running: bool | None) -> bool:

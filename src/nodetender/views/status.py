@@ -41,7 +41,8 @@ class Status:
     cluster: str | None
     controller_running: bool | None
     scheduler_readable: bool
-    complete: bool  # false if the scheduler or the ledger could not be read
+    complete: bool  # false if the scheduler or the ledger could not be read, or the controller cannot work
+    all_well: bool  # nothing needs a person, and a controller is at work that would know
     paused: bool
     warnings: tuple[str, ...]
     needs_person: tuple[Condition, ...]
@@ -71,15 +72,17 @@ def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status
     phases = Counter(job.phase for job in present.jobs.values())
     standing = present.standing
     stopped = standing.memos_of(Topic.POOL_STOPPED)
+    needs_person = group(conditions.needing_a_person(present))
     return Status(
         at=present.now,
         cluster=present.cluster,
         controller_running=present.controller_running,
         scheduler_readable=present.scheduler is not None,
         complete=not present.troubles,
+        all_well=not needs_person and conditions.all_in_sight(present),
         paused=bool(standing.memos_of(Topic.PAUSED)),
         warnings=tuple(map(full_stop, conditions.warnings(present))),
-        needs_person=group(conditions.needing_a_person(present)),
+        needs_person=needs_person,
         being_repaired=group(conditions.being_repaired(present)),
         left_alone=group(conditions.left_alone(present)),
         nodes=tuple(_node_groups(present)),

@@ -54,6 +54,7 @@ class Metrics(Collector):
             yield from self._counters(present)
 
     def _catch_up(self) -> None:
+        self._seen = min(self._seen, queries.latest_event(self._source.ledger))  # it may have been replaced
         for number, event in queries.all_events(self._source.ledger, after=self._seen):
             self._seen = number
             self._events[event.action, event.outcome] += 1

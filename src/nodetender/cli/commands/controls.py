@@ -1,4 +1,4 @@
-"""`ignore`, `pause`, their opposites, and `reset-breaker`. They need only the ledger."""
+"""`ignore`, `pause`, their opposites, `reset-breaker` and `forget`. They need only the ledger."""
 
 from typing import Annotated
 
@@ -61,3 +61,15 @@ def reset_breaker(
 
     with open_controls(context.obj) as controls:
         print_line(controls.reset_breaker(pool))
+
+
+@commands.command()
+def forget(
+    context: typer.Context,
+    instances: Annotated[list[str], typer.Argument(metavar="INSTANCE...", help="Their ids.")],
+) -> None:
+    """Stop reporting instances of a removed provider."""
+    from nodetender.controller.controls import open_controls
+
+    with open_controls(context.obj) as controls:
+        print_line(controls.forget(instances))

@@ -33,7 +33,7 @@ def status_page(status: Status, *, in_full: bool = False) -> Page:
     if status.needs_person:
         page.heading("Needs a person", "bold red")
         _conditions(page, status.needs_person, status.at, None if in_full else _MOST_URGENT, "red", 6)
-    elif status.complete:
+    elif status.all_well:
         page.heading("Nothing needs a person.", "green")
     for title, conditions in (
         ("Being repaired", status.being_repaired),

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from nodetender.ledger import tables
+
 HEAD = "0001"  # known here so that opening a current ledger need not load Alembic
 
 
@@ -17,8 +19,15 @@ def revision_of(connection: sa.Connection) -> str | None:
 def upgrade(connection: sa.Connection) -> None:
     """Runs inside the caller's transaction, so a crash half-way leaves the old format."""
     from alembic import command
+    from alembic.autogenerate import compare_metadata
     from alembic.config import Config
+    from alembic.migration import MigrationContext
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(config, "head")
+    # Whoever empties every table empties the one that names the format too.
+    emptied = revision_of(connection) is None and sa.inspect(connection).has_table("alembic_version")
+    if emptied and not compare_metadata(MigrationContext.configure(connection), tables.metadata):
+        command.stamp(config, "head")
+    else:
+        command.upgrade(config, "head")

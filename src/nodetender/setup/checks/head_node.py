@@ -7,6 +7,7 @@ from pathlib import Path
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.guard import Ground
 from nodetender.errors import NodetenderError, to_install
+from nodetender.ledger.running import controller_trouble
 from nodetender.model.calls import Publish
 from nodetender.model.decisions import Kind
 from nodetender.model.records import Topic
@@ -21,7 +22,9 @@ _MOST_LISTED = 10
 
 
 def controller(site: Site) -> Iterator[Finding]:
-    if site.running is False and site.settings_path is None:
+    if trouble := controller_trouble(site.settings):
+        yield failed(trouble, "the controller does nothing until this is mended; see its log")
+    elif site.running is False and site.settings_path is None:
         yield warning("no controller is running, and there is no settings file", "nodetender init")
     elif site.running is False:
         yield failed("the controller is not running, so nothing is repaired", "systemctl start nodetender")
