@@ -4,12 +4,14 @@ import pytest
 
 from nodetender.errors import UsageError
 from nodetender.model.jobs import Phase
-from nodetender.model.nodes import Closer, Power
+from nodetender.model.nodes import Closer, Node, Power
 from nodetender.model.ports import SchedulerError
+from nodetender.programs import Finished
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.schedulers.gridengine.accounting import AccountingTail
+from nodetender.schedulers.gridengine.adapter import GridEngine
 from nodetender.schedulers.gridengine.hosts import Host, HostNames, Queue, parse_hosts
-from nodetender.schedulers.gridengine.jobs import parse_entries
+from nodetender.schedulers.gridengine.jobs import parse_entries, read_entries
 from nodetender.schedulers.gridengine.nodes import Roll, Site
 from nodetender.schedulers.gridengine.notes import Note
 from nodetender.schedulers.gridengine.queue import JobQueue
@@ -135,3 +137,86 @@ def test_a_job_that_has_left_the_queue_is_awaited_without_holding_its_node(tmp_p
 def test_settings_that_do_not_fit_are_refused(table, complaint):
     with pytest.raises(UsageError, match=complaint):
         make_scheduler(parse_settings(f"[scheduler]\n{table}"))
+
+
+class CannedTools(GridTools):
+    """Three hosts, with jobs 1 to 3 on them. `damage` replaces text in what a command prints."""
+
+    def __init__(self, root):
+        super().__init__(root, "default")
+        self.damage = ("", "")
+
+    def attempt(self, tool, *arguments):
+        if tool == "qhost":
+            output = f"<qhost>{''.join(map(host_record, (1, 2, 3)))}</qhost>"
+        elif "-j" in arguments:
+            jobs = "".join(map(details, arguments[-1].split(",")))
+            output = f"<detailed_job_info><djob_info>{jobs}</djob_info></detailed_job_info>"
+        elif tool == "qstat":
+            rows = {n: row(n, "r", JAT_start_time=f"2027-01-0{n}T00:00:00") for n in (1, 2, 3)}
+            output = qstat([(f"all.q@n{n}", text) for n, text in rows.items()])
+        else:
+            output = ""
+        return Finished(tool, 0, output.replace(*self.damage), "")
+
+
+def host_record(n):
+    values = "<hostvalue name='arch_string'>lx</hostvalue><hostvalue name='load_avg'>0.1</hostvalue>"
+    queue = f"<queue name='all.q'><queuevalue name='slots_used'>{n}</queuevalue></queue>"
+    return f"<host name='n{n}'>{values}{queue}</host>"
+
+
+def details(n):
+    return f"<element><JB_job_number>{n}</JB_job_number><JB_type>{n}00</JB_type></element>"
+
+
+def grid(tools):
+    return GridEngine(tools, Site({"n2": "@allhosts", "off": "@allhosts"}, 600, 6445))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        ("2</JB_job_number><JB_owner>user1", "2</JB_job_number><JB_owner><&\x01"),
+        ("2</JB_job_number><JB_owner>user1</JB_owner><state>r", "2</JB_job_number><JB_owner/><state>"),
+        ("2</JB_job_number><JB_owner>", "\u00b2</JB_job_number><JB_owner>"),
+        ("2027-01-02", "yesterday"),
+        ("all.q@n2", "all.q@"),
+        ("<JB_type>200", "<JB_type>many"),
+        ("<JB_type>200", "<JB_type><&"),
+    ],
+)
+@pytest.mark.parametrize("first_read", [True, False])
+def test_a_garbled_job_is_unknown_and_keeps_its_node_and_the_rest_is_read(tmp_path, damage, first_read):
+    tools = CannedTools(tmp_path)
+    whole, scheduler = grid(tools).read(), grid(tools)
+    remembers = not first_read and "JB_type" not in damage[0]  # details are asked for only once
+    if remembers:
+        scheduler.read()
+    tools.damage = damage
+    view = scheduler.read()
+    assert (view.nodes, view.jobs["1"], view.jobs["3"]) == (whole.nodes, whole.jobs["1"], whole.jobs["3"])
+    assert {job.phase for job in view.jobs_on("n2")} == {Phase.UNKNOWN}
+    assert not remembers or view.jobs["2"].nodes == ("n2",)
+    assert len(view.garbled) == 1
+    assert all(id.isdigit() for id in read_entries(tools))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [("'slots_used'>2", "'slots_used'>\u00b2"), ("'slots_used'>2", "'slots_used'><&"), ("'n2'", "'n\x012'")],
+)
+def test_a_garbled_host_is_unknown_and_never_taken_for_off(tmp_path, damage):
+    tools = CannedTools(tmp_path)
+    scheduler = grid(tools)
+    whole = scheduler.read()
+    tools.damage = damage
+    view = scheduler.read()
+    assert view.nodes == {**whole.nodes, "n2": Node("n2", understood=False)}
+    assert (len(view.garbled), whole.garbled) == (1, ())
+
+
+@pytest.mark.parametrize("tasks", ["1-9999999999:1", "3-1:1", "1-5:0", "some"])
+def test_an_absurd_range_of_tasks_makes_only_its_array_unknown(tasks):
+    entries = parse_entries(qstat(pending=row(4, "Rq", tasks=tasks) + row(5, "qw")))
+    assert {id: bool(entry.garbled) for id, entry in entries.items()} == {"4": True, "5": False}

@@ -59,6 +59,7 @@ def test_a_reason_may_hold_equals_signs_brackets_and_further_lines():
     ("reason", "by", "about"),
     [
         ("Kill task failed (JobId=7 StepId=0) : Not responding", Closer.SCHEDULER, Cause.KILL_FAILED),
+        ("Job step not running (JobId=7 StepId=batch)", Closer.SCHEDULER, Cause.KILL_FAILED),
         (
             "Low RealMemory (reported:900 < 100.00% of configured:1000)",
             Closer.SCHEDULER,
@@ -96,13 +97,13 @@ def test_the_requeue_delay_is_told_from_a_users_deferral(eligible, delayed):
 
 
 @pytest.mark.parametrize(
-    ("status", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("4294967294", None)]
+    ("status", "code"), [("768", 3), ("3:0", 3), ("9", 137), ("0:9", 137), ("4294967294", None), ("", None)]
 )
 def test_exit_codes_read_alike_on_every_release(status, code):
     assert parse_jobs(listed("FAILED", status=status), "~~", 121, now=2000)["7_2"].exit_code == code
 
 
-@pytest.mark.parametrize("output", [listed()[:40], "garbage|~~=~~\n"])
+@pytest.mark.parametrize("output", [listed()[:40], listed() + listed()[:-3]])
 def test_a_job_listing_that_is_cut_short_is_no_listing(output):
     with pytest.raises(SchedulerError):
         parse_jobs(output, "~~", 121, now=0)

@@ -9,7 +9,8 @@ from nodetender.model.jobs import Job, Phase
 def dependents_of(jobs: Iterable[Job], queue: Iterable[Job]) -> list[Job]:
     """The pending jobs that might start, or be given up, if one of `jobs` seemed to end.
 
-    Names are their owners' text and are not read, so every singleton job of the same owner is included.
+    Names are their owners' text and are not read, so every singleton job of the same owner is included. A job
+    whose state is unknown may be pending.
     """
     jobs = list(jobs)
     own = {job.id for job in jobs}
@@ -18,7 +19,7 @@ def dependents_of(jobs: Iterable[Job], queue: Iterable[Job]) -> list[Job]:
     return [
         job
         for job in queue
-        if job.phase is Phase.PENDING
+        if job.phase in (Phase.PENDING, Phase.UNKNOWN)
         and job.id not in own
         and (not names.isdisjoint(job.depends_on) or (job.singleton and job.user in users))
     ]

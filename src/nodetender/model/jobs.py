@@ -95,6 +95,8 @@ class Job:
     cancelled_by_us: bool = False  # as far as the job shows: it ended just after a Resubmit began
     dependency: str = ""  # in the scheduler's words; only the adapter looks inside
     annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
+    tasks: tuple[range, ...] = ()  # if it stands for several tasks of an array, which never started: those
+    garbled: str = ""  # why its record could not be understood. Its phase is then UNKNOWN
 
     @property
     def holds_nodes(self) -> bool:

@@ -103,6 +103,8 @@ def _job(present: Present, name: str) -> Iterator[str]:
     where = f"on {fold(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
     code = "" if job.exit_code is None else f", with exit code {job.exit_code}"
     yield f"Job {job.id} of {job.user} is {job.state} {where}{code}"
+    if job.garbled:
+        yield f"nodetender leaves it alone, since {job.garbled}"
     if job.held_until:
         yield f"nodetender holds it, until {local_time(job.held_until)} at the latest"
     elif job.held:

@@ -10,6 +10,7 @@ _FIELDS = 45
 _RESCHEDULED = "25"
 _MOST_BYTES = 1 << 22
 _KEPT_SECONDS = 300
+_LARGEST = 10**11  # beyond any of its numbers, and within any calendar
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,8 @@ def _ending(line: str) -> Ending | None:
         number, task, started, ended, failed, status = (int(fields[n]) for n in (5, 35, 9, 10, 11, 12))
         memory = float(fields[16])
     except ValueError:
+        return None
+    if not all(0 <= each < _LARGEST for each in (number, task, started, ended, failed, status)):
         return None
     # After `qdel -f` the record shows a success that used nothing at all.
     forced = not (failed or status or memory)

@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
@@ -13,12 +14,13 @@ from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.garbled import fill_in_jobs
 from nodetender.schedulers.gridengine.hosts import HostNames, read_hosts
 from nodetender.schedulers.gridengine.job_calls import change_jobs
 from nodetender.schedulers.gridengine.jobs import read_entries
 from nodetender.schedulers.gridengine.node_calls import NodeChanges
 from nodetender.schedulers.gridengine.nodes import Roll, Site
-from nodetender.schedulers.gridengine.notes import read_notes
+from nodetender.schedulers.gridengine.notes import BLANK, STATE, read_notes
 from nodetender.schedulers.gridengine.queue import JobQueue, NodeOf
 from nodetender.schedulers.gridengine.tools import GridTools
 
@@ -30,22 +32,27 @@ class GridEngine:
         self._tools, self._site = tools, site
         self._names = HostNames(site.groups)
         self._queue = JobQueue(tools)
+        self._listed: Mapping[str, Job] = {}
+        self._host_names: Collection[str] = ()  # at the last reading of them all
 
     def read(self) -> SchedulerView:
         roll = self._roll()
-        node_of = self._node_of(roll)
-        listed = self._queue.listed(read_entries(self._tools).values(), node_of)
-        return self._view(roll.nodes(), self._queue.with_ended(listed, node_of, roll.now))
+        node_of, nodes = self._node_of(roll), roll.nodes()
+        listed = self._queue.listed(read_entries(self._tools, nameless=True).values(), node_of)
+        garbled = fill_in_jobs(listed, self._listed, nodes)
+        self._listed = listed
+        return self._view(nodes, self._queue.with_ended(listed, node_of, roll.now), [*roll.garbled, *garbled])
 
     def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         roll = self._roll(nodes)
-        node_of = self._node_of(roll)
+        node_of, found = self._node_of(roll), roll.nodes(nodes)
         entries = [
             entry
-            for entry in read_entries(self._tools).values()
+            for entry in read_entries(self._tools, nameless=True).values()
             if entry.id in jobs or any(node_of(host) in nodes for host in entry.hosts)
         ]
-        return self._view(roll.nodes(nodes), self._queue.listed(entries, node_of))
+        listed = self._queue.listed(entries, node_of)
+        return self._view(found, listed, [*roll.garbled, *fill_in_jobs(listed, {}, found)])
 
     def read_node(self, name: str) -> Node | None:
         return self._roll([name]).nodes([name]).get(name)
@@ -87,14 +94,25 @@ class GridEngine:
     def _roll(self, nodes: Collection[str] | None = None) -> Roll:
         """Hosts first: a queue is noted before we disable it, so none of ours is seen without its note."""
         only = next(iter(nodes)) if nodes and len(nodes) == 1 else None
-        hosts = self._names.index(read_hosts(self._tools, only))
-        return Roll(self._site, hosts, read_notes(self._tools, nodes), time.time())
+        listed = read_hosts(self._tools, only)
+        hosts, garbled = self._names.index(listed), [host.garbled for host in listed if host.garbled]
+        notes = read_notes(self._tools, nodes)
+        if nameless := next((host for host in listed if not host.name), None):
+            # It may be any host that we saw or asked for, and that is missing.
+            wanted = (name for name in self._site.groups if notes.get(STATE + name, BLANK).wanted)
+            missing = [name for name in (*self._host_names, *wanted) if name not in hosts]
+            hosts |= {name: replace(nameless, name=name) for name in missing}
+        if only is None:
+            self._host_names = hosts.keys()
+        return Roll(self._site, hosts, notes, time.time(), garbled)
 
     def _node_of(self, roll: Roll) -> NodeOf:
         nodes = {host.name: name for name, host in roll.hosts.items()}
         return lambda host: nodes.get(host) or self._names.node_of(host)
 
-    def _view(self, nodes: Mapping[str, Node], jobs: Mapping[str, Job]) -> SchedulerView:
+    def _view(
+        self, nodes: Mapping[str, Node], jobs: Mapping[str, Job], garbled: Sequence[str]
+    ) -> SchedulerView:
         common = self._tools.common
         cluster, started_at = common.parent.name, None
         with suppress(OSError):
@@ -111,4 +129,5 @@ class GridEngine:
             wakes_nodes=False,
             needs_names=True,
             keeps_reasons=False,
+            garbled=tuple(garbled),
         )

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from nodetender.schedulers.gridengine.tools import GridTools, parse_xml
+from nodetender.schedulers.garbled import GarbledField, sentence
+from nodetender.schedulers.gridengine.records import MALFORMED, is_host, is_number, parse_records
+from nodetender.schedulers.gridengine.tools import GridTools
 
 _QUEUE_STATES = frozenset("aAcCdDEoPsSu")
 
@@ -22,10 +24,11 @@ class Host:
     queues: tuple[Queue, ...]
     registered: bool  # its daemon has spoken since the host was added
     heard: bool  # and has not fallen silent
+    garbled: str = ""  # why its record could not be understood. Its name is empty if that cannot be read
 
     @property
     def understood(self) -> bool:
-        return all(_QUEUE_STATES.issuperset(queue.states) for queue in self.queues)
+        return not self.garbled and all(_QUEUE_STATES.issuperset(queue.states) for queue in self.queues)
 
     @property
     def busy(self) -> bool:
@@ -49,7 +52,7 @@ class HostNames:
     def index(self, hosts: Iterable[Host]) -> dict[str, Host]:
         """Namesakes in different domains keep their full names, so that neither is taken for the other."""
         by_node: dict[str, list[Host]] = {}
-        for host in hosts:
+        for host in (host for host in hosts if host.name):
             by_node.setdefault(self.node_of(host.name), []).append(host)
         return {node if len(alike) == 1 else h.name: h for node, alike in by_node.items() for h in alike}
 
@@ -62,23 +65,38 @@ def read_hosts(tools: GridTools, only: str | None = None) -> list[Host]:
 
 
 def parse_hosts(output: str) -> list[Host]:
-    listed = parse_xml(output, "qhost", "qhost").findall("host")
+    listed = parse_records(output, "qhost", "qhost", "host").findall("host")
     return [_host(element) for element in listed if element.get("name") != "global"]
 
 
 def _host(element: Element) -> Host:
+    name = element.get("name", "")
+    try:
+        if element.get(MALFORMED):
+            raise GarbledField("well-formed XML", None)
+        if not is_host(name):
+            raise GarbledField("name", name)
+        queues = tuple(_queue(queue) for queue in element.findall("queue"))
+    except Exception as error:
+        name = name if is_host(name) else ""
+        return Host(name, (), registered=True, heard=True, garbled=sentence("host", name, error))
     values = _values(element, "hostvalue")
-    queues = tuple(_queue(queue) for queue in element.findall("queue"))
     # The architecture is kept when a host falls silent; the load is not.
     registered = values.get("arch_string", "-") != "-"
     heard = values.get("load_avg", "-") != "-" and not any("u" in queue.states for queue in queues)
-    return Host(element.get("name", ""), queues, registered, heard)
+    return Host(name, queues, registered, heard)
 
 
 def _queue(element: Element) -> Queue:
-    values = _values(element, "queuevalue")
-    used = values.get("slots_used", "")
-    return Queue(element.get("name", ""), values.get("state_string", ""), int(used) if used.isdigit() else 1)
+    name, values = element.get("name", ""), _values(element, "queuevalue")
+    states, used = values.get("state_string", ""), values.get("slots_used", "")
+    if not name or not name.isprintable():
+        raise GarbledField("queue", name)
+    if not _QUEUE_STATES.issuperset(states):
+        raise GarbledField("state_string", states)
+    if not is_number(used):
+        raise GarbledField("slots_used", used)
+    return Queue(name, states, int(used))
 
 
 def _values(element: Element, tag: str) -> dict[str, str]:

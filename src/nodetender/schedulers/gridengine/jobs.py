@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import count
 from xml.etree.ElementTree import Element
 
-from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.gridengine.tools import GridTools, parse_xml
+from nodetender.schedulers.garbled import GarbledField, is_nameless, nameless_id, sentence
+from nodetender.schedulers.gridengine.records import MALFORMED, is_host, is_number, parse_records
+from nodetender.schedulers.gridengine.tools import GridTools
+from nodetender.text import printable
+
+JOB_STATES = frozenset("dEhqrRsStTw")
+_TASKS = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}):([1-9][0-9]{0,9}))?")
+_MOST_TASKS = 1_000_000  # in one row, of those that have run
+_KEPT = ("JB_job_number", "JB_owner", "queue_name", "tasks")  # of a row that is not XML
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +28,7 @@ class Entry:
     states: str  # Grid Engine's letters, as in "hRq"
     queues: tuple[str, ...]  # those it holds, each as QUEUE@HOST, its master's first
     at: float | None  # when it started, or else was submitted or rescheduled
+    garbled: str = ""  # why its row could not be understood. Its states are then "?"
 
     @property
     def id(self) -> str:
@@ -38,42 +47,79 @@ class Entry:
         return "d" in self.states
 
 
-def read_entries(tools: GridTools) -> dict[str, Entry]:
+def read_entries(tools: GridTools, *, nameless: bool = False) -> dict[str, Entry]:
+    """Rows without an id come only if asked for: a command would take the stand-in for a job's name."""
     # "-u" and "-s" override what a site has made qstat's defaults.
-    return parse_entries(tools.run("qstat", "-xml", "-f", "-u", "*", "-s", "a"))
+    entries = parse_entries(tools.run("qstat", "-xml", "-f", "-u", "*", "-s", "a"))
+    return entries if nameless else {id: entry for id, entry in entries.items() if not is_nameless(id)}
 
 
 def parse_entries(output: str) -> dict[str, Entry]:
-    document = parse_xml(output, "qstat", "job_info")
+    document = parse_records(output, "qstat", "job_info", "job_list", _KEPT)
     rows = [(row, row.findtext("queue_name")) for row in document.findall("*/job_list")]
     for queue in document.iter("Queue-List"):
-        rows += [(row, queue.findtext("name")) for row in queue.findall("job_list")]
+        rows += [(row, queue.findtext("name") or "?") for row in queue.findall("job_list")]
     rows.sort(key=lambda pair: pair[0].findtext("master") == "SLAVE")
     entries: dict[str, Entry] = {}
+    nameless = (nameless_id(number) for number in count(1))
     for row, place in rows:
-        for entry in _entries(row, place):
+        try:
+            found = _entries(row, place)
+        except Exception as error:
+            found = [_unknown_entry(row, place, error, nameless)]
+        for entry in found:
             if earlier := entries.get(entry.id):  # a parallel job has a row in each of its queues
-                entry = replace(earlier, queues=tuple(dict.fromkeys(earlier.queues + entry.queues)))
+                queues = tuple(dict.fromkeys(earlier.queues + entry.queues))
+                entry = replace(entry if entry.garbled else earlier, queues=queues)
             entries[entry.id] = entry
     return entries
 
 
-def _entries(row: Element, queue: str | None) -> Iterator[Entry]:
-    number, states, tasks = (row.findtext(tag) or "" for tag in ("JB_job_number", "state", "tasks"))
-    if not number.isdigit() or not states:
-        raise SchedulerError("qstat listed a job without a number or a state")
-    at = _moment(row.findtext("JAT_start_time") or row.findtext("JB_submission_time"))
-    entry = Entry(number, None, row.findtext("JB_owner") or "", states, (queue,) if queue else (), at)
+def _entries(row: Element, queue: str | None) -> list[Entry]:
+    number, states, tasks, user = (
+        row.findtext(tag) or "" for tag in ("JB_job_number", "state", "tasks", "JB_owner")
+    )
+    if row.get(MALFORMED):
+        raise GarbledField("well-formed XML", None)
+    if not is_number(number):
+        raise GarbledField("JB_job_number", number)
+    if not states or not JOB_STATES.issuperset(states):
+        raise GarbledField("state", states)
+    if not user.isprintable():
+        raise GarbledField("JB_owner", user)
+    if queue and not _is_queue(queue):
+        raise GarbledField("queue", queue)
+    entry = Entry(number, None, user, states, (queue,) if queue else (), _moment(row))
     if not tasks or not (queue or entry.rescheduled):
-        yield entry
-        return
-    for first, last, step in re.findall(r"(\d+)(?:-(\d+):(\d+))?", tasks):
-        for task in range(int(first), int(last or first) + 1, int(step or 1) or 1):
-            yield replace(entry, task=str(task))
+        return [entry]
+    return [replace(entry, task=str(task)) for each in _task_ranges(tasks) for task in each]
 
 
-def _moment(text: str | None) -> float | None:
+def _unknown_entry(row: Element, queue: str | None, error: Exception, nameless: Iterator[str]) -> Entry:
+    number, task, user = (row.findtext(tag) or "" for tag in ("JB_job_number", "tasks", "JB_owner"))
+    said = sentence("job", number if is_number(number) else None, error)
+    if not is_number(number) or (queue and task and not is_number(task)):  # "7" would name all its tasks
+        number, task = next(nameless), ""
+    queues = (queue,) if queue and _is_queue(queue) else ()
+    return Entry(number, task if is_number(task) else None, printable(user, 40), "?", queues, None, said)
+
+
+def _is_queue(text: str) -> bool:
+    return text.isprintable() and is_host(text.partition("@")[2])
+
+
+def _task_ranges(tasks: str) -> list[range]:
+    parts = [_TASKS.fullmatch(part) for part in tasks.split(",")]
+    ranges = [range(int(part[1]), int(part[2] or part[1]) + 1, int(part[3] or 1)) for part in parts if part]
+    if len(ranges) < len(parts) or not 0 < sum(map(len, ranges)) <= _MOST_TASKS:
+        raise GarbledField("tasks", tasks)
+    return ranges
+
+
+def _moment(row: Element) -> float | None:
+    tag = "JAT_start_time" if row.findtext("JAT_start_time") else "JB_submission_time"
+    text = row.findtext(tag)
     try:
-        return datetime.fromisoformat(text or "").replace(tzinfo=UTC).timestamp()
+        return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() if text else None
     except ValueError:
-        return None
+        raise GarbledField(tag, text) from None

@@ -5,7 +5,7 @@ WANTED  noted as wanted, and no daemon has registered
 ON      the host exists, and its daemon has registered
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from nodetender.model.nodes import Cause, Closer, Closure, Node, Power, Purpose
@@ -34,6 +34,7 @@ class Roll:
     hosts: Mapping[str, Host]  # by node
     notes: Mapping[str, Note]  # by list
     now: float
+    garbled: Sequence[str] = ()  # a sentence for each host's record that could not be understood
 
     def note(self, name: str) -> Note:
         return self.notes.get(STATE + name, BLANK)
@@ -44,6 +45,8 @@ class Roll:
 
     def _node(self, name: str) -> Node:
         host, note, said = self.hosts.get(name), self.note(name), self.notes.get(REPORT + name, BLANK)
+        if host and host.garbled:
+            return Node(name, understood=False)
         power, noted = _power(host, note), _noted_closure(name, note, host)
         deadline = (moment(note.wanted) or self.now) + self.site.boot_timeout
         late = power is Power.WANTED and self.now > deadline

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote_plus, unquote_plus
 
 from nodetender.batches import batches
+from nodetender.schedulers.gridengine.records import is_number
 from nodetender.schedulers.gridengine.tools import GridTools
 
 STATE = "nodetender."
@@ -44,7 +45,7 @@ def read_notes(tools: GridTools, nodes: Collection[str] | None = None) -> dict[s
         names = [name for name in tools.names("-sul") if name.startswith((STATE, REPORT))]
     else:
         names = [prefix + node for node in nodes for prefix in (STATE, REPORT)]
-    return {shown["name"]: _note(shown.get("entries", "")) for shown in tools.objects("-su", names)}
+    return {each.get("name", ""): _note(each.get("entries", "")) for each in tools.objects("-su", names)}
 
 
 def write_notes(tools: GridTools, new: Mapping[str, Note], old: Mapping[str, Note]) -> None:
@@ -62,7 +63,7 @@ def write_notes(tools: GridTools, new: Mapping[str, Note], old: Mapping[str, Not
 
 
 def moment(text: str) -> float | None:
-    return float(text) if text.isascii() and text.isdigit() else None
+    return float(text) if is_number(text) else None
 
 
 def _note(entries: str) -> Note:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from nodetender.model.jobs import Holder, Job, Phase
+from nodetender.schedulers.garbled import is_nameless
 from nodetender.schedulers.gridengine.accounting import AccountingTail, Ending
 from nodetender.schedulers.gridengine.jobs import Entry
 from nodetender.schedulers.gridengine.reruns import Reruns, read_reruns
 from nodetender.schedulers.gridengine.tools import GridTools
 
-_JOB_STATES = frozenset("dEhqrRsStTw")
 _FLUSH_SECONDS = 60  # for which a job's record is awaited; by default it is written within 15
 
 NodeOf = Callable[[str], str]
@@ -26,10 +26,10 @@ class JobQueue:
         """`qstat -j` is costly, so a job's first run is asked about once."""
         known = self._reruns
         reruns = {entry: known[entry] for entry in entries if entry in known and not entry.rescheduled}
-        news = [entry for entry in entries if (entry.queues or entry.rescheduled) and entry not in reruns]
+        news = [e for e in entries if (e.queues or e.rescheduled) and e not in reruns and not e.garbled]
         read = read_reruns(self._tools, news)
         reruns |= {entry: read[entry.id] for entry in news if entry.id in read}
-        self._reruns = reruns
+        self._reruns = {entry: each for entry, each in reruns.items() if not each.garbled}
         gone = {entry.id for entry in news} - read.keys()
         return {e.id: _job(e, reruns.get(e), node_of) for e in entries if e.id not in gone}
 
@@ -37,7 +37,8 @@ class JobQueue:
         """`listed` is the whole queue."""
         endings = {id: each for id, each in self._accounting.recent(now).items() if id not in listed}
         ran = {id: seen for id, seen in self._ran.items() if id in endings or seen[1] > now - _FLUSH_SECONDS}
-        self._ran = ran | {job.id: (job, now) for job in listed.values() if job.nodes}
+        running = (job for job in listed.values() if job.nodes and not is_nameless(job.id))
+        self._ran = ran | {job.id: (replace(job, garbled="") if job.garbled else job, now) for job in running}
         awaited = {
             id: replace(job, phase=Phase.COMPLETING, state="ENDING", nodes=()) for id, (job, _) in ran.items()
         }
@@ -46,7 +47,8 @@ class JobQueue:
 
 
 def _job(entry: Entry, reruns: Reruns | None, node_of: NodeOf) -> Job:
-    phase = _phase(entry)
+    garbled = entry.garbled or (reruns.garbled if reruns else "")
+    phase = Phase.UNKNOWN if garbled else _phase(entry)
     held = phase is Phase.PENDING and not {"h", "E"}.isdisjoint(entry.states)
     return Job(
         id=entry.id,
@@ -64,12 +66,11 @@ def _job(entry: Entry, reruns: Reruns | None, node_of: NodeOf) -> Job:
         submitted_at=None if entry.queues else entry.at,
         started_at=entry.at if entry.queues else None,
         cancelled=entry.deleted,
+        garbled=garbled,
     )
 
 
 def _phase(entry: Entry) -> Phase:
-    if not _JOB_STATES.issuperset(entry.states):
-        return Phase.UNKNOWN
     if entry.deleted:
         return Phase.COMPLETING
     return Phase.RUNNING if entry.queues else Phase.PENDING

@@ -1,13 +1,19 @@
 """Whether a job may be run again, and how often it has been. Only `qstat -j` and the queues can tell."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from nodetender.batches import batches
+from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.gridengine.jobs import Entry
+from nodetender.schedulers.gridengine.records import MALFORMED, is_number, is_whole
 from nodetender.schedulers.gridengine.tools import GridTools, parse_xml
 
+_ROOT = "detailed_job_info"
+_UNKNOWN_JOBS = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<unknown_jobs")
 _INTERACTIVE = 2 | 4 | 8 | 16  # in JB_type: qsh, qlogin, qrsh and qrlogin
 _RERUN = {"1": True, "2": False}  # JB_restart; without -r, its queue decides
 
@@ -16,6 +22,7 @@ _RERUN = {"1": True, "2": False}  # JB_restart; without -r, its queue decides
 class Reruns:
     allowed: bool
     count: int
+    garbled: str = ""  # why the job's details could not be understood
 
 
 def count_variable(entry: Entry) -> str:
@@ -27,25 +34,54 @@ def read_reruns(tools: GridTools, entries: Collection[Entry]) -> dict[str, Rerun
     """By id. A job that has ended meanwhile is left out."""
     details: dict[str, Element] = {}
     for batch in batches(sorted({entry.number for entry in entries})):
-        details |= parse_details(tools.run("qstat", "-xml", "-j", ",".join(batch)))
+        details |= _read_details(tools, batch)
     found = [(entry, details[entry.number]) for entry in entries if entry.number in details]
     undecided = {entry.queues[0] for entry, job in found if entry.queues and _own_wish(job) is None}
     by_default = {
-        f"{queue['qname']}@{queue.get('hostname')}": queue.get("rerun", "").upper() == "TRUE"
+        f"{queue.get('qname')}@{queue.get('hostname')}": queue.get("rerun", "").upper() == "TRUE"
         for queue in tools.objects("-sq", sorted(undecided))
     }
-    return {entry.id: Reruns(_allowed(entry, job, by_default), _count(entry, job)) for entry, job in found}
+    return {
+        entry.id: Reruns(_allowed(entry, job, by_default), _count(entry, job), _garbled(entry, job))
+        for entry, job in found
+    }
+
+
+def _read_details(tools: GridTools, numbers: Sequence[str]) -> dict[str, Element]:
+    """They hold what the owners wrote. If an answer is whole and yet unreadable, halving finds the job."""
+    output = tools.run("qstat", "-xml", "-j", ",".join(numbers))
+    try:
+        details = parse_details(output)
+        if details.keys() <= set(numbers):
+            return details
+    except SchedulerError:
+        if not is_whole(output, _ROOT):
+            raise
+    if len(numbers) == 1:
+        return {numbers[0]: Element("element", {MALFORMED: "yes"})}
+    half = len(numbers) // 2
+    return _read_details(tools, numbers[:half]) | _read_details(tools, numbers[half:])
 
 
 def parse_details(output: str) -> dict[str, Element]:
-    if "<unknown_jobs" in output:  # which some versions print as malformed XML
+    if _UNKNOWN_JOBS.match(output):  # which some versions print as malformed XML
         return {}
-    jobs = parse_xml(output, "qstat", "detailed_job_info").findall("djob_info/*")
+    jobs = parse_xml(output, "qstat", _ROOT).findall("djob_info/*")
     return {job.findtext("JB_job_number") or "": job for job in jobs}
 
 
+def _garbled(entry: Entry, job: Element) -> str:
+    if job.get(MALFORMED):
+        return sentence("job", entry.id, GarbledField("well-formed XML in `qstat -j`", None))
+    kind = job.findtext("JB_type") or "0"
+    return "" if is_number(kind) else sentence("job", entry.id, GarbledField("JB_type", kind))
+
+
 def _own_wish(job: Element) -> bool | None:
-    if int(job.findtext("JB_type") or 0) & _INTERACTIVE:
+    kind = job.findtext("JB_type") or "0"
+    if job.get(MALFORMED) or not is_number(kind):
+        return True  # as whenever there is doubt
+    if int(kind) & _INTERACTIVE:
         return False
     return _RERUN.get(job.findtext("JB_restart") or "")
 

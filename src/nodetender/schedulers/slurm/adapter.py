@@ -11,6 +11,7 @@ from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
+from nodetender.schedulers.garbled import fill_in_jobs
 from nodetender.schedulers.slurm import some_jobs
 from nodetender.schedulers.slurm.config import SlurmConfig, read_config
 from nodetender.schedulers.slurm.declared_signals import read_declarations
@@ -29,19 +30,24 @@ class Slurm:
         self._tools = tools
         self._nodes = AllNodes(tools)
         self._memory = JobMemory(tools)
+        self._jobs: Mapping[str, Job] = {}
         self._config: SlurmConfig | None = None
         self._config_read_at = 0.0
 
     def read(self) -> SchedulerView:
         with self._current_config() as config:
-            nodes = self._nodes.read(_port(config))
-            return _view(config, nodes, self._memory.recall(read_jobs(self._tools, config.requeue_delay)))
+            nodes, garbled = self._nodes.read(_port(config))
+            jobs = read_jobs(self._tools, config.requeue_delay)
+            garbled += fill_in_jobs(jobs, self._jobs, nodes)
+            self._jobs = jobs
+            return _view(config, nodes, self._memory.recall(jobs), garbled)
 
     def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         with self._current_config() as config:
             found = read_node_states(self._tools, list(nodes), _port(config)) if nodes else {}
             known = {name: found[name] for name in nodes if name in found}
-            return _view(config, known, some_jobs.read_on(self._tools, config.requeue_delay, known, jobs))
+            listed = some_jobs.read_on(self._tools, config.requeue_delay, known, jobs)
+            return _view(config, known, listed, fill_in_jobs(listed, {}, known))
 
     def read_node(self, name: str) -> Node | None:
         return read_nodes(self._tools, [name]).get(name)
@@ -93,7 +99,9 @@ def _port(config: SlurmConfig) -> int:
     return config.number("SlurmdPort", 6818)
 
 
-def _view(config: SlurmConfig, nodes: Mapping[str, Node], jobs: Mapping[str, Job]) -> SchedulerView:
+def _view(
+    config: SlurmConfig, nodes: Mapping[str, Node], jobs: Mapping[str, Job], garbled: Sequence[str]
+) -> SchedulerView:
     return SchedulerView(
         cluster=config.text("ClusterName"),
         nodes=nodes,
@@ -102,4 +110,5 @@ def _view(config: SlurmConfig, nodes: Mapping[str, Node], jobs: Mapping[str, Job
         hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
         boot_timeout=config.number("ResumeTimeout", 60),
         keeps_evictions=True,
+        garbled=tuple(garbled),
     )

@@ -21,7 +21,8 @@ def read_excluded_nodes(tools: SlurmTools, job: str) -> str:
 
 
 def _record(tools: SlurmTools, job: str, layout: str, fence: str, count: int) -> list[str]:
-    output = tools.run("squeue", "--noheader", "--all", "--array", "--states=all", f"--jobs={job}", layout)
+    options = ("--noheader", "--local", "--all", "--array", "--states=all")
+    output = tools.run("squeue", *options, f"--jobs={job}", layout)
     values = output.split(fence)[:-1]
     records = [values[start : start + count + 1] for start in range(0, len(values), count + 1)]
     if len(records) > 1:

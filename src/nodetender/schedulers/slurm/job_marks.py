@@ -94,7 +94,7 @@ def is_our_requeue(comment: str, submitted_at: float | None) -> bool:
 
 def _since_cancellation(comment: str, moment: float | None) -> float | None:
     value = read_mark(comment, _CANCELLING)
-    return moment - int(value) if moment and value and value.isdecimal() else None
+    return moment - int(value) if moment and value and re.fullmatch(r"\d{1,12}", value) else None
 
 
 def with_cancellation(comment: str, at: float | None) -> str:

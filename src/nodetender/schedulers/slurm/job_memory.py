@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from nodetender.model.jobs import Job, PastRun, Phase, Stall
-from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.job_needs import read_needs
 from nodetender.schedulers.slurm.partitions import misfit_in, read_partitions
 from nodetender.schedulers.slurm.tools import SlurmTools
@@ -62,7 +61,7 @@ class JobMemory:
         for job in due[:_JUDGED_IN_A_READ]:
             try:
                 misfit = misfit_in(partitions(), job.partitions, read_needs(self._tools, job.id)) or ""
-            except SchedulerError:
+            except Exception:
                 misfit = None  # one job's odd request must not cost us the whole listing
             verdicts[job.id] = _Verdict((job.restarts, job.partitions), self._tools.elapsed(), misfit)
             if self._tools.elapsed() - began > _JUDGING_SECONDS:

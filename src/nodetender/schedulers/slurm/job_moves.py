@@ -12,6 +12,7 @@ from nodetender.schedulers.slurm import job_marks
 from nodetender.schedulers.slurm.job_edits import JobEdits
 from nodetender.schedulers.slurm.job_needs import Needs, read_needs
 from nodetender.schedulers.slurm.partitions import Partition, misfit_in, read_partitions
+from nodetender.text import printable
 
 _OPT_OUT = re.compile(r"(?<![\w-])no-fallback(?![\w-])")
 
@@ -21,7 +22,10 @@ def move(edits: JobEdits, moves: Sequence[Move]) -> None:
 
     def objection(call: Move) -> str | None:
         needs = read_needs(edits.tools, call.job.id)
-        return _objection(call, needs, partitions(), groups)
+        try:
+            return _objection(call, needs, partitions(), groups)
+        except (ValueError, ArithmeticError) as error:
+            raise SchedulerError(f"cannot tell whether it may move: {printable(str(error), 120)}") from None
 
     edits.require(moves, _still_waits)
     edits.decline(moves, objection)

@@ -53,7 +53,7 @@ def read_needs(tools: SlurmTools, job: str) -> Needs:
     fields, excluded = read_fields(tools, job, *_FIELDS), read_excluded_nodes(tools, job)
     try:
         return _needs(fields, excluded)
-    except ValueError as error:
+    except Exception as error:
         raise SchedulerError(f"cannot tell what job {job} asks for: {printable(str(error), 120)}") from None
 
 
@@ -109,7 +109,7 @@ def time_limit(text: str) -> float:
 
 
 def _hosts(text: str) -> frozenset[str]:
-    return frozenset(hostlists.expand(",".join(text.split()))) if text.strip() else frozenset()
+    return frozenset(hostlists.hostnames(text))
 
 
 def _amount(text: str) -> float:

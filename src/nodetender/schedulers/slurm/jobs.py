@@ -2,15 +2,20 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from nodetender import hostlists
 from nodetender.model.jobs import Claim, Holder, Job, Phase, Stall
 from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.garbled import GarbledField, is_nameless, nameless_id, sentence
+from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import job_marks
 from nodetender.schedulers.slurm.marks import read_mark
-from nodetender.schedulers.slurm.tools import SlurmTools, moment, new_fence
+from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
+
+T = TypeVar("T")
 
 _FIELDS = (
     "JobID",
@@ -55,6 +60,12 @@ _STALLS = {
 
 _DEPENDENCY = re.compile(r"after\w*:(\d+(?:_\d+)?)")  # a whole array reads "7_*"
 _JUDGEMENT = re.compile(r"after(?:not)?ok:(\d+)_\*")
+_ID = re.compile(r"[0-9]{1,10}")
+_LEADER = re.compile(r"N/A|[0-9]{1,10}")
+_TASKS = re.compile(r"N/A|[0-9][0-9,:.%-]*")
+_FLAG = re.compile(r"[0-9]{1,5}")
+_STATE = re.compile(r"[A-Z_]{1,30}")
+_EXIT_CODE = re.compile(r"(?:-?[0-9]{1,10}|[0-9]{1,3}:[0-9]{1,3})?")
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 
 
@@ -68,7 +79,14 @@ def read_jobs(
     # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
     fence, names = new_fence(), (*_DETAILS, *_FIELDS) if details else _FIELDS
     layout = ",".join(f"{field}:|" for field in names) + f"{fence}=,admin_comment:{fence}"
-    options = ["--noheader", "--all", "--states=all", *["--array"] * each_task, f"--Format={layout}"]
+    options = [
+        "--noheader",
+        "--local",
+        "--all",
+        "--states=all",
+        *["--array"] * each_task,
+        f"--Format={layout}",
+    ]
     finished = tools.attempt("squeue", *options, *filters)
     if finished.status == 0:
         return parse_jobs(finished.stdout, fence, requeue_delay, tools.now(), names)
@@ -81,6 +99,9 @@ def read_named_jobs(
     tools: SlurmTools, requeue_delay: int, ids: Collection[str], *, details: bool = False
 ) -> dict[str, Job]:
     """At least these jobs, as far as Slurm still knows them."""
+    ids = [id for id in ids if not is_nameless(id)]
+    if not ids:
+        return {}
     named = [f"--jobs={','.join(ids)}"] if len(ids) <= _MOST_NAMED else []
     return read_jobs(tools, requeue_delay, *named, details=details)
 
@@ -91,58 +112,115 @@ def parse_jobs(
     *records, rest = output.split(f"{fence}\n")
     if rest.strip():
         raise SchedulerError(f"squeue was cut short at: {printable(rest, 120)}")
-    jobs = {}
-    for record in records:
+    return by_id(parse_job(record, fence, requeue_delay, now, names) for record in records)
+
+
+def by_id(jobs: Iterable[Job]) -> dict[str, Job]:
+    listed: dict[str, Job] = {}
+    nameless = 0
+    for job in jobs:
+        if job.id:
+            listed[job.id] = job
+        else:
+            nameless += 1
+            listed[nameless_id(nameless)] = replace(job, id=nameless_id(nameless))
+    return listed
+
+
+def parse_job(record: str, fence: str, requeue_delay: int, now: float, names: Sequence[str] = _FIELDS) -> Job:
+    """Never raises. A record that cannot be understood gives a job in Phase.UNKNOWN, perhaps with no id."""
+    line, fenced, comment = record.partition(f"|{fence}=")
+    fields = dict(zip(names, line.split("|", len(names) - 1), strict=False))
+    try:
+        if len(fields) < len(names) or not fenced:
+            raise GarbledField((*names, "AdminComment")[len(fields)], None)
+        return _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
+    except Exception as error:
+        return _unknown_job(fields, error)
+
+
+def _id(fields: Mapping[str, str]) -> str:
+    """One task has the same raw id as its array, and a command on that id would hit every task."""
+    task = field.text(fields, "ArrayTaskID", _TASKS)
+    if task == "N/A":
+        return field.text(fields, "JobID", _ID)
+    return f"{field.text(fields, 'ArrayJobID', _ID)}_{task}"
+
+
+def _unknown_job(fields: Mapping[str, str], error: Exception) -> Job:
+    """With only what tells which job it is, where it is, and what it waits for."""
+
+    def readable(read: Callable[[], T], otherwise: T) -> T:
         try:
-            line, comment = record.split(f"|{fence}=")
-            fields = dict(zip(names, line.split("|", len(names) - 1), strict=True))
-            job = _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
-        except ValueError:
-            raise SchedulerError(
-                f"squeue printed a line that is not a job: {printable(record, 120)}"
-            ) from None
-        jobs[job.id] = job
-    return jobs
+            return read()
+        except Exception:
+            return otherwise
+
+    def text(name: str, pattern: re.Pattern[str] | None = None) -> str:
+        return readable(lambda: field.text(fields, name, pattern), "")
+
+    # Of a job that is in no array, ArrayJobID repeats the id.
+    id = readable(lambda: _id(fields), text("ArrayJobID", _ID) if text("ArrayTaskID") == "N/A" else "")
+    dependency = fields.get("Dependency", "")
+    return Job(
+        id=id,
+        phase=Phase.UNKNOWN,
+        state=text("State", _STATE) or "UNKNOWN",
+        user=text("UserName"),
+        raw_id=text("JobID", _ID) or ("" if "_" in id else id),
+        partitions=tuple(filter(None, text("Partition").split(","))),
+        nodes=readable(lambda: field.hosts(fields, "NodeList"), ()),
+        leader=text("HetJobID", _ID).lstrip("0") or None,
+        array=id.partition("_")[0] if "_" in id else None,
+        restarts=readable(lambda: field.number(fields, "RestartCnt"), 0),
+        depends_on=tuple(_DEPENDENCY.findall(dependency)),
+        judges=tuple(_JUDGEMENT.findall(dependency)),
+        singleton="singleton" in dependency,
+        garbled=sentence("job", id or text("JobID", _ID), error),
+    )
 
 
-def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -> Job:
-    phase = _PHASES.get(fields["State"], Phase.UNKNOWN)
+def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float) -> Job:
+    id, state = _id(fields), fields["State"]
+    phase = _PHASES.get(state)
+    if phase is None:
+        raise GarbledField("State", state)
     pending, ended = phase is Phase.PENDING, phase is Phase.ENDED
-    submitted, eligible = moment(fields["SubmitTime"]), moment(fields["EligibleTime"])
-    restarts = int(fields["RestartCnt"])
+    submitted, eligible = field.time(fields, "SubmitTime"), field.time(fields, "EligibleTime")
+    restarts, priority = field.number(fields, "RestartCnt"), field.number(fields, "PriorityLong")
     claims, reason = job_marks.read_claims(comment), fields["Reason"]
-    failed = "(failed)" in fields["Dependency"] and read_mark(comment, job_marks.WAITS_FOR) is not None
-    on_hold = fields["PriorityLong"] == "0" and not ended
+    dependency = field.text(fields, "Dependency")
+    failed = "(failed)" in dependency and read_mark(comment, job_marks.WAITS_FOR) is not None
+    on_hold = priority == 0 and not ended
     if on_hold and reason != "JobHeldUser" and job_marks.is_our_requeue(comment, submitted):
         reason = "BadConstraints"  # its priority stays 0, while Slurm soon gives another reason
     holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
     held = pending and holder is not None
-    dependency = "" if ended or fields["Dependency"] == "(null)" else fields["Dependency"]
+    dependency = "" if ended or dependency == "(null)" else dependency
     deferred = eligible is None or eligible > now
     # A requeue resets SubmitTime. Any other distance to EligibleTime is somebody's own choice.
     delayed = bool(restarts and submitted and eligible and abs(eligible - submitted - requeue_delay) <= 1)
-    cancelled, ended_at = fields["State"] == "CANCELLED", moment(fields["EndTime"]) if ended else None
-    # One task has the same raw id as its array, and a command on that id would hit every task.
-    task, batch_host = fields["ArrayTaskID"], fields.get("BatchHost", "n/a")
-    suspended = fields["State"] == "SUSPENDED"
+    cancelled, ended_at = state == "CANCELLED", field.time(fields, "EndTime") if ended else None
+    leader, batch_host = field.text(fields, "HetJobID", _LEADER), fields.get("BatchHost", "n/a")
+    suspended, has_script = state == "SUSPENDED", field.text(fields, "BatchFlag", _FLAG) != "0"
     return Job(
-        id=fields["JobID"] if task == "N/A" else f"{fields['ArrayJobID']}_{task}",
+        id=id,
         phase=phase,
-        state=fields["State"],
-        user=fields["UserName"],
-        raw_id=fields["JobID"],
-        partitions=tuple(fields["Partition"].split(",")),
-        nodes=hostlists.expand(fields["NodeList"]) if fields["NodeList"] and not pending else (),
-        leader=None if fields["HetJobID"] in ("N/A", "0") else fields["HetJobID"],
-        array=None if task == "N/A" else fields["ArrayJobID"],
-        has_script=fields["BatchFlag"] != "0",
-        batch_host=None if batch_host == "n/a" else batch_host,
+        state=state,
+        user=field.text(fields, "UserName"),
+        raw_id=field.text(fields, "JobID", _ID),
+        partitions=tuple(field.text(fields, "Partition").split(",")),
+        nodes=() if pending else field.hosts(fields, "NodeList"),
+        leader=None if leader in ("N/A", "0") else leader,
+        array=fields["ArrayJobID"] if "_" in id else None,
+        has_script=has_script,
+        batch_host=None if batch_host == "n/a" else field.text(fields, "BatchHost"),
         cpus=int(cpus) if (cpus := fields.get("NumCPUs", "")).isdecimal() else 0,
         suspended=suspended,
-        stopped=fields["State"] in ("SIGNALING", "STOPPED"),
-        requeueable=fields["BatchFlag"] != "0" and fields["Requeue"] == "1",
+        stopped=state in ("SIGNALING", "STOPPED"),
+        requeueable=field.text(fields, "Requeue", _FLAG) == "1" and has_script,
         restarts=restarts,
-        priority=int(fields["PriorityLong"]),
+        priority=priority,
         held=held,
         holder=holder,
         claims=claims,
@@ -159,10 +237,10 @@ def _job(fields: dict[str, str], comment: str, requeue_delay: int, now: float) -
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
         submitted_at=submitted,
-        started_at=None if pending else moment(fields["StartTime"]),
-        time_limit_at=moment(fields["EndTime"]) if phase is Phase.RUNNING and not suspended else None,
+        started_at=None if pending else field.time(fields, "StartTime"),
+        time_limit_at=field.time(fields, "EndTime") if phase is Phase.RUNNING and not suspended else None,
         ended_at=ended_at,
-        exit_code=_exit_code(fields["exit_code"]) if ended else None,
+        exit_code=_exit_code(field.text(fields, "exit_code", _EXIT_CODE)) if ended else None,
         cancelled=cancelled,
         cancelled_by_us=cancelled and job_marks.is_our_cancellation(comment, ended_at),
         annotation=comment,
@@ -182,7 +260,9 @@ def _stall(reason: str) -> Stall | None:
 
 
 def _exit_code(text: str) -> int | None:
-    """Slurm prints a raw wait status or, in later releases, "code:signal"."""
+    """Slurm prints a raw wait status or, in later releases, "code:signal"; from 23.02, nothing if unset."""
+    if not text:
+        return None
     if ":" in text:
         code, signal = map(int, text.split(":"))
     else:

@@ -2,26 +2,37 @@
 
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import SchedulerError
 from nodetender.model.reports import Question
+from nodetender.schedulers.garbled import GarbledField, sentence
+from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.extra import read_report
 from nodetender.schedulers.slurm.reasons import closure_from
-from nodetender.schedulers.slurm.tools import SlurmTools, moment, new_fence
+from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
+from nodetender.text import printable
 
 _SHOW = ("scontrol", "--all", "show", "nodes")
 _BASE_STATES = {"IDLE", "ALLOCATED", "MIXED", "DOWN"}
+_OTHER_BASE_STATES = {"FUTURE", "UNKNOWN", "ERROR"}  # Slurm has them, and no rule acts on them
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 
 # Each of these begins a line. Free text may hold anything, but its further lines are indented deeper.
 _WORDS = re.compile(r"\n   (NodeAddr|State|Partitions|BootTime)=(\S*)")
 _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
-_PORT = re.compile(r"\n   NodeAddr=.* Port=(\d+)")
+_PORT = re.compile(r"\n   NodeAddr=.* Port=(?P<Port>\S*)")
+_NAME = re.compile(r"NodeName=([^\s\ufffd]+)(?= +\w+=| *\n)")
+_HOST_NAME = re.compile(r"\n   NodeAddr=.* NodeHostName=([\w.-]+)\s")
+_STATE = re.compile(r"[A-Z_]+(?:\+[A-Z0-9_]+)*")
+_ADDRESS = re.compile(r"[\w.:%+\[\]-]*")
+# A blank line ends a record, unless it is in free text. A record whose first line is garbled has a state.
+_RECORD_END = re.compile(r"\n\n(?=NodeName=|[^\n]+(?:\n   .*)*?\n   State=)")
 _PARALLELCLUSTER = re.compile(r"[a-z0-9-]+-(?:st|dy)-[a-z0-9-]+-\d+")  # the names that it insists on
 _SIGNATURE = re.compile(r" \[[^\[\]@]*@([^\[\]]*)\]$", re.MULTILINE)
 _SINFO_FIELDS = (
@@ -69,21 +80,26 @@ def _read_with_sinfo(tools: SlurmTools, name: str, port: int | None) -> Node | N
         raise SchedulerError(f"sinfo failed: {listed.complaint}")
     *records, rest = listed.stdout.split(f"{fence}\n")  # one for each of its partitions
     rows = [dict(zip(_SINFO_FIELDS, record.split(fence), strict=False)) for record in records]
-    if rest.strip() or any(len(row) != len(_SINFO_FIELDS) for row in rows):
+    if rest.strip():
         raise SchedulerError(f"sinfo was cut short at {name}")
-    if not rows:
+    if not rows or any(len(row) != len(_SINFO_FIELDS) for row in rows):
         return None
     row, unset = rows[0], {"Reason": "none", "Comment": "(null)", "Extra": "(null)"}
     fields = {key: row[key].rstrip() for key, nothing in unset.items() if row[key] != nothing}
     fields |= {"State": row["StateComplete"].upper(), "NodeAddr": row["NodeAddr"]}
     fields["Partitions"] = ",".join(each["PartitionName"] for each in rows)
-    node = _from_fields(name, fields, moment(row["TimeStamp"]), port)
+    try:
+        node = _from_fields(name, fields, field.time(row, "TimeStamp"), port)
+    except Exception:
+        return None  # scontrol's record then says what is wrong with it
     base, counted = fields["State"].partition("+")[0], row["CPUsState"].partition("/")[0]
     if base == "MIXED" and (node.erased_closure or node.power is not Power.ON):
         return None
     if node.allocated_cpus == 0:
         return node
-    return replace(node, allocated_cpus=max(int(counted) if counted.isdecimal() else 0, 1))
+    return replace(
+        node, allocated_cpus=max(int(counted) if counted.isdecimal() and len(counted) < 10 else 0, 1)
+    )
 
 
 def names_of_this_host(tools: SlurmTools) -> list[str]:
@@ -99,59 +115,99 @@ def names_of_this_host(tools: SlurmTools) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+class _Parsed(NamedTuple):
+    node: Node  # with no name if none can be read
+    garbled: str = ""
+    named: bool = True  # by its own NodeName
+
+
 class AllNodes:
     """Reads them again and again. Most print just as they did last time, and are not parsed anew."""
 
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
-        self._parsed: dict[tuple[str, int], Node] = {}
+        self._parsed: dict[str, _Parsed] = {}
+        self._port = 0
+        self._names: Collection[str] = ()
 
-    def read(self, port: int) -> dict[str, Node]:
-        keys = [(record, port) for record in _records(self._tools.run(*_SHOW))]
-        self._parsed = {key: self._parsed.get(key) or _node(*key) for key in keys}
-        return {node.name: node for node in self._parsed.values()}
+    def read(self, port: int) -> tuple[dict[str, Node], list[str]]:
+        """The nodes, and a sentence for each record that could not be understood."""
+        known = self._parsed if port == self._port else {}
+        records = _records(self._tools.run(*_SHOW))
+        self._parsed, self._port = {each: known.get(each) or _parse(each, port) for each in records}, port
+        nodes = _by_name(self._parsed.values(), self._names)
+        self._names = nodes.keys()
+        return nodes, [each.garbled for each in self._parsed.values() if each.garbled]
 
 
 def parse_nodes(output: str, port: int | None = None) -> dict[str, Node]:
-    nodes = (_node(record, port) for record in _records(output))
-    return {node.name: node for node in nodes}
+    return _by_name([_parse(record, port) for record in _records(output)])
+
+
+def _by_name(parsed: Collection[_Parsed], before: Collection[str] = ()) -> dict[str, Node]:
+    """A record without a name may be that of any node that was listed `before`, and is not now."""
+    nodes = {each.node.name: each.node for each in parsed if each.named}
+    if guesses := [each.node.name for each in parsed if not each.named]:
+        missing = [name for name in before if name not in nodes] or filter(None, guesses)
+        nodes |= {name: Node(name, understood=False) for name in missing if name not in nodes}
+    return nodes
 
 
 def _records(output: str) -> list[str]:
-    preamble, *records = f"\n\n{output}".split("\n\nNodeName=")
+    preamble, *records = _RECORD_END.split(f"\n\n{output}")
     if not records and preamble.strip() != "No nodes in the system":
         raise SchedulerError("scontrol show nodes printed no nodes")
+    if records and not output.endswith("\n\n"):
+        lines = {key for key, _ in _WORDS.findall(records[-1])}
+        if not output.endswith("\n") or lines <= {"NodeAddr"}:
+            raise SchedulerError(f"scontrol show nodes was cut short at: {printable(records[-1], 40)}")
     return records
 
 
-def _node(record: str, port: int | None) -> Node:
-    name = record.split(maxsplit=1)[0]
+def _parse(record: str, port: int | None) -> _Parsed:
+    found = _NAME.match(record)
+    if found is None or not found[1].isprintable():
+        host, error = _HOST_NAME.search(record), GarbledField("first line", record.partition("\n")[0])
+        name = host[1] if host else ""
+        return _Parsed(Node(name, understood=False), sentence("node", name, error), named=False)
+    try:
+        return _Parsed(_node(found[1], record, port))
+    except Exception as error:
+        return _Parsed(Node(found[1], understood=False), sentence("node", found[1], error))
+
+
+def _node(name: str, record: str, port: int | None) -> Node:
     fields = dict(reversed(_WORDS.findall(record)))
-    if "State" not in fields:
-        raise SchedulerError(f"scontrol show nodes was cut short at {name}")
     fields |= {key: text.rstrip() for key, text in _TEXTS.findall(record)}
     # Slurm puts "[user@time]" at the end of a reason's first line.
     signature = _SIGNATURE.search(fields.get("Reason", ""))
     fields["Reason"] = _SIGNATURE.sub("", fields.get("Reason", ""), count=1)
+    since = None
+    with suppress(GarbledField):  # a reason that has no signature may end in anything
+        since = field.time({"time": signature[1]}, "time") if signature else None
     own_port = _PORT.search(record)
-    return _from_fields(
-        name, fields, moment(signature and signature[1]), int(own_port[1]) if own_port else port
-    )
+    if own_port and (port := field.number(own_port.groupdict(), "Port")) > 0xFFFF:
+        raise GarbledField("Port", own_port[1])
+    return _from_fields(name, fields, since, port)
 
 
 def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port: int | None) -> Node:
-    base, *flags = fields["State"].split("+")
+    base, *flags = field.text(fields, "State", _STATE).split("+")
+    if base not in _BASE_STATES and base not in _OTHER_BASE_STATES:
+        raise GarbledField("State", fields["State"])
     allocated = base in ("ALLOCATED", "MIXED")
     closed = base == "DOWN" or "DRAIN" in flags or "FAIL" in flags
     reason = "\n".join(line.strip() for line in fields.get("Reason", "").split("\n"))
     closure = closure_from(reason, since) if closed or reason else None
-    address, comment = fields.get("NodeAddr"), fields.get("Comment", "")
+    address = field.text(fields, "NodeAddr", _ADDRESS) if fields.get("NodeAddr", name) != name else None
+    partitions = field.text(fields, "Partitions") if "Partitions" in fields else ""
+    comment = fields.get("Comment", "")
     return Node(
         name=name,
         power=_power(flags),
-        address=None if address == name else address,
+        address=address,
         port=port,
-        partitions=tuple(filter(None, fields.get("Partitions", "").split(","))),
+        partitions=tuple(filter(None, partitions.split(","))),
         understood=base in _BASE_STATES,
         reachable="NOT_RESPONDING" not in flags,
         busy=allocated or "COMPLETING" in flags,
@@ -167,7 +223,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         leaving="POWER_DOWN" in flags,
         in_maintenance="MAINTENANCE" in flags or "MAINT" in flags,
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,
-        booted_at=moment(fields.get("BootTime")),
+        booted_at=field.time(fields, "BootTime"),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
         question=Question.decode(marks.read_mark(comment, marks.QUESTION)),
         report=read_report(fields.get("Extra", "")),

@@ -39,7 +39,7 @@ class Partition:
         if closed or (self.settings.get("RootOnly") == "YES" and user != "root"):
             return f"its owner may not use partition {self.name}"
         hosts = self.settings.get("AllocNodes", "ALL")
-        if hosts != "ALL" and needs.submitted_from not in hostlists.expand(hosts):
+        if hosts != "ALL" and needs.submitted_from not in hostlists.hostnames(hosts):
             return f"partition {self.name} takes no jobs from the host where it was submitted"
         if self.settings.get("ReqResv") == "YES":
             return f"partition {self.name} needs a reservation"
@@ -99,18 +99,24 @@ def parse_partitions(partitions: str, nodes: str) -> dict[str, Partition]:
     members = defaultdict(list)
     for record in f"\n\n{nodes}".split("\n\nNodeName=")[1:]:
         fields = dict(reversed(_HARDWARE.findall(record)))  # free text comes after the real fields
-        resources = {
-            **generic_resources(fields.get("Gres", ""), prefix=""),
-            "cpu": int(fields.get("CPUEfctv") or fields.get("CPUTot") or 0),
-            "mem": int(fields.get("RealMemory") or 0),
-        }
-        features = frozenset(fields.get("AvailableFeatures", "").split(","))
-        machine = Machine(record.split(maxsplit=1)[0], resources, features)
+        try:
+            machine = _machine(record.split(maxsplit=1)[0], fields)
+        except (ValueError, IndexError):
+            continue  # its partitions then lack a node, and in doubt a job fits
         for name in fields.get("Partitions", "").split(","):
             members[name].append(machine)
     lines = (dict(re.findall(r"(?:^| )(\w+)=(\S*)", line)) for line in partitions.splitlines())
     named = {line["PartitionName"]: line for line in lines if "PartitionName" in line}
     return {name: Partition(name, line, members[name]) for name, line in named.items()}
+
+
+def _machine(name: str, fields: Mapping[str, str]) -> Machine:
+    resources = {
+        **generic_resources(fields.get("Gres", ""), prefix=""),
+        "cpu": int(fields.get("CPUEfctv") or fields.get("CPUTot") or 0),
+        "mem": int(fields.get("RealMemory") or 0),
+    }
+    return Machine(name, resources, frozenset(fields.get("AvailableFeatures", "").split(",")))
 
 
 def misfit_in(partitions: Mapping[str, Partition], names: Sequence[str], needs: Needs) -> str | None:

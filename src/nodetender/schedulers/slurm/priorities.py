@@ -31,7 +31,7 @@ def without_priority(comment: str) -> str:
 def restore_priorities(tools: SlurmTools, released: Iterable[Job]) -> None:
     """A failure here must strand no mark, so it is passed over."""
     marks = {job.id: read_mark(job.annotation, _MARK) for job in released}
-    kept = {id: int(mark) for id, mark in marks.items() if mark and mark.isdecimal()}
+    kept = {id: int(mark) for id, mark in marks.items() if mark and mark.isdecimal() and len(mark) <= 10}
     if not kept:
         return
     with suppress(SchedulerError):

@@ -10,7 +10,7 @@ _REGISTRATION = (
 )
 
 _CAUSES = (
-    (r"Kill task failed(?: \(JobId=\S+(?: StepId=\S+)?\))?|Job step not running", Cause.KILL_FAILED),
+    (r"(?:Kill task failed|Job step not running)(?: \(JobId=\S+(?: StepId=\S+)?\))?", Cause.KILL_FAILED),
     (r"Not responding", Cause.UNRESPONSIVE),
     (r"ResumeTimeout reached", Cause.BOOT_TIMEOUT),
     (r"Node unexpectedly rebooted", Cause.REBOOTED),

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 from nodetender.model.job_holds import dependents_of
 from nodetender.model.jobs import Job
+from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.jobs import read_jobs, read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
 
@@ -20,6 +21,8 @@ def read_components(tools: SlurmTools, requeue_delay: int, raw_id: str) -> list[
     """The first component of a heterogeneous job lists the others, and an array's last task its siblings."""
     listed = read_jobs(tools, requeue_delay, f"--jobs={raw_id}", each_task=False, details=True).values()
     job = next((each for each in listed if each.raw_id == raw_id), None)
+    if job is None and (unreadable := next((each for each in listed if not each.raw_id), None)):
+        raise SchedulerError(unreadable.garbled)  # it is not forgotten
     if job is None or job.leader is None:
         return [job] if job else []
     if job.leader != raw_id:
@@ -28,11 +31,13 @@ def read_components(tools: SlurmTools, requeue_delay: int, raw_id: str) -> list[
 
 
 def read_again(tools: SlurmTools, jobs: Sequence[Job]) -> dict[str, Job]:
-    """At least these jobs, as they are now."""
+    """At least these jobs, as they are now. One that cannot be understood is left out, and so left alone."""
     ids, job = {job.id for job in jobs}, jobs[0]
     if len(ids) == 1 and job.array and job.raw_id and (job.nodes or job.restarts):
-        return read_jobs(tools, 0, f"--jobs={job.raw_id}", each_task=False)  # "7_3" would fetch all of 7
-    return read_named_jobs(tools, 0, ids)
+        listed = read_jobs(tools, 0, f"--jobs={job.raw_id}", each_task=False)  # "7_3" would fetch all of 7
+    else:
+        listed = read_named_jobs(tools, 0, ids)
+    return {id: each for id, each in listed.items() if not each.garbled}
 
 
 def read_on(
