@@ -6,14 +6,16 @@ from nodetender.controller.deciding import decide
 from nodetender.controller.journal import Journal
 from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory
+from nodetender.model.decisions import Probe
 from nodetender.model.instances import Instance, InstanceState, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Closer, Closure, Node, Power
 from nodetender.model.records import InstanceRecord
-from nodetender.model.snapshot import ProviderView, Reading, SchedulerView, Snapshot
+from nodetender.model.snapshot import ProbeResult, ProviderView, Reading, SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 
 NOW = 1_800_000_000.0
+INSTALLATION = "0123456789ab"
 
 POOL = """
 [providers.site]
@@ -65,6 +67,12 @@ def record(name="sp-1", **facts):
     return replace(usual, **{"address": address_of(name), "backs_node": True, "up_at": past, **facts})
 
 
+def probed(table, answered, *names):
+    """The answers to both kinds of probe, as of the table's next look."""
+    probes = (Probe(address_of(name), 6818, brief) for name in names for brief in (False, True))
+    return dict.fromkeys(probes, ProbeResult(table.now + 5, answered))
+
+
 class Table:
     """Holds a ledger and a clock. `look` makes one pass over the cluster as described."""
 
@@ -87,8 +95,9 @@ class Table:
         providers = dict.fromkeys(
             self.settings.providers, ProviderView(reading, reading, True, self.counted_at)
         )
-        self._listed = [("site", i.id) for i in instances or () if i.state is not InstanceState.TERMINATED]
+        self._listed = [(name, i.id) for name in providers for i in instances or ()]
         usual = {"scheduler": scheduler, "providers": providers, "offerings": self.offerings}
+        usual |= {"installation": INSTALLATION, "port": 6818, "probes": self._ended_are_silent(instances)}
         return Snapshot(self.now, self._books(), **{**usual, **facts})
 
     def look(self, *cluster, later=5, **facts):
@@ -119,6 +128,12 @@ class Table:
     @property
     def events(self):
         return list(queries.events(self.ledger).values())
+
+    def _ended_are_silent(self, instances):
+        """Unless a test gives its own probes, a host is as dead as its provider says, or once said."""
+        ended = [each for each in instances or () if each.state.ended]
+        ended += [row for row in self.ledger.view().backing.values() if not row.alive]
+        return probed(self, False, *(each.node for each in ended if each.node))
 
     def _books(self):
         return self.ledger.view(self._listed)

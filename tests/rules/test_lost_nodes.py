@@ -5,15 +5,22 @@ from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
 from nodetender.model.node_calls import Close, MarkDown
 from nodetender.model.nodes import Power, Purpose
-from nodetender.model.snapshot import ProbeResult
-from tests.rules.builders import NOW, POOL, Table, address_of, instance, job, node, ours, record, theirs
+from tests.rules.builders import (
+    NOW,
+    POOL,
+    Table,
+    address_of,
+    instance,
+    job,
+    node,
+    ours,
+    probed,
+    record,
+    theirs,
+)
 
 BUSY = [node(busy=True)], [job("1", "sp-1")]
 RECLAIMED = [instance(state=InstanceState.TERMINATED, reason="preempted")]
-
-
-def probed(table, answered, *names):
-    return {Probe(address_of(name), 6818): ProbeResult(table.now + 5, answered) for name in names}
 
 
 def test_a_lost_node_goes_down_then_off_then_back_into_the_pool():
@@ -114,13 +121,12 @@ def test_a_booting_instance_that_is_not_listed_yet_is_not_lost():
         assert table.look([node(power=Power.WANTED, reachable=False)], [], [], later=30) == []
 
 
-def test_an_instance_taken_for_gone_that_reappears_is_reaped_not_leaked():
+def test_an_instance_taken_for_gone_that_reappears_is_terminated_at_once():
     table = Table(POOL, record())
     table.look([node(reachable=False, down=True)], [], [])
     off = [node(power=Power.OFF)]
     table.look(off, [], [])
-    assert table.look(off, [], [instance()]) == []
-    assert table.look(off, [], [instance()], later=60) == [("terminate", "i-sp-1")]
+    assert table.look(off, [], [instance()]) == [("terminate", "i-sp-1")]
 
 
 def test_many_vanishing_at_once_trip_the_breaker_while_confirmed_reclaims_go_on():

@@ -89,5 +89,7 @@ def test_no_member_leaves_while_the_provider_cannot_be_read(nodes):
     ],
 )
 def test_a_foreign_entry_is_stale_only_if_its_node_is_known_to_be_elsewhere(rows, seen, spared):
-    snapshot = Table(WITH_HOSTS, *rows).snapshot([seen])
-    assert (STALE in perhaps_live(snapshot, files(frozenset(), STALE))) == spared
+    table = Table(WITH_HOSTS, *rows)
+    assert (
+        STALE in perhaps_live(table.snapshot([seen]), table.settings, files(frozenset(), STALE))
+    ) == spared

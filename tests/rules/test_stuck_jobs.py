@@ -6,7 +6,7 @@ import pytest
 
 from nodetender.model.jobs import Phase
 from nodetender.model.nodes import Closer, Closure, Power, Purpose
-from tests.rules.builders import POOL, Table, instance, job, node, record, theirs
+from tests.rules.builders import POOL, Table, instance, job, node, probed, record, theirs
 
 DEAD = node("n-1", reachable=False, busy=True)
 ENDING = job("1", "n-1", phase=Phase.COMPLETING)
@@ -16,7 +16,8 @@ STARTING = job("1", "n-1", phase=Phase.CONFIGURING)
 def after_a_while(table, *cluster, **facts):
     """The calls that clear jobs once the cluster has been like this for ten minutes."""
     table.look(*cluster, **facts)
-    table.look(*cluster, later=600, **facts)
+    table.now += 595
+    table.look(*cluster, probes=probed(table, False, *(each.name for each in cluster[0])), **facts)
     return [action.call for action in table.decided.verdict.allowed if action.name == "clear-jobs"]
 
 
@@ -32,7 +33,8 @@ def after_a_while(table, *cluster, **facts):
 def test_the_node_is_given_up_after_a_wait(gone, stuck):
     table = Table("")
     assert table.look([gone], [stuck]) == table.look([gone], [stuck], later=200) == []
-    assert table.look([gone], [stuck], later=100) == [("clear-jobs", "n-1")]
+    table.now += 95
+    assert table.look([gone], [stuck], probes=probed(table, False, "n-1")) == [("clear-jobs", "n-1")]
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_an_instance_on_its_way_out_leaves_the_files_once_another_has_its_addres
         POOL, record(terminate_at=NOW), record("sp-2", address=shared), record("sp-3", terminate_at=NOW)
     )
     nothing = MembershipView(frozenset(), frozenset(), consistent=True)
-    assert live_members(table.snapshot(), nothing) == {
+    assert live_members(table.snapshot(), table.settings, nothing) == {
         Member("sp-2", shared),
         Member("sp-3", address_of("sp-3")),
     }

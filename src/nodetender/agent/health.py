@@ -100,8 +100,10 @@ class HealthWatch:
             return
         if self._on_node:
             self._on_node(node)
-        if node.in_maintenance:  # the controller will not even withdraw its question from such a node
+        if node.in_maintenance:  # the controller leaves its question on such a node
             node = replace(node, question=None)
+        if node.question and (node.question.has_expired(time.time()) or not node.may_kill_leftovers):
+            node = replace(node, question=replace(node.question, kill=False))
         before, self._node = self._node, node
         if not _is_in_care(node):
             health = health_in_service(self._faults)

@@ -55,7 +55,7 @@ def add_nodes(settings: Settings, pool: str, count: int, name: str | None, who: 
     chosen = [action for action in actions if action.target.name not in hindrances][:count]
     if len(chosen) < count:
         raise NodetenderError(_shortage(pool, name, len(chosen), hindrances))
-    carry_out(chosen, settings)
+    carry_out(chosen, snapshot, settings)
     return Added(started=[action.target.name for action in chosen])
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from nodetender.controller import guard
+from nodetender.controller import door, guard
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.once import look_once
 from nodetender.errors import NodetenderError
@@ -32,17 +32,26 @@ def look_in_full(settings: Settings) -> tuple[Snapshot, SchedulerView]:
 def refusal_of(actions: Iterable[Action], snapshot: Snapshot, settings: Settings) -> dict[str, str]:
     """Why the guard would not let the controller do that, for each target that it would not."""
     actions = list(actions)
-    refused = guard.review(actions, (), snapshot, settings).refused
+    verdict = guard.review(actions, (), snapshot, settings)
     off = {
         a.target.name: f'[repairs] {a.repair} is "off"'
         for a in actions
         if settings.repairs.mode(a.repair) == "off"
     }
-    return off | {r.action.target.name: f"{r.ground} {r.detail}".rstrip() for r in refused}
+    why = {r.action.target.name: f"{r.ground} {r.detail}".rstrip() for r in verdict.refused}
+    # A command sends no probe, so what waits for one is refused.
+    waiting = {
+        a.target.name: "its machine may be at work"
+        for a in actions
+        if door.objection(a, snapshot, settings) == ""
+    }
+    return waiting | off | why
 
 
-def carry_out(actions: Sequence[Action], settings: Settings) -> None:
-    """Make their calls to the scheduler, record that, and have the controller look."""
+def carry_out(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) -> None:
+    """Make their calls to the scheduler if the guard agrees, record that, and have the controller look."""
+    for name, why in refusal_of(actions, snapshot, settings).items():
+        raise NodetenderError(f"{name} was left as it is: {why}")
     calls = {action.target: action.call for action in actions if isinstance(action.call, NodeCall)}
     with open_for_writing(settings) as ledger:
         ledger.write(write for action in actions for write in action.before)

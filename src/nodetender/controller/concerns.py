@@ -6,6 +6,7 @@ from nodetender.controller.guard import Ground, Verdict
 from nodetender.model.decisions import Action, Kind, Target
 from nodetender.model.records import Concern, Event, Forget, Outcome, Write
 from nodetender.model.snapshot import Snapshot
+from nodetender.rules.isolation import RULE_FAILED
 
 UNREADABLE = "unreadable"
 
@@ -22,9 +23,12 @@ def announce(snapshot: Snapshot, verdict: Verdict, rehearsed: Sequence[Action] =
         if known is None or (known.why, known.needs_person) != (why, event.needs_person):
             yield Concern(*key, why, known.since if known else snapshot.now, event.needs_person)
     # A rule that cannot see says nothing, and that does not mean that all is well.
-    blind = any(report.name == UNREADABLE for report in verdict.reports) or snapshot.scheduler is None
+    blind = snapshot.scheduler is None or any(
+        report.name == UNREADABLE or (report.name == RULE_FAILED and report.target.kind is Kind.CLUSTER)
+        for report in verdict.reports
+    )
     for concern in standing.values():
-        if not blind or (concern.name == UNREADABLE and snapshot.scheduler is not None):
+        if not blind or (concern.name in (UNREADABLE, RULE_FAILED) and snapshot.scheduler is not None):
             yield Forget(concern)
             if concern.needs_person or concern.name == UNREADABLE:
                 kind, name = Kind(concern.kind), concern.target

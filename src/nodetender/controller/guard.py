@@ -1,11 +1,13 @@
 """The one place that may refuse an action. Pure, like the rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from nodetender.controller import breaker
-from nodetender.model.decisions import Action, Kind, Report, Target
+from nodetender.controller import breaker, door
+from nodetender.model.decisions import Action, Kind, Probe, Report, Target
+from nodetender.model.node_calls import Ask, Reopen
+from nodetender.model.nodes import Power
 from nodetender.model.records import Attempt, Forget, Spending, Topic, Write
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
@@ -24,6 +26,8 @@ class Ground(StrEnum):
     REPORT_ONLY = 'this repair is set to "report"'
     BREAKER = "the breaker has tripped"
     BUDGET = "its budget is spent"
+    UNSAFE = "it is not safe"
+    TERMINATING = "its instance is being terminated"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,7 @@ class Verdict:
     refused: list[Refused] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)  # that the door wants
     retry_in: float | None = None
 
 
@@ -46,19 +51,20 @@ def review(
     actions: Iterable[Action], reports: Iterable[Report], snapshot: Snapshot, settings: Settings
 ) -> Verdict:
     scope = _Scope(snapshot, settings)
-    verdict = Verdict(
-        reports=[report for report in reports if not _hands_off(report.target, snapshot, scope)]
-    )
+    verdict = Verdict(reports=in_view(reports, snapshot, settings))
     chosen: dict[Target, Action] = {}
     proposed = set()
-    for action in actions:
+    for action in (*actions, *_withdrawals(snapshot, settings, scope)):
         proposed.add((action.name, str(action.target)))
         if settings.repairs.mode(action.repair) == "off" or action.target in chosen:
             continue
-        if refused := _refusal(action, snapshot, settings, scope):
-            verdict.refused.append(refused)
-        else:
+        refused = _refusal(action, snapshot, settings, scope) or _contradiction(action, snapshot, chosen)
+        if refused is None or refused.ground not in (Ground.SCOPE, Ground.IGNORED):
+            verdict.probes += door.probes_for(action, snapshot, settings)
+        if refused is None:
             chosen[action.target] = action
+        elif refused.detail or refused.ground is not Ground.UNSAFE:  # otherwise it only waits for a probe
+            verdict.refused.append(refused)
     ready = [action for action in chosen.values() if _is_due(action, snapshot, verdict)]
     ruling = breaker.review(ready, snapshot, settings)
     verdict.allowed = [_with_books(action, snapshot) for action in ruling.allowed]
@@ -68,6 +74,12 @@ def review(
     if snapshot.scheduler is not None:  # otherwise most rules had nothing to say
         verdict.writes += [Forget(a) for key, a in snapshot.ledger.attempts.items() if key not in proposed]
     return verdict
+
+
+def in_view(reports: Iterable[Report], snapshot: Snapshot, settings: Settings) -> list[Report]:
+    """Those that concern neither an ignored node nor one outside [scope]."""
+    scope = _Scope(snapshot, settings)
+    return [report for report in reports if not _hands_off(report.target, snapshot, scope)]
 
 
 class _Scope:
@@ -118,8 +130,12 @@ def _nodes_of(target: Target, snapshot: Snapshot) -> Iterator[str]:
 
 
 def _refusal(action: Action, snapshot: Snapshot, settings: Settings, scope: _Scope) -> Refused | None:
+    if action.repair is None:
+        return None  # a withdrawal always passes
     if ground := _hands_off(action.target, snapshot, scope) or _left_alone(action, snapshot):
         return Refused(action, ground)
+    if (objection := door.objection(action, snapshot, settings)) is not None:
+        return Refused(action, Ground.UNSAFE, objection)
     if snapshot.memo(Topic.PAUSED) and not action.continues:
         return Refused(action, Ground.PAUSED)
     if settings.repairs.mode(action.repair) == "report":
@@ -127,6 +143,28 @@ def _refusal(action: Action, snapshot: Snapshot, settings: Settings, scope: _Sco
     if (budget := action.budget) and len(_spent(action, snapshot)) >= budget.limit:
         return Refused(action, Ground.BUDGET, f"{budget.limit} {budget.name} in {duration(budget.window)}")
     return None
+
+
+def _withdrawals(snapshot: Snapshot, settings: Settings, scope: _Scope) -> Iterator[Action]:
+    """An order to kill stands only for as long as it could be given again."""
+    for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
+        if node.question and node.question.kill and node.understood:
+            target = Target.of_node(node.name)
+            order = Action("ask", target, "", "drains", Ask(node, node.question), continues=True)
+            if refused := _refusal(order, snapshot, settings, scope):
+                why = f"its agent must kill nothing now: {refused.detail or refused.ground}"
+                yield Action("withdraw", target, why, None, Ask(node, None))
+
+
+def _contradiction(action: Action, snapshot: Snapshot, chosen: Container[Target]) -> Refused | None:
+    """A node that was reopened while its instance goes would take a job to its end."""
+    if not isinstance(action.call, Reopen) or action.call.node.power is not Power.ON:
+        return None
+    record = snapshot.ledger.backing.get(action.call.node.name)
+    going = record is not None and (
+        record.terminate_at is not None or snapshot.is_removed(record) or Target.of_instance(record) in chosen
+    )
+    return Refused(action, Ground.TERMINATING) if going else None
 
 
 def _left_alone(action: Action, snapshot: Snapshot) -> Ground | None:

@@ -1,22 +1,29 @@
 """Reading the world: who is read when, and which readings may still be believed."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import Any
 
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.feeds import Feed
 from nodetender.controller.world import World
 from nodetender.model.decisions import CLUSTER, Kind, LookAgain, Probe, Report, Target
-from nodetender.model.instances import InstanceState, Listing
+from nodetender.model.instances import Instance, InstanceState, Listing
 from nodetender.model.members import MembershipView
 from nodetender.model.ports import Provider
 from nodetender.model.snapshot import LedgerView, ProbeResult, ProviderView, Reading, SchedulerView, Snapshot
 from nodetender.rules.pools.membership import FILES
 from nodetender.settings.root import Settings
+from nodetender.text import printable
+
+GARBLED = "garbled"
 
 _OVERDUE_SECONDS = 10  # a read that takes longer counts as failed until it is in
 _SLOWEST_CENSUS = 300
+_PROBE_SECONDS = 5  # between two probes of one host, at most
+_BRIEF_PROBE_SECONDS = 1
 
 
 class _ProviderFeeds:
@@ -25,16 +32,16 @@ class _ProviderFeeds:
     ) -> None:
         self._provider = provider
         self._counted_at = 0.0
-        self.census: Feed[Listing] = Feed(world, provider.census_period or interval, 0.5, arrived)
-        self.status = Feed[Listing](world, interval, 0.5, arrived) if provider.census_period else self.census
+        self.census: Feed[Reading] = Feed(world, provider.census_period or interval, 0.5, arrived)
+        self.status = Feed[Reading](world, interval, 0.5, arrived) if provider.census_period else self.census
         self._interval = interval
 
     def poll(self, cluster: str, known: Callable[[], Collection[str]]) -> None:
         self.census.period = self._provider.census_period or self._interval  # it follows the cluster's size
         if self.census.error:
             self.census.want(self.census.began_at + max(self._interval, self.census.period / 10))
-        self.census.poll(lambda: partial(self._provider.census, cluster, known()))
-        self.status.poll(lambda: partial(self._provider.status, cluster, known()))
+        self.census.poll(lambda: partial(_read, self._provider.census, cluster, known()))
+        self.status.poll(lambda: partial(_read, self._provider.status, cluster, known()))
 
     @property
     def error(self) -> str | None:
@@ -49,13 +56,24 @@ class _ProviderFeeds:
         blind = self.status.error or self.status.overdue(_OVERDUE_SECONDS)  # an old census is no stand-in
         return ProviderView(status, None if blind else census, bool(self._counted_at), self._counted_at)
 
-    def _reading(self, feed: Feed[Listing], allowance: float) -> Reading | None:
-        listing = feed.value
-        if listing is None or feed.overdue(allowance):
-            return None
-        return Reading(
-            feed.began_at, {instance.id: instance for instance in listing.instances}, listing.complete
-        )
+    def _reading(self, feed: Feed[Reading], allowance: float) -> Reading | None:
+        return None if feed.overdue(allowance) else feed.value and replace(feed.value, began_at=feed.began_at)
+
+
+def _read(
+    listing: Callable[[str, Collection[str]], Listing], cluster: str, known: Collection[str]
+) -> Reading:
+    """An id that is listed twice, and differently, is in an unknown state."""
+    found = listing(cluster, known)
+    instances: dict[str, Instance] = {}
+    garbled = list(found.garbled)
+    for instance in found.instances:
+        first = instances.setdefault(instance.id, instance)
+        if (first.state, first.node, first.address) != (instance.state, instance.node, instance.address):
+            known_best = instance if first.state.ended else first
+            instances[instance.id] = replace(known_best, state=InstanceState.UNKNOWN)
+            garbled.append(f"{printable(instance.id, 80)} is listed twice, and differently")
+    return Reading(0, instances, found.complete, tuple(garbled))
 
 
 class Lookout:
@@ -79,8 +97,11 @@ class Lookout:
             name: world.providers[pool.provider].offerings(pool.launch)
             for name, pool in settings.pools.items()
         }
-        self._probes: Mapping[Probe, ProbeResult] = {}
-        self._probing = False
+        self._probes: dict[Probe, ProbeResult] = {}
+        self._port: int | None = None
+        self._probing: set[Probe] = set()
+        self._wanted: frozenset[Probe] = frozenset()
+        self._probed_at: dict[Probe, float] = {}
         self._scheduler_is_fresh = False
         self.scheduler_is_away = False
         self._scheduler_back_at = 0.0
@@ -97,13 +118,14 @@ class Lookout:
             for name, provider in self._providers.items():
                 provider.poll(self.cluster, partial(self._known, name))
                 feeds += provider.status, provider.census
+        probes_due = self._poll_probes()
         if membership := self._world.membership:
             self._files.poll(lambda: membership.read)
             feeds.append(self._files)
         if scheduler_is_free:
             self._scheduler.poll(lambda: self._world.scheduler.read)
             feeds.append(self._scheduler)
-        return min([self._world.now() + self._settings.interval, *(feed.due for feed in feeds)])
+        return min([self._world.now() + self._settings.interval, probes_due, *(feed.due for feed in feeds)])
 
     def wake(self) -> None:
         self.look(LookAgain(0))
@@ -120,19 +142,31 @@ class Lookout:
         self._files.want(self._files_changed_at)
 
     def probe(self, wanted: frozenset[Probe]) -> None:
-        now, interval = self._world.now(), self._settings.interval
+        """These are probed again and again, until a pass no longer asks for them."""
+        self._wanted = wanted
         self._probes = {probe: result for probe, result in self._probes.items() if probe in wanted}
-        due = [p for p in wanted if p not in self._probes or now - self._probes[p].began_at >= interval]
-        if due and not self._probing:
-            self._probing = True
-            self._world.workers.submit(partial(self._world.probe, due), partial(self._probed, now))
+        self._probed_at = {probe: at for probe, at in self._probed_at.items() if probe in wanted}
+
+    def _poll_probes(self) -> float:
+        """Brief probes have a worker of their own, so that the others do not hold them up."""
+        now, due = self._world.now(), inf
+        for brief, period in ((True, _BRIEF_PROBE_SECONDS), (False, _PROBE_SECONDS)):
+            idle = [probe for probe in self._wanted - self._probing if probe.brief == brief]
+            times = {probe: self._probed_at.get(probe, -inf) + period for probe in idle}
+            if batch := sorted(probe for probe, at in times.items() if at <= now):
+                self._probing.update(batch)
+                self._world.workers.submit(
+                    partial(self._world.probe, batch), partial(self._probed, batch, now)
+                )
+            due = min([due, *(at for at in times.values() if at > now)])
+        return due
 
     @property
     def has_read_all(self) -> bool:
         """Every source has answered or failed once."""
         feeds: list[Feed[Any]] = [self._scheduler, *([self._files] if self._world.membership else [])]
         feeds += [feed for p in self._providers.values() for feed in (p.status, p.census) if self.cluster]
-        return all(feed.began_at for feed in feeds) and not self._probing
+        return all(feed.began_at for feed in feeds) and self._wanted <= self._probed_at.keys()
 
     @property
     def ready(self) -> bool:
@@ -140,14 +174,14 @@ class Lookout:
         stuck = self._scheduler.overdue(self._settings.interval / 2) or self._scheduler.error is not None
         return self._scheduler_is_fresh or (self._has_news and stuck)
 
-    def listed(self) -> list[tuple[str, str]]:
-        """The instances that the providers show as existing."""
+    def listed(self, launches: Container[str]) -> list[tuple[str, str]]:
+        """The instances that could be given a row: those that exist, and those of these open launches."""
         return [
             (name, instance.id)
             for name, provider in self._providers.items()
             for feed in {provider.status, provider.census}
-            for instance in (feed.value.instances if feed.value else ())
-            if instance.state is not InstanceState.TERMINATED
+            for instance in (feed.value.instances.values() if feed.value else ())
+            if instance.state is not InstanceState.TERMINATED or instance.token in launches
         ]
 
     def snapshot(self, ledger: LedgerView, in_flight: frozenset[Target], *, consume: bool = True) -> Snapshot:
@@ -167,6 +201,7 @@ class Lookout:
             probes=self._probes,
             in_flight=in_flight,
             installation=self._installation,
+            port=self._port,
         )
 
     def troubles(self) -> Iterator[Report]:
@@ -179,12 +214,21 @@ class Lookout:
                 yield Report(
                     UNREADABLE, target, f"cannot read {what}, so nothing is concluded from that: {error}"
                 )
+        garbled = [(CLUSTER, self._scheduler.value.garbled)] if self._scheduler.value else []
+        for name, provider in self._providers.items():
+            readings = filter(None, (provider.status.value, provider.census.value))
+            garbled.append((Target(Kind.PROVIDER, name), sorted({s for r in readings for s in r.garbled})))
+        for target, sentences in garbled:
+            if sentences:
+                more = f" (and {len(sentences) - 1:,} more)" if sentences[1:] else ""
+                yield Report(GARBLED, target, f"{sentences[0]}{more}; nothing is concluded from that")
 
     def _scheduler_arrived(self, changed: bool) -> None:
         self._scheduler_is_fresh = True
         view = self._scheduler.value
         if view is not None:
             self.cluster = self.cluster or view.cluster
+            self._port = next((node.port for node in view.nodes.values() if node.port), None)
             if self.scheduler_is_away:
                 self._scheduler_back_at = self._world.now()
         self.scheduler_is_away = view is None
@@ -199,8 +243,11 @@ class Lookout:
             if self._scheduler.busy_since is None:
                 self.look(LookAgain(0))
 
-    def _probed(self, began_at: float, answers: Mapping[Probe, bool] | Exception) -> None:
-        self._probing = False
-        if not isinstance(answers, Exception):
-            self._probes = {**self._probes, **{p: ProbeResult(began_at, yes) for p, yes in answers.items()}}
-            self._news(not all(answers.values()))
+    def _probed(self, batch: list[Probe], began_at: float, answers: Mapping[Probe, bool] | Exception) -> None:
+        self._probing.difference_update(batch)
+        self._probed_at.update(dict.fromkeys(batch, self._world.now()))
+        found = {} if isinstance(answers, Exception) else answers
+        before, asked = self._probes, set(batch)
+        self._probes = {probe: result for probe, result in before.items() if probe not in asked}
+        self._probes |= {probe: ProbeResult(began_at, answered) for probe, answered in found.items()}
+        self._news(any(p not in before or before[p].answered != answered for p, answered in found.items()))

@@ -69,8 +69,9 @@ class Controller:
 
     def _pass(self) -> None:
         began_at = self._world.now()
-        self._applier.record_unanswered(self._read_books())
-        snapshot = self.lookout.snapshot(self._read_books(), frozenset(self._applier.in_flight))
+        books = self._read_books()
+        self._applier.record_unanswered(books)
+        snapshot = self.lookout.snapshot(books, frozenset(self._applier.in_flight))
         decided = decide(
             snapshot, list(self.lookout.troubles()), self._settings, self._journal, self._read_books
         )
@@ -82,8 +83,8 @@ class Controller:
         )
         for look in decided.looks:
             self.lookout.look(look)
+        self.lookout.probe(decided.probes)
         if snapshot.scheduler is not None:
-            self.lookout.probe(decided.probes)
             self._pulse.snapshot = decided.snapshot
         self._pulse.passes += 1
         self._pulse.pass_seconds = self._world.now() - began_at
@@ -98,7 +99,7 @@ class Controller:
             self._prune_at = now + _PRUNING_SECONDS
 
     def _read_books(self) -> LedgerView:
-        self._books = self._ledger.view(self.lookout.listed())
+        self._books = self._ledger.view(self.lookout.listed(self._ledger.view().launches))
         return self._books
 
     def _books_only(self, instances: Sequence[tuple[str, str]]) -> Snapshot:

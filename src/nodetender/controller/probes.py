@@ -2,12 +2,15 @@
 
 import asyncio
 import errno
+import socket
 from collections.abc import Collection, Mapping
 
 from nodetender.model.decisions import Probe
 
 _SECONDS = 3  # long enough for the kernel to send the SYN again
-_AT_ONCE = 256
+_BRIEF_TRIES = (0, 0.15, 0.3)  # when each connection of a brief probe begins, in case a SYN is lost
+_BRIEF_SECONDS = 0.6
+_AT_ONCE = 200  # hosts; a process may usually have 1,024 files open
 
 
 def probe_hosts(probes: Collection[Probe]) -> Mapping[Probe, bool]:
@@ -20,14 +23,35 @@ def probe_hosts(probes: Collection[Probe]) -> Mapping[Probe, bool]:
 
 
 async def _answers(probe: Probe, turns: asyncio.Semaphore) -> bool | None:
+    # Having no way to a host is our own trouble, unless its provider has said that it is gone.
+    no_way = False if probe.brief else None
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(
+            probe.address, probe.port, type=socket.SOCK_STREAM
+        )
+    except (OSError, UnicodeError):
+        return no_way
+    tries, seconds = (_BRIEF_TRIES, _BRIEF_SECONDS) if probe.brief else ((0,), _SECONDS)
     async with turns:
-        try:
-            _, writer = await asyncio.wait_for(asyncio.open_connection(probe.address, probe.port), _SECONDS)
-        except ConnectionRefusedError:
-            return True  # the host is there; its daemon may only be restarting, with its jobs running on
-        except TimeoutError:
-            return False
-        except OSError as error:
-            return False if error.errno == errno.EHOSTUNREACH else None  # anything else is our own trouble
-        writer.close()
+        errors = await asyncio.gather(
+            *(_connect(str(address[0]), probe.port, at, seconds) for *_, address in found for at in tries)
+        )
+    # A host that refuses is there; its daemon may only be restarting, with its jobs running on.
+    if None in errors or errno.ECONNREFUSED in errors:
         return True
+    if set(errors) <= {errno.ETIMEDOUT, errno.EHOSTUNREACH}:
+        return False
+    return no_way if errno.ENETUNREACH in errors else None
+
+
+async def _connect(address: str, port: int, after: float, until: float) -> int | None:
+    """The error's number, or None if the connection was accepted."""
+    await asyncio.sleep(after)
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(address, port), until - after)
+    except TimeoutError:
+        return errno.ETIMEDOUT
+    except OSError as error:
+        return error.errno or errno.EIO
+    writer.close()
+    return None

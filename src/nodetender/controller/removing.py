@@ -9,6 +9,7 @@ from nodetender.agent.by_hand import HandEvacuation
 from nodetender.agent.setup import Setup
 from nodetender.controller.by_hand import carry_out, look_in_full, refusal_of
 from nodetender.errors import NodetenderError, UsageError
+from nodetender.ledger.opening import open_for_reading
 from nodetender.model.decisions import Action, Target
 from nodetender.model.jobs import Job
 from nodetender.model.node_calls import Close, MarkDown, NodeCall, PowerDown
@@ -17,6 +18,7 @@ from nodetender.model.ports import SchedulerError
 from nodetender.model.records import Write
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.rules.pools.removals import removal
+from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,7 @@ class Removal:
     """Making one changes nothing, and raises NodetenderError unless every node can be removed."""
 
     def __init__(self, settings: Settings, setup: Setup, names: Sequence[str], who: str) -> None:
-        if strangers := [name for name in names if name not in settings.pool_of]:
+        if strangers := _strangers(settings, names):
             raise UsageError(f"{hostlists.fold(strangers)}: in no pool, so not nodetender's to remove")
         self._settings, self._setup, self._why = settings, setup, f"removed by {who}"
         self._snapshot, self._view = look_in_full(settings)
@@ -34,8 +36,9 @@ class Removal:
         if unknown := {*names} - {node.name for node in nodes}:
             raise NodetenderError(f"nothing was done: the state of {hostlists.fold(unknown)} is not known")
         self.begun = False  # the nodes have been closed
-        self.off = [node.name for node in nodes if not node.powered]
-        self.nodes = [node.name for node in nodes if node.powered]
+        self._agreed: set[str] = set()  # the jobs that may be interrupted
+        self.nodes = [node.name for node in nodes if node.powered or self._has_kept_instance(node)]
+        self.off = [node.name for node in nodes if node.name not in self.nodes]
         self._instances = {name: self._snapshot.ledger.backing.get(name) for name in self.nodes}
         refused = refusal_of((self._action("remove", name) for name in self.nodes), self._snapshot, settings)
         for node in self._current(Power.ON):
@@ -46,30 +49,34 @@ class Removal:
 
     def run(self, within: float, consent: Callable[[Sequence[Job]], None]) -> None:
         """`consent` is shown each job before it is interrupted, and raises to refuse."""
-        agreed: set[str] = set()
-        self._ask(consent, agreed)
+        self._ask(consent)
         self._look()  # the person may have thought for long
         reason = Purpose.BY_HAND.reason(self._why)
         self._make("close", [Close(node, reason) for node in self._current(Power.ON) if not node.closure])
         self.begun = True
         self._look()
-        self._ask(consent, agreed)  # for those that started meanwhile
+        self._ask(consent)  # for those that started meanwhile
         self._evacuate(within)
         self._look()
         left = [n for n in self._current(Power.ON, Power.WANTED) if self._must_go_down(n)]
-        self._ask(consent, agreed)
+        self._ask(consent)
         self._make("down", [MarkDown(node, node.closure.text if node.closure else reason) for node in left])
         if left:
             self._look()
             self._make("power-down", [PowerDown(node) for node in self._current(Power.WANTED) if node.down])
-        carry_out([self._action("remove", name, *self._wish(name)) for name in self.nodes], self._settings)
+        wishes = [self._action("remove", name, *self._wish(name)) for name in self.nodes]
+        carry_out(wishes, self._snapshot, self._settings)
 
-    def _ask(self, consent: Callable[[Sequence[Job]], None], agreed: set[str]) -> None:
+    def _has_kept_instance(self, node: Node) -> bool:
+        record = self._snapshot.ledger.backing.get(node.name)
+        return record is not None and is_kept(self._snapshot, self._settings, record)
+
+    def _ask(self, consent: Callable[[Sequence[Job]], None]) -> None:
         nodes = self._current(Power.ON, Power.WANTED)
         jobs = {job.id: job for node in nodes for job in self._view.jobs_on(node.name)}
-        if new := [job for job in jobs.values() if job.id not in agreed]:
+        if new := [job for job in jobs.values() if job.id not in self._agreed]:
             consent(new)
-            agreed.update(jobs)
+            self._agreed.update(jobs)
 
     def _evacuate(self, within: float) -> None:
         busy = [node.name for node in self._current(Power.ON) if not self._view.is_idle(node)]
@@ -113,8 +120,18 @@ class Removal:
             jobs = interrupt_jobs(self._snapshot, node, record, self._why) if name == "down" else ()
             actions.append(self._action(name, node, *jobs, call=call))
         if actions:
-            carry_out(actions, self._settings)
+            carry_out(actions, self._snapshot, self._settings)
 
     def _action(self, name: str, node: str, *before: Write, call: NodeCall | None = None) -> Action:
-        target = Target.of_node(node, self._instances[node], self._settings.pool_of[node])
-        return Action(name, target, self._why, "power_downs", call, before, patience=None)
+        target = Target.of_node(node, self._instances[node], self._settings.pool_of.get(node))
+        agreed = frozenset(self._agreed)
+        return Action(name, target, self._why, "power_downs", call, before, consent=agreed, patience=None)
+
+
+def _strangers(settings: Settings, names: Sequence[str]) -> list[str]:
+    """A node that has left its pool can be removed for as long as it has an instance of ours."""
+    if outside := [name for name in names if name not in settings.pool_of]:
+        with open_for_reading(settings) as ledger:
+            backing = ledger.view().backing
+        return [name for name in outside if name not in backing]
+    return []

@@ -21,7 +21,7 @@ def find_stale_entries(settings: Settings) -> TidyPlan:
         raise UsageError("the settings have neither [hosts] nor [exports], so no such file is touched")
     snapshot, _ = look_in_full(settings)
     assert snapshot.membership, "a look in full has read the files"
-    return plan_tidy(settings, perhaps_live(snapshot, snapshot.membership))
+    return plan_tidy(settings, perhaps_live(snapshot, settings, snapshot.membership))
 
 
 def remove_stale_entries(settings: Settings, plan: TidyPlan, who: str) -> tuple[Path, ...]:

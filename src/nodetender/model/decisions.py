@@ -94,7 +94,7 @@ class Action:
     name: str
     target: Target
     why: str
-    repair: str | None  # its key in [repairs]; None if it only undoes what nodetender did
+    repair: str | None  # its key in [repairs]; None if it only withdraws what nodetender did
     call: Call | None = None
     before: tuple[Write, ...] = ()  # committed before the call is made
     after: tuple[Write, ...] = ()  # committed if it succeeds
@@ -102,6 +102,7 @@ class Action:
     asked_for: bool = False  # by the scheduler or a person, so not held back by maintenance or a reboot
     inference: Inference | None = None
     budget: Budget | None = None
+    consent: frozenset[str] = frozenset()  # the jobs that a person has agreed to interrupt
     patience: float | None = 2.0  # seconds before it is repeated, doubling; None if the rule paces it
 
 
@@ -134,7 +135,7 @@ class LookAgain:
     provider: str | None = None  # read this provider too
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, order=True)
 class Probe:
     """Find out whether a host answers."""
 

@@ -7,11 +7,13 @@ from enum import StrEnum
 PREEMPTED = "preempted"
 NO_CAPACITY = "capacity"  # the launch was accepted, and then the cloud had no room after all
 
+SLOWEST_LISTING = 300  # seconds. EC2 may take this long to show a new instance, or to stop showing an old one
+
 
 class InstanceState(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
-    STOPPED = "stopped"  # runs nothing, but still exists and must be terminated
+    STOPPED = "stopped"  # runs nothing, but still exists
     TERMINATED = "terminated"
     UNKNOWN = "unknown"
 

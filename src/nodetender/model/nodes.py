@@ -26,6 +26,7 @@ class Purpose(StrEnum):
 
     LOST = "lost"  # no instance is behind it
     RETIRING = "retiring"  # its instance goes once its jobs have ended
+    STOPPED = "stopped"  # its instance is stopped, and is kept
     PARKED = "parked"  # its pool cannot launch for now
     NOTICE = "notice"  # the cloud will take it, though not soon
     EVACUATING = "evacuating"
@@ -108,6 +109,11 @@ class Node:
     @property
     def closed_by_others(self) -> bool:
         return self.closure is not None and self.closure.by is Closer.OTHER
+
+    @property
+    def may_kill_leftovers(self) -> bool:
+        """True while an order to kill what ended jobs left behind can be meant for it."""
+        return self.completing or (self.closure is not None and not self.closed_by_others)
 
     def closed_for(self, *purposes: Purpose) -> bool:
         return self.closure is not None and self.closure.purpose in purposes

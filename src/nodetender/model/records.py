@@ -1,13 +1,18 @@
 """What the ledger remembers. Each class is one table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
 from nodetender.model.instances import InstanceState, Offering
 
 Data = Mapping[str, Any]  # anything that JSON can hold
+
+
+def known_fields(kind: Any, data: Data) -> dict[str, Any]:
+    """The part of stored data that this dataclass has fields for. A later release may have added more."""
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +104,9 @@ class Topic(StrEnum):
     BREAKER = "breaker"
     BREAKER_RESET = "breaker reset"
     POOL_STOPPED = "pool stopped"
+    KEPT = "kept"  # an instance that was stopped, until it is back
+    REMOVED = "removed"  # a node whose instance a person wants terminated
+    GIVEN_UP = "given up"  # an instance that has reappeared since its jobs were sent elsewhere
     UNWATCHED = "unwatched"  # an instance whose provider has left the settings
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from nodetender.text import printable
 
 _VERSION = "1"
+_KILL_SECONDS = 600  # twice what munge lets two clocks differ by
 _LONGEST_WORD = 16384
 _LONGEST_TEXT = 300
 _LAST_MOMENT = 1e11  # later ones cannot be shown as dates
@@ -26,6 +27,16 @@ class Question:
 
     id: str
     kill: bool = False  # first kill what ended jobs left behind
+
+    @classmethod
+    def at(cls, now: float, *, kill: bool) -> "Question":
+        """The id is the time, in hexadecimal milliseconds."""
+        return cls(f"{int(now * 1000):x}", kill)
+
+    def has_expired(self, now: float) -> bool:
+        """True once it is too old to kill for. It is still answered."""
+        asked_at = int(self.id, 16) / 1000 if re.fullmatch(r"[0-9a-f]{11}", self.id) else now
+        return now - asked_at > _KILL_SECONDS
 
     def encode(self) -> str:
         return f"{self.id}.kill" if self.kill else self.id

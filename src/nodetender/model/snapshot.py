@@ -11,7 +11,17 @@ from nodetender.model.instances import Instance, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.members import MembershipView
 from nodetender.model.nodes import Node
-from nodetender.model.records import Attempt, Concern, InstanceRecord, Launch, Memo, Repair, Run, Spending
+from nodetender.model.records import (
+    Attempt,
+    Concern,
+    InstanceRecord,
+    Launch,
+    Memo,
+    Repair,
+    Run,
+    Spending,
+    Topic,
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,16 @@ class SchedulerView:
             index[eviction.node].append(job)
         return index
 
+    @cached_property
+    def _by_address(self) -> Mapping[str, Sequence[Node]]:
+        index = defaultdict(list)
+        for node in self.nodes.values():
+            index[node.address or node.name].append(node)
+        return index
+
+    def nodes_at(self, address: str | None) -> Sequence[Node]:
+        return self._by_address.get(address or "", ())
+
     def held_for(self, key: str) -> Sequence[Job]:
         """The jobs that carry a claim of ours with this key."""
         return self._claimed.get(key, ())
@@ -98,6 +118,7 @@ class Reading:
     began_at: float
     instances: Mapping[str, Instance]
     complete: bool
+    garbled: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -136,7 +157,7 @@ class LedgerView:
     """The ledger's open business."""
 
     instances: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)
-    closed: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)  # yet listed as existing
+    closed: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)  # of those that are listed
     launches: Mapping[str, Launch] = field(default_factory=dict)
     runs: Mapping[tuple[str, str], Sequence[Run]] = field(default_factory=dict)  # by instance
     repairs: Mapping[str, Mapping[str, Repair]] = field(default_factory=dict)  # by kind and subject
@@ -171,6 +192,38 @@ class Snapshot:
     probes: Mapping[Probe, ProbeResult] = field(default_factory=dict)
     in_flight: frozenset[Target] = frozenset()
     installation: str = ""  # this one's id
+    port: int | None = None  # where the scheduler's daemon on a node listens, as last read
+
+    @cached_property
+    def live_by_node(self) -> Mapping[str, Sequence[Instance]]:
+        """The instances that a provider lists as not ended, by the node that their tag names."""
+        index = defaultdict(list)
+        for instance in self._live:
+            index[instance.node or ""].append(instance)
+        return index
+
+    @cached_property
+    def live_addresses(self) -> frozenset[str]:
+        """Those of the listed instances that have not ended, and whose tag names a node."""
+        return frozenset(instance.address for instance in self._live if instance.address and instance.node)
+
+    @cached_property
+    def _live(self) -> Sequence[Instance]:
+        live = []
+        for provider, view in self.providers.items():
+            for instance, seen_at in view.sightings.values():
+                key = provider, instance.id
+                record = self.ledger.instances.get(key) or self.ledger.closed.get(key)
+                # A census can be older than the quick read that showed the end, and has since been replaced.
+                outdated = record is not None and not record.alive and record.recorded_at > seen_at
+                if not instance.state.ended and not outdated:
+                    live.append(instance)
+        return live
+
+    def is_removed(self, record: InstanceRecord) -> bool:
+        """True if `nodetender remove` has named this instance."""
+        memo = self.memo(Topic.REMOVED, record.node or "")
+        return memo is not None and memo.data.get("instance") == record.id
 
     def node(self, name: str | None) -> Node | None:
         """None for unknown: the scheduler is away, does not list it, or shows a state we do not know."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from nodetender.model.decisions import Decision, Note
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules import evacuations, jobs, nodes, pools
-from nodetender.rules.books import adoption, boots, clock, closing, runs, sightings
+from nodetender.rules.books import adoption, boots, clock, closing, runs, settings_changes, sightings
 from nodetender.settings.root import Settings
 
 Bookkeeper = Callable[[Snapshot, Settings], Iterable[Note]]
@@ -14,6 +14,7 @@ Rule = Callable[[Snapshot, Settings], Iterable[Decision]]
 # These bring the ledger up to date. Each sees what those before it wrote.
 BOOKKEEPERS: tuple[Bookkeeper, ...] = (
     clock.bring_times_back,
+    settings_changes.follow_settings,
     sightings.record_sightings,
     adoption.adopt,
     boots.record_boots,

@@ -71,8 +71,8 @@ def _tally(
 ) -> Iterator[Write]:
     """Launches are counted, not instances: one hiccup can take a whole batch."""
     memo = snapshot.memo(_BOOTS, pool)
-    good = max([memo.data["good"] if memo else 0, *(record.launched_at for record in up)])
-    bad = {*(memo.data["bad"] if memo else ()), *(record.launched_at for record in failed)}
+    good = max([memo.data.get("good", 0) if memo else 0, *(record.launched_at for record in up)])
+    bad = {*(memo.data.get("bad", ()) if memo else ()), *(record.launched_at for record in failed)}
     bad = {launched_at for launched_at in bad if launched_at > good}
     last = failed[-1] if failed else None
     too_many = len(bad) >= _MOST_FAILED_LAUNCHES

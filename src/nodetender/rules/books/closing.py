@@ -10,28 +10,34 @@ from nodetender.model.records import Forget, InstanceRecord
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
 
+_TERMINATING_SECONDS = 120  # by then a termination that was accepted shows in the listing
+
 
 def close_books(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     ledger, now = snapshot.ledger, snapshot.now
     for record in ledger.instances.values():
-        if record.provider not in settings.providers:
-            why = f"its provider {record.provider} is no longer in the settings, so nobody watches it"
-            event = Target.of_instance(record).event(now, "dropped", why, needs_person=record.exists)
-            state = InstanceState.UNKNOWN if record.exists else record.state
-            # Marked as missing, it is taken up again should the provider come back.
-            yield note(replace(record, state=state, missing_since=now, open=False), event)
-        elif not record.exists and _node_is_dealt_with(snapshot, settings, record):
+        if not record.exists and _node_is_dealt_with(snapshot, record):
             yield note(replace(record, open=False))
-    for launch in ledger.launches.values():
-        if launch.pool not in settings.pools or launch.provider not in settings.providers:
-            yield note(replace(launch, open=False))
+        elif record.terminate_at is not None and _is_back_in_service(snapshot, record):
+            why = f"its termination never took effect, and {record.node} is in service again"
+            event = Target.of_instance(record).event(now, "spared", why)
+            yield note(replace(record, terminate_at=None, end_reason=None), event)
     memos = (memo for by_subject in ledger.memos.values() for memo in by_subject.values())
     yield from (note(Forget(memo)) for memo in memos if memo.until is not None and memo.until <= now)
     yield from (note(Forget(spending)) for spending in ledger.spendings.values() if spending.until <= now)
 
 
-def _node_is_dealt_with(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
-    if not record.backs_node or record.node is None or record.node not in settings.pool_of:
+def _is_back_in_service(snapshot: Snapshot, record: InstanceRecord) -> bool:
+    node, sighting = snapshot.node(record.node), snapshot.provider(record.provider).sighting(record.id)
+    if node is None or sighting is None or not record.backs_node or record.state is not InstanceState.RUNNING:
+        return False
+    lives_on = sighting[1] > (record.terminate_at or 0) + _TERMINATING_SECONDS
+    serving = node.power is Power.ON and node.closure is None and node.reachable
+    return lives_on and serving and Target.of_instance(record) not in snapshot.in_flight
+
+
+def _node_is_dealt_with(snapshot: Snapshot, record: InstanceRecord) -> bool:
+    if not record.backs_node or record.node is None:
         return True
     if snapshot.scheduler is None:
         return False

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodetender.hostlists import fold
 from nodetender.model.decisions import Kind, Target
-from nodetender.model.instances import Instance, Refusal
+from nodetender.model.instances import SLOWEST_LISTING, Instance, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch, Outcome, Write
 from nodetender.model.snapshot import Snapshot
@@ -38,6 +38,9 @@ def record_answer(
 
 
 def _failure(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterator[Write]:
+    if error.refusal and _is_in_doubt(snapshot, launch):
+        yield replace(launch, answered_at=snapshot.now, outcome=Outcome.UNKNOWN, tries=1)
+        return
     outcome = error.refusal or Outcome.UNKNOWN
     again = outcome == launch.outcome
     unresolved = error.refusal in (None, Refusal.THROTTLED)
@@ -57,6 +60,12 @@ def _failure(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterat
             yield supply.stop(
                 snapshot, launch.pool, f"the provider refuses its settings (config error): {error}"
             )
+
+
+def _is_in_doubt(snapshot: Snapshot, launch: Launch) -> bool:
+    """True if an earlier call with this token got no answer. A refusal of this one says nothing about it."""
+    unanswered = launch.sent_at > launch.created_at and launch.outcome != Refusal.THROTTLED
+    return unanswered and snapshot.now - launch.created_at < SLOWEST_LISTING
 
 
 def _over_quota(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterator[Write]:

@@ -3,26 +3,44 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nodetender.model.decisions import Note, Target, note
-from nodetender.model.instances import Instance, InstanceState
-from nodetender.model.records import InstanceRecord, Launch
+from nodetender.model.decisions import Note, Probe, Target, note
+from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
+from nodetender.model.nodes import Power
+from nodetender.model.records import InstanceRecord, Launch, Memo, Topic
 from nodetender.model.snapshot import ProviderView, Snapshot
+from nodetender.rules.machines import fresh_answer, is_anothers, is_at
 from nodetender.settings.root import Settings
+
+_DAY = 86400
+_REAPPEARED = "it was taken for gone, and is listed again"
 
 
 def record_sightings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     for record in snapshot.ledger.instances.values():
-        if record.exists and (updated := _follow(record, snapshot.provider(record.provider), snapshot.now)):
+        view = snapshot.provider(record.provider)
+        if updated := _follow(record, view, snapshot.now) if record.exists else _undo_end(snapshot, record):
             yield updated
     for provider, view in snapshot.providers.items():
         claimed: set[str] = set()
         for instance, seen_at in view.sightings.values():
-            if (provider, instance.id) in snapshot.ledger.instances:
-                continue
-            pool = settings.pools.get(instance.pool or "")
-            # Two providers may be set up over one account, and so list each other's instances.
-            if pool is None or pool.provider == provider:
+            known = (provider, instance.id) in snapshot.ledger.instances
+            if not known and not _is_listed_elsewhere(snapshot, settings, provider, instance):
                 yield from _first_sight(snapshot, provider, instance, seen_at, claimed)
+
+
+def _is_listed_elsewhere(snapshot: Snapshot, settings: Settings, provider: str, instance: Instance) -> bool:
+    """Two providers may be set up over one account, and so list each other's instances."""
+    others = [name for name in settings.providers if name != provider]
+    rows = (snapshot.ledger.instances.get((name, instance.id)) for name in others)
+    if any(row and row.node == instance.node for row in rows):
+        return True
+    launch = snapshot.ledger.launches.get(instance.token or "")
+    pool = settings.pools.get(settings.pool_of.get(instance.node or "") or instance.pool or "")
+    owner = launch.provider if launch else pool.provider if pool else min(settings.providers)
+    if owner not in others:
+        return False
+    view = snapshot.provider(owner)
+    return launch is not None or view.census is None or view.sighting(instance.id) is not None
 
 
 def launched(snapshot: Snapshot, launch: Launch, instance: Instance, claimed: set[str]) -> InstanceRecord:
@@ -51,15 +69,11 @@ def _first_sight(
     closed = snapshot.ledger.closed.get((provider, instance.id))
     launch = snapshot.ledger.launches.get(instance.token or "")
     if closed:
-        # An end that the provider confirmed is final; a listing that says otherwise is stale.
-        if closed.missing_since is not None and seen_at > (closed.ended_at or 0):
-            back = replace(closed, open=True, backs_node=False, orphan_since=seen_at, terminate_at=None)
-            back = _as_seen(replace(back, ended_at=None, end_reason=None), instance, snapshot.now)
-            why = "it was taken for gone, and is listed again"
-            yield note(back, Target.of_instance(back).event(snapshot.now, "reappeared", why))
+        if instance.state is not InstanceState.TERMINATED and _has_reappeared(snapshot, closed, seen_at):
+            yield _reopen(snapshot, closed, instance, seen_at)
     elif launch and launch.provider == provider:
         yield note(launched(snapshot, launch, instance, claimed))
-    elif instance.state is not InstanceState.TERMINATED:
+    elif instance.state is not InstanceState.TERMINATED and _may_be_ours(snapshot, instance):
         stranger = InstanceRecord(
             provider=provider,
             id=instance.id,
@@ -71,6 +85,58 @@ def _first_sight(
             token=instance.token,
         )
         yield note(_as_seen(stranger, instance, snapshot.now))
+
+
+def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:
+    """An installation loses its id with its state_dir, and then knows its instances by their nodes."""
+    if not is_anothers(snapshot, instance):
+        return True
+    node = snapshot.node(instance.node)
+    if node is None or node.name in snapshot.ledger.backing or node.name in snapshot.ledger.launching:
+        return False
+    return node.power is Power.ON and is_at(instance, node)
+
+
+def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:
+    """The probe that would show that an instance lives, though its provider once confirmed its end."""
+    return Probe(closed.address, snapshot.port) if closed.address and snapshot.port else None
+
+
+def _has_reappeared(snapshot: Snapshot, closed: InstanceRecord, seen_at: float) -> bool:
+    if closed.missing_since is not None:
+        return seen_at > (closed.ended_at or 0)
+    # After an end that the provider confirmed, a listing that says otherwise is most likely stale.
+    if seen_at <= closed.recorded_at:
+        return False
+    probe = doubted_end(snapshot, closed)
+    sharers = (r for r in snapshot.ledger.instances.values() if r.alive and r.address == closed.address)
+    if probe and fresh_answer(snapshot, probe) and not any(sharers):
+        return True
+    return seen_at > closed.recorded_at + SLOWEST_LISTING
+
+
+def _reopen(snapshot: Snapshot, closed: InstanceRecord, instance: Instance, seen_at: float) -> Note:
+    now = snapshot.now
+    back = replace(
+        closed, open=True, backs_node=False, orphan_since=None, terminate_at=None, recorded_at=seen_at
+    )
+    back = _as_seen(replace(back, ended_at=None, end_reason=None), instance, now)
+    event = Target.of_instance(back).event(now, "reappeared", _REAPPEARED)
+    if closed.exists:
+        return note(back, event)  # only its provider had left the settings
+    given_up = [Memo(Topic.GIVEN_UP, closed.id, now, now + _DAY)] if closed.backs_node else []
+    return note(replace(back, orphan_since=seen_at), event, *given_up)
+
+
+def _undo_end(snapshot: Snapshot, record: InstanceRecord) -> Note | None:
+    """An end is taken back if a later listing contradicts it, and the node has not been given up."""
+    sighting, node = snapshot.provider(record.provider).sighting(record.id), snapshot.node(record.node)
+    if sighting is None or sighting[0].state.ended or sighting[1] <= record.recorded_at:
+        return None
+    if node is None or node.power is not Power.ON or node.down:
+        return None
+    back = _as_seen(replace(record, ended_at=None, recorded_at=sighting[1]), sighting[0], snapshot.now)
+    return note(back, Target.of_instance(back).event(snapshot.now, "reappeared", _REAPPEARED))
 
 
 def _follow(record: InstanceRecord, view: ProviderView, now: float) -> Note | None:
@@ -91,7 +157,8 @@ def _follow(record: InstanceRecord, view: ProviderView, now: float) -> Note | No
 def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> InstanceRecord:
     ended_at, reason = record.ended_at, record.end_reason
     if instance.state.ended:
-        ended_at = ended_at or instance.ended_at or now
+        plausible = instance.ended_at and record.launched_at - _DAY <= instance.ended_at <= now + _DAY
+        ended_at = ended_at or (instance.ended_at if plausible else now)
         stopped = instance.state is InstanceState.STOPPED
         reason = reason or instance.reason or ("stopped" if stopped else "terminated by somebody else")
     elif instance.state is not InstanceState.UNKNOWN and record.terminate_at is None:

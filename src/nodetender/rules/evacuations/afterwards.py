@@ -19,7 +19,8 @@ def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
         if not scheduler or not node or not node.closure or not node.closed_for(Purpose.EVACUATING):
             continue
         notice = node.current_report and node.current_report.notice
-        if name not in settings.pool_of or not notice or notice.survives or not scheduler.is_idle(node):
+        pool = settings.pools.get(record.pool or "")
+        if (pool and pool.keep_stopped) or not notice or notice.survives or not scheduler.is_idle(node):
             continue
         # Until that job is requeued, the agent has work to do and its dependents are held.
         evicted = (scheduler.jobs[id] for id in scheduler.evicted_by(name))

@@ -8,6 +8,7 @@ from nodetender.model.job_calls import RequeueRest, StartNow
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.records import Forget, InstanceRecord, Repair, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.isolation import each
 from nodetender.rules.jobs import tally
 from nodetender.settings.root import Settings
 from nodetender.text import duration
@@ -93,18 +94,23 @@ def hasten(snapshot: Snapshot, scheduler: SchedulerView, job: Job, node: str | N
     earlier = snapshot.ledger.repairs_of(RESTART).get(row.subject)
     if earlier is None:
         return replace(row, data={**row.data, "unharmed": True})
-    return replace(row, data={**earlier.data, **row.data, "node": node or earlier.data["node"]})
+    return replace(row, data={**earlier.data, **row.data, "node": node or earlier.data.get("node")})
 
 
 def restart_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
-    if snapshot.scheduler is None:
+    scheduler = snapshot.scheduler
+    if scheduler is None:
         return
-    for row in snapshot.ledger.repairs_of(RESTART).values():
-        job = snapshot.scheduler.jobs.get(row.subject)
-        if job is None:
-            yield note(Forget(row))
+
+    def follow(row: Repair) -> Iterator[Decision]:
+        if job := scheduler.jobs.get(row.subject):
+            yield from _next_step(snapshot, job, scheduler.components_of(job), row)
         else:
-            yield from _next_step(snapshot, job, snapshot.scheduler.components_of(job), row)
+            yield note(Forget(row))
+
+    yield from each(
+        snapshot.ledger.repairs_of(RESTART).values(), follow, lambda row: Target.of_job(row.subject)
+    )
 
 
 def _next_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: Repair) -> Iterator[Decision]:

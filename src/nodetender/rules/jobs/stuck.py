@@ -32,7 +32,7 @@ def clear_stuck_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
     for name, node in stuck.items():
         jobs = scheduler.jobs_on(name)
         runs = sorted(f"{job.id}/{job.restarts}" for job in jobs)
-        if name not in memos or not set(runs) <= set(memos[name].data["runs"]):
+        if name not in memos or not set(runs) <= set(memos[name].data.get("runs", ())):
             yield note(Memo(_STUCK, name, snapshot.now, data={"runs": runs}))
         elif snapshot.now - memos[name].at >= settings.jobs.stuck_after:
             yield _clear(snapshot, scheduler, settings, node, jobs)

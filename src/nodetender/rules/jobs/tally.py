@@ -10,7 +10,7 @@ from nodetender.model.decisions import Action, Decision, Target, note
 from nodetender.model.job_calls import NoteInterruption
 from nodetender.model.jobs import Interruptions, Job, Phase
 from nodetender.model.nodes import Node
-from nodetender.model.records import Forget, Memo, Write
+from nodetender.model.records import Forget, Memo, Write, known_fields
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
 
@@ -69,7 +69,7 @@ def keep_tally(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
 
 
 def _follow(snapshot: Snapshot, job: Job, memo: Memo) -> Iterator[Decision]:
-    recorded = Interruptions(**memo.data)
+    recorded = _recorded(snapshot, job)
     if job.phase is Phase.ENDED or recorded.last_run <= job.interruptions.last_run:
         return
     if job.restarts > recorded.last_run and job.takes_notes:
@@ -83,4 +83,4 @@ def _follow(snapshot: Snapshot, job: Job, memo: Memo) -> Iterator[Decision]:
 
 def _recorded(snapshot: Snapshot, job: Job) -> Interruptions:
     memo = snapshot.memo(_TOPIC, job.id)
-    return Interruptions(**memo.data) if memo else Interruptions()
+    return Interruptions(**known_fields(Interruptions, memo.data)) if memo else Interruptions()

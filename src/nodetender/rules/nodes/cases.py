@@ -7,7 +7,7 @@ from typing import Any
 from nodetender.model.decisions import Action, Budget, Note, Report, Target, note
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
-from nodetender.model.records import Repair
+from nodetender.model.records import Repair, known_fields
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.nodes.troubles import Trouble
 from nodetender.settings.root import Settings
@@ -44,7 +44,8 @@ class Case:
 
     @classmethod
     def of(cls, row: Repair) -> "Case":
-        return cls(opened_at=row.started_at, stepped_at=row.stepped_at, step=row.step, **row.data)
+        columns = {"opened_at": row.started_at, "stepped_at": row.stepped_at, "step": row.step}
+        return cls(**known_fields(cls, {"cause": "", **row.data, **columns}))
 
     def row(self, node: str) -> Repair:
         data = asdict(self)

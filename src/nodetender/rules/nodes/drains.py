@@ -9,6 +9,7 @@ from nodetender.model.nodes import Closer, Node
 from nodetender.model.records import Forget, Repair
 from nodetender.model.reports import Health, Verdict
 from nodetender.model.snapshot import Snapshot
+from nodetender.rules.isolation import each
 from nodetender.rules.nodes import ladder, mounts, obstacles, questions, reboots, returns
 from nodetender.rules.nodes.cases import CARE, Case, Step, Visit
 from nodetender.rules.nodes.outages import find_outages
@@ -28,22 +29,25 @@ def tend_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     struck = {name for outage in outages for name in outage.nodes}
     # Nodes in service are left as they are, and after the outage they get their full time to recover.
     troubles = {name: found for name, found in troubles.items() if name not in struck or nodes[name].closure}
-    for name, trouble in troubles.items():
-        case = _case(snapshot.now, nodes[name], trouble, rows.get(name))
+
+    def care_for(name: str) -> Iterator[Decision]:
+        case = _case(snapshot.now, nodes[name], troubles[name], rows.get(name))
         if name in struck:
             case = replace(case, verdict=None, confirming=False)
         if name not in rows or case != Case.of(rows[name]):
             yield note(case.row(name))
-        visit = Visit(snapshot, settings, nodes[name], trouble, case)
+        visit = Visit(snapshot, settings, nodes[name], troubles[name], case)
         if not nodes[name].in_maintenance:
             yield from _tend(visit, in_outage=name in struck)
+
+    yield from each(troubles, care_for, Target.of_node)
     for name, row in rows.items():
         if name not in troubles and (name not in nodes or nodes[name].understood):
             yield note(Forget(row))
     for name, node in nodes.items():
         if node.question and name not in troubles and node.understood and not _is_anothers(node):
             why = "the question to its agent needs no answer any more"
-            yield Action("withdraw", Target.of_node(name), why, "drains", Ask(node, None), continues=True)
+            yield Action("withdraw", Target.of_node(name), why, None, Ask(node, None))
 
 
 def _is_anothers(node: Node) -> bool:

@@ -48,7 +48,7 @@ def await_answer(visit: Visit) -> Iterator[Decision]:
 
 def _ask(visit: Visit, why: str, *, confirming: bool) -> Action:
     # The same for all in one pass, so that one command asks them all.
-    question = Question(f"{int(visit.now * 1000):x}", kill=visit.trouble.policy == "repair")
+    question = Question.at(visit.now, kill=visit.trouble.policy == "repair")
     row = visit.row(question=question.id, asked_at=visit.now, confirming=confirming)
     return visit.action("ask", why, Ask(visit.node, question), before=(row,))
 

@@ -4,12 +4,14 @@ The steps are: mark it down, which requeues its jobs; then power it down. `parki
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
 from nodetender.model.node_calls import Close, MarkDown, PowerDown
 from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
-from nodetender.model.records import Forget, InstanceRecord, Repair
+from nodetender.model.records import Forget, InstanceRecord, Repair, Topic
 from nodetender.model.snapshot import Snapshot
+from nodetender.rules.isolation import each
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.settings.root import Settings
 
@@ -17,20 +19,21 @@ TAKING_DOWN = "taking down"
 
 _REASON = Purpose.LOST.reason("its instance has ended")  # the same for all, so that one command serves many
 _KEEN_SECONDS = 20
+_KEPT = (Purpose.SET_ASIDE, Purpose.STOPPED)
 
 
 def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     for name, record in snapshot.ledger.backing.items():
-        node = None if record.alive or name not in settings.pool_of else snapshot.node(name)
+        node = None if record.alive else snapshot.node(name)
         # A node that is still wanted has run nothing yet. It simply gets another instance.
         if node is None or node.power is not Power.ON or is_past_first_step(snapshot, node):
             continue
-        if not _may_have_been_started(snapshot, node, record):
+        if not may_have_been_started(snapshot, node, record) and not snapshot.memo(Topic.KEPT, record.id):
             why = f"its instance {record.id} has ended ({record.end_reason})"
             yield take_down(snapshot, node, Target.of_node(name, record), why, "lost_nodes")
 
 
-def _may_have_been_started(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
+def may_have_been_started(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
     """A stop can be undone, so the latest listing must confirm it, and no boot may have followed it."""
     readings = snapshot.provider(record.provider).readings
     latest = max(readings, key=lambda reading: reading.began_at, default=None)
@@ -66,16 +69,21 @@ def take_down(
 def finish_taking_down(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     if snapshot.scheduler is None:
         return
-    for name, row in snapshot.ledger.repairs_of(TAKING_DOWN).items():
-        record = snapshot.ledger.backing.get(name)
-        if name not in snapshot.scheduler.nodes or name not in settings.pool_of or (record and record.alive):
-            yield note(Forget(row))
-        elif node := snapshot.node(name):
-            yield from _next_step(snapshot, node, Target.of_node(name, record, row.data["pool"]), row)
+    rows = snapshot.ledger.repairs_of(TAKING_DOWN).values()
+    yield from each(rows, partial(_follow, snapshot), lambda row: Target.of_node(row.subject))
+
+
+def _follow(snapshot: Snapshot, row: Repair) -> Iterator[Decision]:
+    assert snapshot.scheduler
+    record = snapshot.ledger.backing.get(row.subject)
+    if row.subject not in snapshot.scheduler.nodes or (record and record.alive):
+        yield note(Forget(row))
+    elif node := snapshot.node(row.subject):
+        yield from _next_step(snapshot, node, Target.of_node(node.name, record, row.data.get("pool")), row)
 
 
 def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> Iterator[Decision]:
-    repair, kept = row.data["repair"], kept_reason(node.closure or node.erased_closure)
+    repair, kept = row.data.get("repair", "lost_nodes"), kept_reason(node.closure or node.erased_closure)
     if node.leaving and (node.down or not node.powered):
         if snapshot.now - row.started_at < _KEEN_SECONDS:
             yield LookAgain(1)
@@ -96,5 +104,5 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
 
 def kept_reason(closure: Closure | None) -> str | None:
     """Its text, if it must outlive the node's instance."""
-    theirs = closure and (closure.by is Closer.OTHER or closure.purpose is Purpose.SET_ASIDE)
+    theirs = closure and (closure.by is Closer.OTHER or closure.purpose in _KEPT)
     return closure.text if closure and theirs else None

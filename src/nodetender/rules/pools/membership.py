@@ -6,9 +6,10 @@ from nodetender.hostlists import fold
 from nodetender.model.calls import Publish
 from nodetender.model.decisions import Action, Decision, Kind, Report, Target
 from nodetender.model.members import Member, MembershipView
-from nodetender.model.nodes import Power
+from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord, Topic
 from nodetender.model.snapshot import Snapshot
+from nodetender.rules.machines import liveness
 from nodetender.settings.root import Settings
 
 FILES = Target(Kind.FILE, "hosts and exports")
@@ -22,11 +23,14 @@ def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
         return
     for problem in view.problems:
         yield Report("damaged", Target(Kind.FILE, problem.partition(":")[0]), problem, needs_person=True)
-    members = live_members(snapshot, view)
+    for record in snapshot.ledger.backing.values():
+        if not record.alive and (node := _if_in_service(snapshot, record)):
+            yield from liveness(snapshot, settings, node).probes
+    members = live_members(snapshot, settings, view)
     if not view.consistent or not (members == view.members == view.published):
         yield Action("publish", FILES, _changes(view, members), "membership", Publish(members))
     if snapshot.scheduler is not None:
-        spared = perhaps_live(snapshot, view) if view.foreign else frozenset()
+        spared = perhaps_live(snapshot, settings, view) if view.foreign else frozenset()
         for entry in view.foreign:
             if Member(entry.node, entry.address or "") not in spared:
                 place = f"at {entry.address}, where it is not" if entry.address else "which does not resolve"
@@ -35,7 +39,7 @@ def publish_members(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
                 yield Report("stale-entry", target, why)
 
 
-def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
+def live_members(snapshot: Snapshot, settings: Settings, view: MembershipView) -> frozenset[Member]:
     """Removing an export cuts a live mount, so an entry stays until it is known to be dead."""
     backing = snapshot.ledger.backing
     # An instance that we have asked to go, or that is no longer listed, may have passed its address on.
@@ -48,16 +52,18 @@ def live_members(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
         if r.address and (holder[r.address] is r or not _may_have_ended(r))
     }
     taken = {member.address for member in live}
-    kept = {m for m in view.members - live if m.address not in taken and _may_be_live(snapshot, m)}
+    kept = {m for m in view.members - live if m.address not in taken and _may_be_live(snapshot, settings, m)}
     ignored = {m.node for m in view.members | live if snapshot.memo(Topic.IGNORED, m.node)}
     changed = {member for member in live | kept if member.node not in ignored}
     return frozenset(changed | {member for member in view.members if member.node in ignored})
 
 
-def perhaps_live(snapshot: Snapshot, view: MembershipView) -> frozenset[Member]:
+def perhaps_live(snapshot: Snapshot, settings: Settings, view: MembershipView) -> frozenset[Member]:
     """The live members, and what other people's entries say of nodes that are not known to be elsewhere."""
     foreign = (Member(entry.node, entry.address or "") for entry in view.foreign)
-    return live_members(snapshot, view) | {member for member in foreign if _is_in_doubt(snapshot, member)}
+    return live_members(snapshot, settings, view) | {
+        member for member in foreign if _is_in_doubt(snapshot, member)
+    }
 
 
 def _may_have_ended(record: InstanceRecord) -> bool:
@@ -74,10 +80,14 @@ def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:
     return node is not None and (node.powered or not node.understood)
 
 
-def _may_be_live(snapshot: Snapshot, member: Member) -> bool:
+def _may_be_live(snapshot: Snapshot, settings: Settings, member: Member) -> bool:
     if record := snapshot.ledger.backing.get(member.node):
-        # The ledger knows that node's instance, and this is not it, or it has ended.
-        return record.address == member.address and _is_about_to_go_down(snapshot, record)
+        if record.alive:
+            # An old ledger may name another instance than the one that the scheduler reaches.
+            node = snapshot.node(member.node)
+            unsure = record.missing_since is not None or not snapshot.provider(record.provider).counted
+            return unsure and (node is None or node.address == member.address)
+        return _may_work_on(snapshot, settings, member, record)
     if snapshot.scheduler is None:
         return True
     node = snapshot.scheduler.nodes.get(member.node)
@@ -88,11 +98,20 @@ def _may_be_live(snapshot: Snapshot, member: Member) -> bool:
     return not node.understood or (node.power is Power.ON and node.address in (None, member.address))
 
 
-def _is_about_to_go_down(snapshot: Snapshot, record: InstanceRecord) -> bool:
-    """Its name stays for the one pass in which the scheduler is told."""
-    node, view = snapshot.node(record.node), snapshot.scheduler
-    recent = snapshot.now - (record.ended_at or 0) < _LAST_SECONDS
-    return bool(view and view.needs_names and recent and node and node.power is Power.ON and not node.down)
+def _may_work_on(snapshot: Snapshot, settings: Settings, member: Member, ended: InstanceRecord) -> bool:
+    """An end that the provider reports counts once the node is given up, or its machine is silent."""
+    node, view = _if_in_service(snapshot, ended), snapshot.scheduler
+    if node is None or member.address not in (ended.address, node.address):
+        return False
+    # Its name stays for the one pass in which a scheduler that needs it is told.
+    needed = view and view.needs_names and snapshot.now - (ended.ended_at or 0) < _LAST_SECONDS
+    return bool(needed) or not liveness(snapshot, settings, node).gone
+
+
+def _if_in_service(snapshot: Snapshot, record: InstanceRecord) -> Node | None:
+    """Its node, unless that is known to be down or off. One that cannot be read is taken to be in service."""
+    node = snapshot.node(record.node) or Node(record.node or "", address=record.address, port=snapshot.port)
+    return node if node.power is Power.ON and not node.down else None
 
 
 def _changes(view: MembershipView, members: frozenset[Member]) -> str:

@@ -13,6 +13,7 @@ from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.rules.pools.lost_nodes import kept_reason
+from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
 _PATIENCE = 15
@@ -25,7 +26,8 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
         return
     for name, record in snapshot.ledger.backing.items():
         node = snapshot.node(name)
-        if not (node and name in settings.pool_of and (why := _why(snapshot.scheduler, node, record))):
+        why = node and _why(snapshot.scheduler, node, record)
+        if not node or not why or is_kept(snapshot, settings, record):
             continue
         if snapshot.scheduler.wakes_nodes and _could_come_back(snapshot, node, record):
             reason = Purpose.RETIRING.reason(why.removeprefix(f"{Purpose.RETIRING}: "))
@@ -45,7 +47,7 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
 def terminate(
     snapshot: Snapshot, record: InstanceRecord, why: str, repair: str, inference: Inference | None = None
 ) -> Iterator[Decision]:
-    """The one way to end an instance. The caller has seen that it runs no job."""
+    """Propose the end of an instance. Whether that is safe is for the guard to say."""
     if not _can_terminate(snapshot, record):
         return
     again = record.terminate_at is not None

@@ -12,13 +12,13 @@ from nodetender.settings.root import Settings
 def retire_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     for name, record in snapshot.ledger.backing.items():
         node, pool = snapshot.node(name), settings.pools.get(record.pool or "")
-        if node is None or pool is None or node.power is not Power.ON or not record.alive:
+        if node is None or node.power is not Power.ON or not record.alive:
             continue
         # An impaired machine is often silent, and the scheduler may notice that before the provider does.
         if node.closure and not (record.trouble and node.closed_because(Cause.UNRESPONSIVE)):
             continue
         # The prolog closes a single-use node before its job starts. This is for when it did not.
-        used = pool.single_use and record.key in snapshot.ledger.runs
+        used = pool and pool.single_use and record.key in snapshot.ledger.runs
         if why := record.trouble or ("single use" if used else None):
             call = Retire(node, Purpose.RETIRING.reason(why))
             yield Action("retire", Target.of_node(name, record), why, "power_downs", call)

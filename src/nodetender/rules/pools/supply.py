@@ -32,7 +32,8 @@ def supply_of(snapshot: Snapshot, settings: Settings, pool: str) -> Supply:
     ledger = snapshot.ledger
     existing = sum(record.exists and record.pool == pool for record in ledger.instances.values())
     launching = sum(
-        launch.pool == pool and node not in ledger.backing for node, launch in ledger.launching.items()
+        settings.pool_of.get(node, launch.pool) == pool and node not in ledger.backing
+        for node, launch in ledger.launching.items()
     )
     unserved = [
         node
@@ -70,9 +71,7 @@ def avoid(
     fresh = [offering for offering in offerings if quota_seconds or not _is_avoided(snapshot, pool, offering)]
     for offering in fresh:
         last = snapshot.memo(_AVOIDED, _subject(pool, offering))
-        seconds = quota_seconds or (
-            min(2 * last.data["seconds"], _LONGEST_BACKOFF) if last else _FIRST_BACKOFF
-        )
+        seconds = quota_seconds or (min(2 * _seconds(last), _LONGEST_BACKOFF) if last else _FIRST_BACKOFF)
         data = {"seconds": seconds, "quota": bool(quota_seconds)}
         now = snapshot.now
         yield Memo(_AVOIDED, _subject(pool, offering), now, now + seconds + _REMEMBERED, why, data)
@@ -86,7 +85,7 @@ def stop(snapshot: Snapshot, pool: str, why: str) -> Memo:
 
 def is_over_quota(snapshot: Snapshot, pool: str, offering: Offering) -> bool:
     memo = snapshot.memo(_AVOIDED, _subject(pool, offering))
-    return memo is not None and bool(memo.data["quota"]) and _is_avoided(snapshot, pool, offering)
+    return memo is not None and bool(memo.data.get("quota")) and _is_avoided(snapshot, pool, offering)
 
 
 def _best_offering(snapshot: Snapshot, pool: str) -> Offering | None:
@@ -95,7 +94,11 @@ def _best_offering(snapshot: Snapshot, pool: str) -> Offering | None:
 
 def _is_avoided(snapshot: Snapshot, pool: str, offering: Offering) -> bool:
     memo = snapshot.memo(_AVOIDED, _subject(pool, offering))
-    return memo is not None and snapshot.now < memo.at + memo.data["seconds"]
+    return memo is not None and snapshot.now < memo.at + _seconds(memo)
+
+
+def _seconds(avoided: Memo) -> float:
+    return float(avoided.data.get("seconds", _FIRST_BACKOFF))
 
 
 def _subject(pool: str, offering: Offering) -> str:

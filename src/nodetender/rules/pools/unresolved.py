@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodetender.hostlists import fold
 from nodetender.model.calls import Resend
 from nodetender.model.decisions import Action, Decision, LookAgain, Target, note
-from nodetender.model.instances import Refusal
+from nodetender.model.instances import SLOWEST_LISTING, Refusal
 from nodetender.model.nodes import Power
 from nodetender.model.records import Launch, Outcome, Topic
 from nodetender.model.snapshot import Snapshot
@@ -17,16 +17,15 @@ _PAUSE_AFTER_UNKNOWN = 10  # the first call may still be at work
 _PAUSE_AFTER_THROTTLED = 1
 _LONGEST_PAUSE = 60
 _MOST_TRIES = 5
-_SLOWEST_LISTING = 300  # EC2 may take this long to show a new instance
 
 
 def resolve_launches(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     for launch in snapshot.ledger.launches.values():
         if Target.of_launch(launch) not in snapshot.in_flight:
-            yield from _resolve(snapshot, launch)
+            yield from _resolve(snapshot, settings, launch)
 
 
-def _resolve(snapshot: Snapshot, launch: Launch) -> Iterator[Decision]:
+def _resolve(snapshot: Snapshot, settings: Settings, launch: Launch) -> Iterator[Decision]:
     backing, now = snapshot.ledger.backing, snapshot.now
     unseen = [node for node in launch.nodes if node not in backing or backing[node].token != launch.token]
     if not unseen:
@@ -37,11 +36,16 @@ def _resolve(snapshot: Snapshot, launch: Launch) -> Iterator[Decision]:
     last_heard = max(launch.sent_at, launch.answered_at or 0)
     throttled = launch.outcome == Refusal.THROTTLED
     listed_since = any(r.began_at > last_heard for r in snapshot.provider(launch.provider).readings)
-    if snapshot.scheduler is None or not (throttled or listed_since):
+    if (
+        snapshot.scheduler is None
+        or launch.provider not in settings.providers
+        or not (throttled or listed_since)
+    ):
         return
-    wanted = any((node := snapshot.node(name)) and node.power is Power.WANTED for name in unseen)
+    nodes = (snapshot.node(name) for name in unseen if name in settings.pool_of)
+    wanted = any(node and node.power is Power.WANTED for node in nodes)
     if not wanted or snapshot.memo(Topic.POOL_STOPPED, launch.pool):
-        if now - last_heard >= _SLOWEST_LISTING:  # whatever turns up later is an orphan
+        if now - last_heard >= SLOWEST_LISTING:  # whatever turns up later is an orphan
             why = f"nothing came of the launch for {fold(unseen)}"
             yield note(replace(launch, open=False), Target.of_pool(launch.pool).event(now, "gave-up", why))
     elif not throttled and launch.tries >= _MOST_TRIES:

@@ -15,7 +15,7 @@ from nodetender.model.decisions import (
     Target,
     note,
 )
-from nodetender.model.instances import InstanceState
+from nodetender.model.instances import SLOWEST_LISTING, InstanceState
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import Reading, Snapshot
@@ -23,8 +23,6 @@ from nodetender.rules.pools.lost_nodes import is_past_first_step, take_down
 from nodetender.rules.pools.supply import nodes_of
 from nodetender.settings.root import Settings
 from nodetender.text import counted
-
-_SLOWEST_LISTING = 300  # EC2 may take this long to show a new instance
 
 
 def judge_missing_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -36,7 +34,9 @@ def judge_missing_instances(snapshot: Snapshot, settings: Settings) -> Iterator[
         node = snapshot.node(record.node)
         # One that had stopped may have been started again, and be what its node's jobs run on.
         in_use = record.alive or node is None or (node.power is Power.ON and not node.down)
-        if record.terminate_at is not None or not record.backs_node or not in_use:
+        # A termination may have been refused, and the node resumed.
+        serving = node is not None and node.power is Power.ON and (node.busy or node.closure is None)
+        if (record.terminate_at is not None and not serving) or not record.backs_node or not in_use:
             yield from _confirm_expected_end(snapshot, record, record.missing_since, census)
         elif node:
             decisions = list(_judge(snapshot, node, record, record.missing_since))
@@ -84,7 +84,7 @@ def _judge(
     snapshot: Snapshot, node: Node, record: InstanceRecord, missing_since: float
 ) -> Iterator[Decision]:
     booting = node.power is Power.WANTED and record.up_at is None
-    if booting and snapshot.now - record.launched_at < _SLOWEST_LISTING:
+    if booting and snapshot.now - record.launched_at < SLOWEST_LISTING:
         return  # silent by nature, and perhaps not listed yet
     if record.address and node.port:
         yield Probe(record.address, node.port)

@@ -1,0 +1,106 @@
+"""The guard's one check of every terminate, mark-down, reboot and kill.
+
+It goes by what the scheduler, the providers and a probe say now, and trusts no rule. The ledger can forbid an
+action here, but never suffices to allow one.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from nodetender.model.calls import Terminate
+from nodetender.model.decisions import Action, Probe
+from nodetender.model.job_calls import Requeue
+from nodetender.model.jobs import Job, Phase
+from nodetender.model.node_calls import Ask, MarkDown, NodeCall, PowerDown, Reboot
+from nodetender.model.nodes import Node, Power
+from nodetender.model.records import InstanceRecord
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.machines import Liveness, is_anothers, is_at, liveness
+from nodetender.rules.pools.stopped import is_kept
+from nodetender.settings.root import Settings
+
+
+def objection(action: Action, snapshot: Snapshot, settings: Settings) -> str | None:
+    """None if the action is safe. Empty while the answer to a probe is awaited."""
+    call, scheduler = action.call, snapshot.scheduler
+    kills = isinstance(call, Ask) and call.question is not None and call.question.kill
+    if not (kills or isinstance(call, Terminate | MarkDown | PowerDown | Reboot | Requeue)):
+        return None
+    if scheduler is None:
+        return "the scheduler cannot be read"
+    if isinstance(call, Terminate):
+        return next(_against_terminating(call.record, snapshot, scheduler, settings), None)
+    if isinstance(call, Requeue):
+        return _against_requeueing(call.job, snapshot, scheduler)
+    assert isinstance(call, NodeCall)
+    node = snapshot.node(call.node.name)
+    if node is None:
+        return f"the state of {call.node.name} is not known"
+    if isinstance(call, Ask):
+        return None if node.may_kill_leftovers else "it is not drained for a repair"
+    if isinstance(call, Reboot):
+        return None if node.closure and scheduler.is_idle(node) else "it is not drained and idle"
+    found = _liveness_if_needed(action, snapshot, settings)
+    return None if found is None or found.gone else found.why
+
+
+def probes_for(action: Action, snapshot: Snapshot, settings: Settings) -> Sequence[Probe]:
+    """Those that the objection to an action, or the lack of one, rests on."""
+    found = _liveness_if_needed(action, snapshot, settings)
+    return found.probes if found else ()
+
+
+def _liveness_if_needed(action: Action, snapshot: Snapshot, settings: Settings) -> Liveness | None:
+    node = snapshot.node(action.call.node.name) if isinstance(action.call, MarkDown | PowerDown) else None
+    if not node or not snapshot.scheduler or _has_nothing_to_lose(snapshot.scheduler, node, action.consent):
+        return None
+    return liveness(snapshot, settings, node)
+
+
+def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozenset[str]) -> bool:
+    """True if marking the node down would end no work, whether or not its machine lives."""
+    listed = scheduler.jobs_on(node.name)
+    phases = {job.phase for job in listed if job.id not in consent}
+    if node.power is not Power.ON or node.down:
+        return phases.isdisjoint((Phase.RUNNING, Phase.UNKNOWN))
+    if node.closure is None or (node.busy and not listed):
+        return False
+    # A job that is completing may be writing its checkpoint, unless the agent has seen it outlive SIGKILL.
+    health = node.current_report.health if node.current_report else None
+    return phases <= {Phase.CONFIGURING, *([Phase.COMPLETING] if health and health.unkillable else [])}
+
+
+def _against_terminating(
+    asked: InstanceRecord, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings
+) -> Iterator[str]:
+    record, view = snapshot.ledger.instances.get(asked.key, asked), snapshot.provider(asked.provider)
+    if not (view.counted and view.readings):
+        yield f"provider {record.provider} cannot be read"
+    seen = sighting[0] if (sighting := view.sighting(record.id)) else record
+    # After a lost ledger our own instances bear an id that is not ours, and those in use are adopted.
+    if is_anothers(snapshot, seen) and record.up_at is None:
+        yield "another installation launched it"
+    if is_kept(snapshot, settings, record):
+        yield "it was stopped, and is kept"
+    names = {record.node, seen.node, *(node.name for node in scheduler.nodes_at(seen.address))}
+    for name in sorted(filter(None, names)):
+        node = scheduler.nodes.get(name)
+        if node is None:
+            if scheduler.jobs_on(name) or name in settings.pool_of:
+                yield f"the scheduler does not list {name}"
+        elif not node.understood:
+            yield f"the state of {name} is not known"
+        elif (seen.state.ended or not is_at(seen, node)) and _has_another_machine(snapshot, node, record.id):
+            continue
+        elif node.power is Power.ON and not (node.closure and scheduler.is_idle(node)):
+            yield f"it may be what runs {name}, which is not drained and idle"
+        elif any(job.phase is not Phase.CONFIGURING for job in scheduler.jobs_on(name)):
+            yield f"it may be what runs {name}, which holds a job"
+
+
+def _has_another_machine(snapshot: Snapshot, node: Node, instance: str) -> bool:
+    return any(each.id != instance and is_at(each, node) for each in snapshot.live_by_node.get(node.name, ()))
+
+
+def _against_requeueing(job: Job, snapshot: Snapshot, scheduler: SchedulerView) -> str | None:
+    nodes = (snapshot.node(name) for part in scheduler.components_of(job) for name in part.nodes)
+    return None if any(node and node.closure for node in nodes) else "none of its nodes is drained"

@@ -1,0 +1,67 @@
+"""Which machine is behind a node, and whether it lives, by what the providers and a probe say now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodetender.model.decisions import Probe
+from nodetender.model.installation import installation_of
+from nodetender.model.instances import Instance
+from nodetender.model.nodes import Node
+from nodetender.model.records import InstanceRecord
+from nodetender.model.snapshot import Snapshot
+from nodetender.settings.root import Settings
+
+_FRESH_PROBE_SECONDS = 60  # a probe is repeated every few seconds, unless thousands are wanted at once
+
+
+@dataclass(frozen=True, slots=True)
+class Liveness:
+    gone: bool
+    why: str = ""  # why it is not known to be gone; empty while a probe is awaited
+    probes: Sequence[Probe] = ()  # those that this verdict rests on, or waits for
+
+
+def is_at(instance: Instance | InstanceRecord, node: Node) -> bool:
+    """True if the instance bears the node's name, and the scheduler reaches the node at its address."""
+    return instance.node == node.name and instance.address == (node.address or node.name)
+
+
+def is_anothers(snapshot: Snapshot, instance: Instance | InstanceRecord) -> bool:
+    """True if another installation launched it. One that carries no installation's id is ours."""
+    return installation_of(instance.token) not in (None, snapshot.installation)
+
+
+def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
+    """A node's machine is gone if no provider lists it as alive and it does not answer.
+
+    The ledger only supplies an address to try, and says whether a brief probe will do.
+    """
+    record, pool = snapshot.ledger.backing.get(node.name), settings.pool_of.get(node.name)
+    provider = record.provider if record else pool and settings.pools[pool].provider
+    if provider and not (snapshot.provider(provider).counted and snapshot.provider(provider).readings):
+        return Liveness(False, f"provider {provider} cannot be read")
+    for instance in snapshot.live_by_node.get(node.name, ()):
+        anothers = record is not None and record.id != instance.id and is_anothers(snapshot, instance)
+        if not anothers and (node.address is None or instance.address in (None, node.address)):
+            return Liveness(False, f"its provider lists {instance.id} as {instance.state}")
+    if node.port is None:
+        unheard = snapshot.unreachable(node)
+        return Liveness(unheard, "" if unheard else "the scheduler still hears from it")
+    addresses = [node.address or node.name]
+    if node.address is None and record and record.address:
+        addresses.append(record.address)
+    # What answers at an address that has passed to another node's instance is not this node.
+    addresses = [each for each in addresses if each not in snapshot.live_addresses]
+    if not addresses:
+        return Liveness(True)
+    brief = record is not None and not record.alive and record.missing_since is None
+    probes = [Probe(address, node.port, brief) for address in addresses]
+    answers = {probe.address: fresh_answer(snapshot, probe) for probe in probes}
+    if answering := [address for address, answered in answers.items() if answered]:
+        return Liveness(False, f"it answers at {answering[0]}", probes)
+    return Liveness(False in answers.values(), "", probes)
+
+
+def fresh_answer(snapshot: Snapshot, probe: Probe) -> bool | None:
+    result = snapshot.probes.get(probe)
+    return result.answered if result and snapshot.now - result.began_at <= _FRESH_PROBE_SECONDS else None

@@ -1,0 +1,85 @@
+"""A stopped instance is kept if a person had drained its node, or if its pool says `keep_stopped`.
+
+Its node stays closed, so that no job waits for it and no other instance takes its name. It is kept until it
+has been started and its node has registered again, or a person terminates or removes it.
+"""
+
+from collections.abc import Iterator
+
+from nodetender.model.decisions import Action, Decision, Report, Target, note
+from nodetender.model.instances import InstanceState
+from nodetender.model.node_calls import Close, MarkDown, Reopen
+from nodetender.model.nodes import Closer, Node, Power, Purpose
+from nodetender.model.records import Forget, InstanceRecord, Memo, Topic
+from nodetender.model.snapshot import Snapshot
+from nodetender.rules.jobs.restarts import interrupt_jobs
+from nodetender.rules.pools.lost_nodes import TAKING_DOWN, kept_reason, may_have_been_started, take_down
+from nodetender.settings.root import Settings
+
+_REASON = Purpose.STOPPED.reason("its instance is kept until it is started again")
+_JITTER_SECONDS = 5  # a boot time is worked out anew from the uptime at each registration
+_RESUMING_SECONDS = 300  # an instance that was hibernated comes back with its old boot time
+
+
+def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
+    if not record.exists or record.terminate_at is not None or snapshot.is_removed(record):
+        return False
+    if snapshot.memo(Topic.KEPT, record.id):
+        return True
+    if record.state is not InstanceState.STOPPED:
+        return False
+    pool, node = settings.pools.get(record.pool or ""), snapshot.node(record.node)
+    return bool(pool and pool.keep_stopped) or (node is not None and asks_to_keep(node))
+
+
+def asks_to_keep(node: Node) -> bool:
+    """True if a person has drained the node, or it is closed for a kept instance already."""
+    closure = node.closure if node.power is Power.ON else node.closure or node.erased_closure
+    return closure is not None and (closure.by is Closer.OTHER or closure.purpose is Purpose.STOPPED)
+
+
+def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    memos, under_way = snapshot.ledger.memos.get(Topic.KEPT, {}), snapshot.ledger.repairs_of(TAKING_DOWN)
+    kept = {
+        record.id: record
+        for record in snapshot.ledger.backing.values()
+        if (record.id in memos or not record.alive) and is_kept(snapshot, settings, record)
+    }
+    yield from (note(Forget(memo)) for name, memo in memos.items() if name not in kept)
+    for record in kept.values():
+        node, memo = snapshot.node(record.node), memos.get(record.id)
+        if node is None:
+            continue
+        if memo is None:
+            yield note(Memo(Topic.KEPT, record.id, snapshot.now, data={"booted_at": node.booted_at}))
+        if not record.alive:
+            why = f"it is stopped, and is kept. Start it again, or run `nodetender remove {node.name}`"
+            yield Report("kept", Target.of_instance(record), why)
+            yield from _close(snapshot, node, record) if node.name not in under_way else ()
+        elif memo and _is_back(snapshot, node, record, memo):
+            if node.closed_for(Purpose.STOPPED):
+                why, target = f"{record.id} has been started again", Target.of_node(node.name, record)
+                yield Action("return", target, why, "lost_nodes", Reopen(node))
+            else:
+                yield note(Forget(memo))
+
+
+def _close(snapshot: Snapshot, node: Node, record: InstanceRecord) -> Iterator[Action]:
+    target, why = Target.of_node(node.name, record), f"its instance {record.id} is stopped"
+    reason = kept_reason(node.closure)
+    if node.power is Power.WANTED:
+        yield take_down(snapshot, node, target, why, "lost_nodes", reason=_REASON)
+    elif node.power is Power.ON and not node.down:
+        if (node.busy or reason is None) and not may_have_been_started(snapshot, node, record):
+            jobs = interrupt_jobs(snapshot, node.name, record, why)
+            yield Action("down", target, why, "lost_nodes", MarkDown(node, reason or _REASON), jobs)
+    elif reason is None:
+        yield Action("drain", target, why, "lost_nodes", Close(node, _REASON))
+
+
+def _is_back(snapshot: Snapshot, node: Node, record: InstanceRecord, memo: Memo) -> bool:
+    if node.power is not Power.ON or not node.reachable or record.state is not InstanceState.RUNNING:
+        return False
+    before = memo.data.get("booted_at")
+    booted = before is None or node.booted_at is None or abs(node.booted_at - before) > _JITTER_SECONDS
+    return booted or snapshot.now - record.recorded_at > _RESUMING_SECONDS

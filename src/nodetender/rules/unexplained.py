@@ -1,0 +1,152 @@
+"""The catch-all: whatever stays amiss with nobody seeing to it is shown, even if no rule has a name for it.
+
+So this lists what is well, and everything else is amiss. It runs after the guard, since a repair that is
+refused explains nothing.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from nodetender.model.decisions import Decision, Report, Target, note
+from nodetender.model.instances import SLOWEST_LISTING, InstanceState
+from nodetender.model.jobs import Job, Phase
+from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.records import Forget, InstanceRecord, Memo
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.nodes.cases import CARE
+from nodetender.rules.nodes.completing import stuck_jobs
+from nodetender.rules.pools.orphans import grace_of
+from nodetender.rules.pools.stopped import is_kept
+from nodetender.settings.root import Settings
+from nodetender.text import duration
+
+_TOPIC = "amiss"
+
+
+@dataclass(frozen=True, slots=True)
+class _Amiss:
+    what: str
+    allowance: float = 0  # how long that may take, before the grace begins
+
+
+def report_unexplained(
+    snapshot: Snapshot, settings: Settings, told: Collection[Target], refused: Collection[Target]
+) -> Iterator[Decision]:
+    """A person is `told` of some targets already, and the guard has `refused` actions on others."""
+    scheduler = snapshot.scheduler
+    if scheduler is None:
+        return
+    memos = dict(snapshot.ledger.memos.get(_TOPIC, {}))
+    for target, amiss in _all_amiss(snapshot, scheduler, settings, refused):
+        memo, limit = memos.pop(str(target), None), amiss.allowance + settings.unexplained_after
+        if memo is None or memo.data.get("allowance") != amiss.allowance:
+            yield note(Memo(_TOPIC, str(target), snapshot.now, data={"allowance": amiss.allowance}))
+        elif snapshot.now - memo.at >= limit and target not in told:
+            why = f"{amiss.what}. That has lasted over {duration(limit)}, and nodetender is not mending it"
+            yield Report("unexplained", target, why, needs_person=True)
+    if memos:
+        yield note(*map(Forget, memos.values()))
+
+
+def _all_amiss(
+    snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, refused: Collection[Target]
+) -> Iterator[tuple[Target, _Amiss]]:
+    held_back = {target.node for target in refused}
+    for name, node in scheduler.nodes.items():
+        if amiss := _of_node(snapshot, scheduler, settings, node, held_back=name in held_back):
+            yield Target.of_node(name, snapshot.ledger.backing.get(name), settings.pool_of.get(name)), amiss
+    for record in snapshot.ledger.instances.values():
+        if record.exists and (amiss := _of_instance(snapshot, scheduler, settings, record)):
+            yield Target.of_instance(record), amiss
+    for launch in snapshot.ledger.launches.values():
+        if launch.created_at < snapshot.now - SLOWEST_LISTING:
+            yield Target.of_launch(launch), _Amiss("it is not known what became of it", SLOWEST_LISTING)
+    for job in scheduler.jobs.values():
+        if (job.claims or job.stall or job.phase is Phase.UNKNOWN) and (
+            amiss := _of_job(snapshot, job, refused)
+        ):
+            yield Target.of_job(job.id), amiss
+
+
+def _of_node(
+    snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, node: Node, *, held_back: bool
+) -> _Amiss | None:
+    if not node.understood:
+        return _Amiss("it is in a state that nodetender does not know")
+    if node.in_maintenance or node.closed_by_others or node.closed_for(Purpose.BY_HAND, Purpose.SET_ASIDE):
+        return None  # in a person's hands
+    if node.power in (Power.WANTED, Power.RELEASED) and not node.down:
+        return None  # the scheduler puts a limit on both
+    if node.rebooted_by_others:
+        return None if node.busy else _Amiss("it has not come back from its reboot", scheduler.boot_timeout)
+    if node.power is Power.ON and not held_back and node.name in snapshot.ledger.repairs_of(CARE):
+        return None  # those rules call a person themselves
+    if node.completing and (stuck := stuck_jobs(snapshot, settings, node)):
+        return _Amiss(f"job {stuck[0].id} is stuck completing on it")
+    if node.closure is None:
+        return _of_open_node(snapshot, settings, node)
+    if _is_closed_for_a_while(snapshot, settings, node) and not held_back:
+        return None
+    return _Amiss(f'it takes no job ("{node.closure.text}")')
+
+
+def _of_open_node(snapshot: Snapshot, settings: Settings, node: Node) -> _Amiss | None:
+    if not node.reachable and node.power is Power.OFF:
+        return _Amiss("it is powered down and marked as not responding, so it may get no job")
+    if snapshot.unreachable(node):
+        return _Amiss("it does not respond")
+    record = snapshot.ledger.backing.get(node.name)
+    if node.power is not Power.ON or (record and record.alive):
+        return None
+    if record:
+        return _Amiss(f"it is in service, although its instance {record.id} is said to have ended")
+    if (pool := settings.pool_of.get(node.name)) and snapshot.provider(settings.pools[pool].provider).counted:
+        return _Amiss("it is in service, and no instance that its provider lists is known to be behind it")
+    return None
+
+
+def _is_closed_for_a_while(snapshot: Snapshot, settings: Settings, node: Node) -> bool:
+    """True if we closed it, and what it waits for is still to come."""
+    if node.closed_for(Purpose.PARKED):
+        return node.name in settings.pool_of and settings.repairs.lost_nodes != "off"
+    if node.closed_for(Purpose.STOPPED):
+        record = snapshot.ledger.backing.get(node.name)
+        return record is not None and is_kept(snapshot, settings, record)
+    notice = node.current_report.notice if node.current_report else None
+    waits = node.busy or (notice is not None and (notice.deadline or 0) > snapshot.now)
+    return waits and node.reachable and node.closed_for(Purpose.RETIRING, Purpose.NOTICE, Purpose.EVACUATING)
+
+
+def _of_instance(
+    snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, record: InstanceRecord
+) -> _Amiss | None:
+    if not record.backs_node:
+        return _Amiss("it backs no node, and has not been terminated", grace_of(settings, record))
+    if record.state is InstanceState.UNKNOWN:
+        return _Amiss("its provider shows it in a state that nodetender does not know")
+    if record.missing_since is not None:
+        return _Amiss("its provider does not list it", 0 if record.up_at else SLOWEST_LISTING)
+    if record.terminate_at is not None:
+        return _Amiss("it has not ended since it was terminated")
+    node = scheduler.nodes.get(record.node or "")
+    if node is None:
+        return _Amiss(f"the scheduler does not list its node {record.node}")
+    if not record.alive:
+        return (
+            None if is_kept(snapshot, settings, record) else _Amiss("it is stopped, and was not terminated")
+        )
+    if node.powered or not node.understood:
+        return None
+    return _Amiss(f"it runs, although its node {node.name} is powered down")
+
+
+def _of_job(snapshot: Snapshot, job: Job, refused: Collection[Target]) -> _Amiss | None:
+    if job.phase is Phase.UNKNOWN:
+        return _Amiss("it is in a state that nodetender does not know")
+    if job.phase is not Phase.PENDING:
+        return None
+    if job.held_until is not None and job.held_until < snapshot.now:
+        return _Amiss("nodetender's hold on it has expired, and still stands")
+    if job.stall and job.moved:
+        return _Amiss("the scheduler holds it since nodetender moved it to another partition")
+    return _Amiss("the scheduler holds it") if job.stall and Target.of_job(job.id) in refused else None
