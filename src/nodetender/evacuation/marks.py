@@ -8,6 +8,7 @@ from nodetender.model.ports import Scheduler
 from nodetender.model.snapshot import SchedulerView
 
 _UNKNOWN_SECONDS = 3600  # `evacuate` keeps its own deadline, and requeues the job then
+_LONGEST_OUTAGE = 86400  # of the scheduler, that can have hidden a warned job's end
 
 
 def awaits_rerun(view: SchedulerView, job: Job) -> bool:
@@ -17,7 +18,8 @@ def awaits_rerun(view: SchedulerView, job: Job) -> bool:
         return False
     # An end is dated when the scheduler hears of it, and it hears nothing while it is down.
     ended_at, started_at = job.ended_at or 0, view.started_at or 0
-    in_time = ended_at <= eviction.deadline + AFTERMATH or started_at <= ended_at <= started_at + AFTERMATH
+    heard_late = started_at <= ended_at <= started_at + AFTERMATH <= eviction.deadline + _LONGEST_OUTAGE
+    in_time = ended_at <= eviction.deadline + AFTERMATH or heard_late
     return eviction.run == job.restarts and eviction.progress is Progress.WARNED and in_time
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodetender.model.decisions import Probe
 from nodetender.model.installation import installation_of
-from nodetender.model.instances import Instance
+from nodetender.model.instances import SLOWEST_LISTING, Instance
 from nodetender.model.nodes import Node
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import Snapshot
@@ -29,6 +29,13 @@ def is_at(instance: Instance | InstanceRecord, node: Node) -> bool:
 def is_anothers(snapshot: Snapshot, instance: Instance | InstanceRecord) -> bool:
     """True if another installation launched it. One that carries no installation's id is ours."""
     return installation_of(instance.token) not in (None, snapshot.installation)
+
+
+def is_vouched_for(snapshot: Snapshot, record: InstanceRecord) -> bool:
+    """True unless only the ledger, which may be an old one, says that this instance is there."""
+    if record.up_at is None and snapshot.now - record.launched_at < SLOWEST_LISTING:
+        return True  # it may not be listed yet
+    return snapshot.provider(record.provider).counted and record.missing_since is None
 
 
 def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:

@@ -6,6 +6,7 @@ from nodetender.model.decisions import Decision, Note
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules import evacuations, jobs, nodes, pools
 from nodetender.rules.books import adoption, boots, clock, closing, runs, settings_changes, sightings
+from nodetender.rules.pools import stopped
 from nodetender.settings.root import Settings
 
 Bookkeeper = Callable[[Snapshot, Settings], Iterable[Note]]
@@ -17,6 +18,7 @@ BOOKKEEPERS: tuple[Bookkeeper, ...] = (
     settings_changes.follow_settings,
     sightings.record_sightings,
     adoption.adopt,
+    stopped.remember_kept,
     boots.record_boots,
     runs.record_runs,
     closing.close_books,

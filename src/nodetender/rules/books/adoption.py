@@ -9,7 +9,7 @@ from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.machines import is_at
-from nodetender.rules.pools.stopped import asks_to_keep
+from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
 
@@ -26,7 +26,7 @@ def adopt(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         chosen = None
         if node and backer is None:
             chosen = _instance_of(node, [r for r in records if _may_back(settings, node, r)])
-            chosen = chosen or _kept_for(node, records)
+            chosen = chosen or _kept(snapshot, settings, records)
         elif node and backer:
             chosen = _successor(node, backer, records)
         if node and chosen:
@@ -63,10 +63,14 @@ def _instance_of(node: Node, candidates: Sequence[InstanceRecord]) -> InstanceRe
     return candidates[0] if len(candidates) == 1 else None
 
 
-def _kept_for(node: Node, candidates: Sequence[InstanceRecord]) -> InstanceRecord | None:
-    """A stopped instance goes on holding its node's name, if it is to be kept."""
-    stopped = len(candidates) == 1 and not candidates[0].alive and candidates[0].orphan_since is None
-    return candidates[0] if stopped and asks_to_keep(node) and not node.busy else None
+def _kept(
+    snapshot: Snapshot, settings: Settings, candidates: Sequence[InstanceRecord]
+) -> InstanceRecord | None:
+    """A stopped instance that is kept goes on holding its node's name."""
+    record, *others = candidates
+    return (
+        record if not others and record.orphan_since is None and is_kept(snapshot, settings, record) else None
+    )
 
 
 def _successor(

@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from nodetender.evacuation.job_eviction import CUT_SHORT
 from nodetender.evacuation.marks import awaits_rerun, was_requeued
 from nodetender.evacuation.timing import AFTERMATH, STALE_NOTICE
-from nodetender.model.decisions import Action, Decision, LookAgain, Probe, Target
+from nodetender.model.decisions import Action, Decision, LookAgain, Note, Probe, Target, note
 from nodetender.model.evacuations import Occasion, Progress
 from nodetender.model.job_calls import JobCall, NoteInterruption, Release, Requeue, Rerun
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.node_calls import MarkDown
 from nodetender.model.nodes import Node, Power
-from nodetender.model.records import Event, Write
+from nodetender.model.records import Event, Forget, Memo, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.jobs.restarts import RESTART, interrupt_jobs
 from nodetender.settings.root import Settings
 
+_OUTLIVED = "warning outlived"
 _GRACE = 1  # the deadline is by the node's clock
 _FRESH_PROBE = 10
 _WHY = "its node's evacuation was left unfinished"
@@ -26,6 +27,7 @@ def take_over(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     scheduler = snapshot.scheduler
     if scheduler is None:
         return
+    yield from _note_outlived(snapshot, scheduler)
     for name, deadline in _deadlines(snapshot, scheduler).items():
         node = snapshot.node(name)
         # On a node whose state is unknown nothing is stopped, but a job that has ended there is still rerun.
@@ -43,7 +45,33 @@ def take_over(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
                 yield _give_up_on(snapshot, node)
         if node and answers and node.reachable:
             yield from _requeue_stragglers(snapshot, scheduler, node, deadline)
-        yield from _finish(snapshot.now, scheduler, name)
+        yield from _finish(snapshot, scheduler, name)
+
+
+def _note_outlived(snapshot: Snapshot, scheduler: SchedulerView) -> Iterator[Note]:
+    """A job that is seen running long after its warning did not end on it, whenever it ends."""
+    memos = snapshot.ledger.memos.get(_OUTLIVED, {})
+    yield from (note(Forget(memo)) for name, memo in memos.items() if name not in scheduler.evictions)
+    for name, eviction in scheduler.evictions.items():
+        job, since = scheduler.jobs[name], max(eviction.deadline, scheduler.started_at or 0)
+        nodes = (snapshot.node(each) for each in job.nodes)
+        runs_on = job.phase is Phase.RUNNING and all(node and node.reachable for node in nodes)
+        if (
+            runs_on
+            and eviction.run == job.restarts
+            and snapshot.now > since + AFTERMATH
+            and not _has_outlived(snapshot, job)
+        ):
+            yield note(Memo(_OUTLIVED, name, snapshot.now, data={"deadline": eviction.deadline}))
+
+
+def _has_outlived(snapshot: Snapshot, job: Job) -> bool:
+    memo = snapshot.memo(_OUTLIVED, job.id)
+    return bool(memo and job.eviction and memo.data.get("deadline") == job.eviction.deadline)
+
+
+def _awaits_rerun(snapshot: Snapshot, scheduler: SchedulerView, job: Job) -> bool:
+    return awaits_rerun(scheduler, job) and not _has_outlived(snapshot, job)
 
 
 def _deadlines(snapshot: Snapshot, scheduler: SchedulerView) -> dict[str, float]:
@@ -52,7 +80,7 @@ def _deadlines(snapshot: Snapshot, scheduler: SchedulerView) -> dict[str, float]
     for name, eviction in scheduler.evictions.items():
         # A controller that was away for long still finds the job that ended on its signal.
         recent = snapshot.now < eviction.deadline + AFTERMATH
-        if recent or awaits_rerun(scheduler, scheduler.jobs[name]):
+        if recent or _awaits_rerun(snapshot, scheduler, scheduler.jobs[name]):
             deadlines[eviction.node] = max(deadlines.get(eviction.node, 0), eviction.deadline)
     for node in scheduler.nodes.values():
         if node.closure and node.busy and (deadline := _notice_deadline(node, snapshot.now)):
@@ -107,23 +135,23 @@ def _requeue_stragglers(
             yield Action("requeue", target, _WHY, "evacuations", Requeue(job), books)
 
 
-def _finish(now: float, scheduler: SchedulerView, node: str) -> Iterator[Action]:
+def _finish(snapshot: Snapshot, scheduler: SchedulerView, node: str) -> Iterator[Action]:
     """What follows a run's end. Only a job warned with no exit gate is rerun, or has held dependents."""
 
     def action(name: str, call: JobCall, why: str, repair: str | None = "evacuations") -> Action:
         return Action(name, Target.of_job(call.job.id, node), why, repair, call, continues=True)
 
-    evicted = [scheduler.jobs[id] for id in scheduler.evicted_by(node)]
+    now, evicted = snapshot.now, [scheduler.jobs[id] for id in scheduler.evicted_by(node)]
     for job in evicted:
         eviction = scheduler.evictions[job.id]
         unnoted = eviction.occasion is not Occasion.BY_HAND and job.interruptions.last_run < eviction.run
-        if awaits_rerun(scheduler, job):
+        if _awaits_rerun(snapshot, scheduler, job):
             yield action("requeue", Rerun(job), CUT_SHORT)
         elif unnoted and was_requeued(job, now):
             yield action(
                 "note", NoteInterruption(job, eviction.run, eviction.occasion), "so its owner can see"
             )
-    if not any(awaits_rerun(scheduler, job) or _may_yet_exit(job, now) for job in evicted):
+    if not any(_awaits_rerun(snapshot, scheduler, job) or _may_yet_exit(job, now) for job in evicted):
         why = "no job that it waits for is about to be cut short"
         yield from (action("release", Release(job, node), why, None) for job in scheduler.held_for(node))
 

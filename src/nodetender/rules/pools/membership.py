@@ -9,7 +9,7 @@ from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord, Topic
 from nodetender.model.snapshot import Snapshot
-from nodetender.rules.machines import liveness
+from nodetender.rules.machines import is_vouched_for, liveness
 from nodetender.settings.root import Settings
 
 FILES = Target(Kind.FILE, "hosts and exports")
@@ -43,7 +43,11 @@ def live_members(snapshot: Snapshot, settings: Settings, view: MembershipView) -
     """Removing an export cuts a live mount, so an entry stays until it is known to be dead."""
     backing = snapshot.ledger.backing
     # An instance that we have asked to go, or that is no longer listed, may have passed its address on.
-    alive = {name: record for name, record in backing.items() if record.alive}
+    alive = {
+        name: r
+        for name, r in backing.items()
+        if r.alive and (is_vouched_for(snapshot, r) or Member(name, r.address or "") in view.members)
+    }
     ranked = sorted(alive.values(), key=lambda record: (not _may_have_ended(record), record.launched_at))
     holder = {record.address: record for record in ranked}
     live = {
@@ -85,8 +89,9 @@ def _may_be_live(snapshot: Snapshot, settings: Settings, member: Member) -> bool
         if record.alive:
             # An old ledger may name another instance than the one that the scheduler reaches.
             node = snapshot.node(member.node)
-            unsure = record.missing_since is not None or not snapshot.provider(record.provider).counted
-            return unsure and (node is None or node.address == member.address)
+            if node is None:
+                return not is_vouched_for(snapshot, record)
+            return node.address == member.address != record.address and node.busy and node.power is Power.ON
         return _may_work_on(snapshot, settings, member, record)
     if snapshot.scheduler is None:
         return True

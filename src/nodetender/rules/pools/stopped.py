@@ -6,7 +6,7 @@ has been started and its node has registered again, or a person terminates or re
 
 from collections.abc import Iterator
 
-from nodetender.model.decisions import Action, Decision, Report, Target, note
+from nodetender.model.decisions import Action, Decision, Note, Report, Target, note
 from nodetender.model.instances import InstanceState
 from nodetender.model.node_calls import Close, MarkDown, Reopen
 from nodetender.model.nodes import Closer, Node, Power, Purpose
@@ -29,39 +29,41 @@ def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> b
     if record.state is not InstanceState.STOPPED:
         return False
     pool, node = settings.pools.get(record.pool or ""), snapshot.node(record.node)
-    return bool(pool and pool.keep_stopped) or (node is not None and asks_to_keep(node))
+    return bool(pool and pool.keep_stopped) or (node is not None and _asks_to_keep(node))
 
 
-def asks_to_keep(node: Node) -> bool:
+def _asks_to_keep(node: Node) -> bool:
     """True if a person has drained the node, or it is closed for a kept instance already."""
     closure = node.closure if node.power is Power.ON else node.closure or node.erased_closure
     return closure is not None and (closure.by is Closer.OTHER or closure.purpose is Purpose.STOPPED)
 
 
+def remember_kept(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
+    """The ledger remembers, since the scheduler may erase the drain when it powers the node down."""
+    memos = dict(snapshot.ledger.memos.get(Topic.KEPT, {}))
+    for record in snapshot.ledger.backing.values():
+        if (record.id in memos or not record.alive) and is_kept(snapshot, settings, record):
+            node = snapshot.node(record.node)
+            if memos.pop(record.id, None) is None and node:
+                yield note(Memo(Topic.KEPT, record.id, snapshot.now, data={"booted_at": node.booted_at}))
+    yield from (note(Forget(memo)) for memo in memos.values())
+
+
 def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     memos, under_way = snapshot.ledger.memos.get(Topic.KEPT, {}), snapshot.ledger.repairs_of(TAKING_DOWN)
-    kept = {
-        record.id: record
-        for record in snapshot.ledger.backing.values()
-        if (record.id in memos or not record.alive) and is_kept(snapshot, settings, record)
-    }
-    yield from (note(Forget(memo)) for name, memo in memos.items() if name not in kept)
-    for record in kept.values():
-        node, memo = snapshot.node(record.node), memos.get(record.id)
-        if node is None:
+    for name, record in snapshot.ledger.backing.items() if memos else ():
+        memo, node = memos.get(record.id), snapshot.node(name)
+        if memo is None or node is None:
             continue
-        if memo is None:
-            yield note(Memo(Topic.KEPT, record.id, snapshot.now, data={"booted_at": node.booted_at}))
         if not record.alive:
-            why = f"it is stopped, and is kept. Start it again, or run `nodetender remove {node.name}`"
+            why = f"it is stopped, and is kept. Start it again, or run `nodetender remove {name}`"
             yield Report("kept", Target.of_instance(record), why)
-            yield from _close(snapshot, node, record) if node.name not in under_way else ()
-        elif memo and _is_back(snapshot, node, record, memo):
-            if node.closed_for(Purpose.STOPPED):
-                why, target = f"{record.id} has been started again", Target.of_node(node.name, record)
-                yield Action("return", target, why, "lost_nodes", Reopen(node))
-            else:
-                yield note(Forget(memo))
+            yield from _close(snapshot, node, record) if name not in under_way else ()
+        elif _is_back(snapshot, node, record, memo) and node.closed_for(Purpose.STOPPED):
+            why = f"{record.id} has been started again"
+            yield Action("return", Target.of_node(name, record), why, "lost_nodes", Reopen(node))
+        elif _is_back(snapshot, node, record, memo):
+            yield note(Forget(memo))
 
 
 def _close(snapshot: Snapshot, node: Node, record: InstanceRecord) -> Iterator[Action]:
