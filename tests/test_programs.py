@@ -13,7 +13,7 @@ from nodetender.controller import wakeups
 from nodetender.controller.probes import probe_hosts
 from nodetender.hooks.wake import wake
 from nodetender.model.decisions import Probe
-from nodetender.programs import ProgramError, run_program
+from nodetender.programs import MIB, ProgramError, run_program
 
 
 def program(name, *arguments, **options):
@@ -84,9 +84,33 @@ def test_a_wake_up_reaches_the_first_listener_and_needs_none(tmp_path):
     assert not path.exists()
 
 
-def test_a_program_that_hangs_is_ended_with_its_children(tmp_path):
-    with pytest.raises(ProgramError, match="no answer within 1 s"):
-        run_program(["sh", "-c", f"sleep 600 & echo $! > {tmp_path}/pid; wait"], timeout=1)
+def test_a_child_that_keeps_the_pipes_open_costs_no_answer_and_runs_on():
+    done = run_program(["sh", "-c", "sleep 600 & echo $!; echo note >&2; exit 3"], timeout=300)
+    child = psutil.Process(int(done.stdout))
+    assert child.status() != psutil.STATUS_ZOMBIE
+    child.kill()
+    assert (done.status, done.stderr) == (3, "note\n")
+
+
+@pytest.mark.parametrize(("command", "echoed"), [("cat", True), ("true", False)])
+def test_a_large_input_blocks_nothing_and_output_up_to_the_limit_is_whole(command, echoed):
+    text = "x" * MIB
+    assert run_program([command], timeout=300, stdin=text, most_output=MIB).stdout == text * echoed
+
+
+@pytest.mark.parametrize(
+    ("script", "timeout", "said"),
+    [
+        ("wait", 1, "no answer within 1 s"),
+        ("exec >&- 2>&-; wait", 1, "no answer within 1 s"),
+        ("yes", 300, "more than the limit of 1 MiB on its standard output"),
+        ("yes >&2", 300, "more than the limit of 1 MiB on its standard error"),
+    ],
+)
+def test_a_program_that_hangs_or_floods_is_ended_with_its_children(tmp_path, script, timeout, said):
+    script = f"sleep 600 >&- 2>&- & echo $! > {tmp_path}/pid; {script}"
+    with pytest.raises(ProgramError, match=said):
+        run_program(["sh", "-c", script], timeout=timeout, most_output=MIB)
     pid, deadline = int((tmp_path / "pid").read_text()), time.monotonic() + 30
     while psutil.pid_exists(pid) and time.monotonic() < deadline:
         time.sleep(0.1)

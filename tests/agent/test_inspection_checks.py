@@ -139,3 +139,9 @@ def test_the_senses_load_nothing_heavy():
     program = "import sys, nodetender.agent.inspection, nodetender.agent.notices; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"ssl", "http", "email", "psutil", "pydantic"}
+
+
+def test_a_check_that_floods_is_ended_without_waiting_for_its_time_limit():
+    result = run_site_check(["yes", "retrying"], within=3600)
+    assert not result.passed
+    assert result.summary.startswith("printed more than the limit of 64 MiB, and was ended")

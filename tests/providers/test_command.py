@@ -1,6 +1,7 @@
 """What the `command` provider makes of a site program's output."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -8,31 +9,102 @@ from nodetender.model.instances import InstanceState, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers import make_provider
 from nodetender.settings.providers import CommandSettings
+from tests.ledger.samples import LAUNCH
+
+GOOD = {"id": "a", "state": "running"}
+
+
+def printing(output, status=0):
+    command = ("sh", "-c", f'printf %s "$0"; exit {status}', output)
+    return make_provider(CommandSettings(kind="command", command=command))
 
 
 def listing(output, status=0):
-    command = ("sh", "-c", f'printf %s "$0"; exit {status}', output)
-    return make_provider(CommandSettings(kind="command", command=command)).census("lab", ())
+    return printing(output, status).census("lab", ())
 
 
 def test_unknown_fields_are_ignored_and_an_unknown_state_is_unknown():
-    entry = {"id": 7, "state": "migrating", "colour": "red", "ended_at": "2027-01-01T00:00:00Z"}
+    then = datetime.now(UTC).replace(microsecond=0)
+    entry = {"id": 7, "state": "migrating", "colour": "red", "ended_at": f"{then:%Y-%m-%dT%H:%M:%SZ}"}
     [instance] = listing(json.dumps([entry])).instances
-    assert (instance.id, instance.state, instance.ended_at) == ("7", InstanceState.UNKNOWN, 1798761600)
+    assert (instance.id, instance.state, instance.ended_at) == ("7", InstanceState.UNKNOWN, then.timestamp())
 
 
 @pytest.mark.parametrize(
     "output",
-    [
-        "",
-        "{}",
-        '[{"id": "a", "state": "running"}, {"state": "running"}]',
-        '[{"id": "a", "state": "running", "address": "10.0.0.1 *(rw)"}]',
-    ],
+    ["", "{}", "null", '[{"id": "a", "state": "running"}', "[" * 50_000, json.dumps([0] * 1001)],
+    ids=range(6),
 )
-def test_one_bad_entry_spoils_the_whole_listing(output):
+def test_what_is_no_list_of_instances_is_refused(output):
     with pytest.raises(ProviderError, match="did not print a JSON list of instances"):
         listing(output)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"address": "10.0.0.1 *(rw)"},
+        {"address": ["x"]},
+        {"state": None},
+        {"pool": "a\0b"},
+        {"reason": {"code": 1}},
+        {"ended_at": "yesterday"},
+        {"ended_at": float("nan")},
+        {"ended_at": 10**400},
+    ],
+    ids=range(8),
+)
+def test_a_bad_field_makes_its_instance_unknown_and_no_other(field):
+    found = listing(
+        json.dumps([{"id": "b", "state": "terminated", "node": "n2", "token": "t"} | field, GOOD])
+    )
+
+    bad, good = found.instances
+    assert (bad.id, bad.state, bad.node, bad.token, bad.address) == (
+        "b",
+        InstanceState.UNKNOWN,
+        "n2",
+        "t",
+        None,
+    )
+    assert (good.state, found.complete) == (InstanceState.RUNNING, True)
+    [said] = found.garbled
+    assert said.startswith(f"instance b: {next(iter(field))}: ")
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [None, "b", [], {}, *({"id": each} for each in (None, "", True, ["b"], "b\0", "\ud800", "b" * 513))],
+)
+def test_an_entry_with_no_usable_id_leaves_the_rest_but_no_complete_listing(entry):
+    found = listing(json.dumps([GOOD, entry]))
+    assert ([each.id for each in found.instances], found.complete) == (["a"], False)
+    assert [said.partition(":")[0] for said in found.garbled] == ["entry 1"]
+
+
+def test_an_id_that_is_listed_twice_is_passed_on_twice():
+    found = listing(json.dumps([GOOD, GOOD | {"state": "terminated"}]))
+    assert [each.state for each in found.instances] == [InstanceState.RUNNING, InstanceState.TERMINATED]
+
+
+@pytest.mark.parametrize(
+    "when", ["0001-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59Z", 0, -1]
+)
+def test_an_absurd_end_is_no_end(when):
+    found = listing(json.dumps([GOOD | {"ended_at": when}]))
+    assert [(each.state, each.ended_at) for each in found.instances] == [(InstanceState.RUNNING, None)]
+
+
+def test_a_bad_entry_in_the_answer_to_a_launch_leaves_the_outcome_unknown():
+    with pytest.raises(ProviderError, match="instance b: state") as caught:
+        printing(json.dumps([GOOD, {"id": "b"}])).launch("lab", LAUNCH)
+    assert caught.value.refusal is None
+
+
+@pytest.mark.parametrize("script", ["yes", "yes >&2"])
+def test_a_flood_is_refused(script):
+    with pytest.raises(ProviderError, match="more than the limit of 16 MiB"):
+        make_provider(CommandSettings(kind="command", command=("sh", "-c", script))).census("lab", ())
 
 
 @pytest.mark.parametrize(

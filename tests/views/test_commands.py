@@ -128,6 +128,16 @@ def test_status_names_a_ledger_that_opens_but_has_damaged_rows(site):
     assert (done.returncode, "malformed" in done.stdout) == (1, True)
 
 
+@pytest.mark.parametrize("zone", ["UTC+12", "UTC-14"])
+def test_an_absurd_end_that_an_earlier_release_stored_breaks_no_view(site, zone):
+    years_1_and_9999 = {"sp-1": -62135596800, "sp-2": 253402300799}
+    site.write(
+        *(record(node, id=f"i-{node}", ended_at=at, open=False) for node, at in years_1_and_9999.items())
+    )
+    for words in ("history", "history --json", "why i-sp-1", "why i-sp-2"):
+        assert "i-sp-" in site.run(*words.split(), TZ=zone).stdout
+
+
 def test_a_damaged_ledger_is_named(site):
     site.settings.state_dir.mkdir()
     (site.settings.state_dir / "ledger.sqlite").write_text("not a database" * 100)

@@ -10,6 +10,8 @@ from nodetender.model.instances import InstanceState, Offering
 
 metadata = sa.MetaData()
 
+_YEAR_9000 = 221845392000.0
+
 
 class _Tuple(sa.TypeDecorator[tuple[Any, ...]]):
     impl = sa.JSON
@@ -36,6 +38,16 @@ class _State(sa.TypeDecorator[InstanceState]):
 
     def process_result_value(self, value: Any, dialect: sa.Dialect) -> InstanceState:
         return InstanceState(value)
+
+
+class _ReportedTime(sa.TypeDecorator[float]):
+    """A time that came from outside. Earlier releases stored any, even one that no calendar can show."""
+
+    impl = sa.Double
+    cache_ok = True
+
+    def process_result_value(self, value: float | None, dialect: sa.Dialect) -> float | None:
+        return value and min(max(value, 0.0), _YEAR_9000)
 
 
 def _key(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
@@ -88,7 +100,7 @@ instances = sa.Table(
     _optional("missing_since", sa.Double),
     _optional("orphan_since", sa.Double),
     _optional("terminate_at", sa.Double),
-    _optional("ended_at", sa.Double),
+    _optional("ended_at", _ReportedTime),
     _optional("end_reason"),
     _required("open", sa.Boolean, index=True),
 )

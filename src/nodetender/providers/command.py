@@ -2,18 +2,25 @@
 
 import json
 import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from nodetender.model.instances import Instance, InstanceState, Listing, Offering, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Data, Launch
-from nodetender.programs import Finished, ProgramError, run_program
+from nodetender.programs import MIB, Finished, ProgramError, run_program
 from nodetender.settings.providers import CommandSettings
 from nodetender.text import printable
+
+_MOST_OUTPUT = 16 * MIB  # an instance takes about 200 bytes
+_MOST_NAMELESS = 1000  # entries with no id, beyond which the answer is no listing at all
+_PLAUSIBLE_SECONDS = (
+    10 * 365 * 86400
+)  # from now; Go writes "no time" as the year 1, and others as 1970 or 9999
 
 
 def _one_word(text: str) -> str:
@@ -23,15 +30,23 @@ def _one_word(text: str) -> str:
     return text
 
 
-Word = Annotated[str, AfterValidator(_one_word)]
+def _one_line(text: str) -> str:
+    # These end up in the ledger's keys, where PostgreSQL takes no NUL.
+    if not text.isprintable():
+        raise ValueError("has a control character")
+    return text
+
+
+Word = Annotated[str, Field(max_length=255), AfterValidator(_one_word)]
+Name = Annotated[str, Field(max_length=512), AfterValidator(_one_line)]
 
 
 class _Described(BaseModel, coerce_numbers_to_str=True):
-    id: str = Field(min_length=1)
+    id: Name = Field(min_length=1)
     state: str
     node: Word | None = None
-    pool: str | None = None
-    token: str | None = None
+    pool: Name | None = None
+    token: Name | None = None
     address: Word | None = None
     reason: str | None = None
     ended_at: datetime | None = None
@@ -41,7 +56,7 @@ class _Described(BaseModel, coerce_numbers_to_str=True):
             state = InstanceState(self.state)
         except ValueError:
             state = InstanceState.UNKNOWN
-        ended = self.ended_at and self.ended_at.replace(tzinfo=self.ended_at.tzinfo or UTC)
+        ended = self.ended_at.replace(tzinfo=self.ended_at.tzinfo or UTC).timestamp() if self.ended_at else 0
         return Instance(
             id=self.id,
             state=state,
@@ -50,11 +65,8 @@ class _Described(BaseModel, coerce_numbers_to_str=True):
             token=self.token or None,
             address=self.address or None,
             reason=printable(self.reason, 200) if self.reason else None,
-            ended_at=ended.timestamp() if ended else None,
+            ended_at=ended if abs(ended - time.time()) < _PLAUSIBLE_SECONDS else None,
         )
-
-
-_INSTANCES = TypeAdapter(list[_Described])
 
 
 class CommandProvider:
@@ -71,13 +83,17 @@ class CommandProvider:
         return self.census(cluster, known)
 
     def census(self, cluster: str, known: Collection[str]) -> Listing:
-        instances = _instances(self._call("list", cluster=cluster, known=sorted(known)))
-        self._last_listed[cluster] = frozenset(instance.id for instance in instances)
-        return Listing(instances, complete=True)
+        listing = _listing(self._call("list", cluster=cluster, known=sorted(known)))
+        self._last_listed[cluster] = frozenset(instance.id for instance in listing.instances)
+        return listing
 
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         request = {"pool": launch.pool, "token": launch.token, "nodes": launch.nodes}
-        return _instances(self._call("launch", cluster=cluster, **request, options=dict(launch.options)))
+        finished = self._call("launch", cluster=cluster, **request, options=dict(launch.options))
+        made = _listing(finished)
+        if made.garbled:  # a shorter answer would mean that there was no capacity for the rest
+            raise _not_a_list(finished, made.garbled[0])
+        return made.instances
 
     def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
         # A site's program may end whatever it is given, so it gets only what it lists as the cluster's.
@@ -90,7 +106,10 @@ class CommandProvider:
     def _call(self, verb: str, **request: Any) -> Finished:
         try:
             finished = run_program(
-                [*self._settings.command, verb], timeout=self._settings.timeout, stdin=json.dumps(request)
+                [*self._settings.command, verb],
+                timeout=self._settings.timeout,
+                stdin=json.dumps(request),
+                most_output=_MOST_OUTPUT,
             )
         except ProgramError as error:
             raise ProviderError(str(error)) from None
@@ -99,15 +118,44 @@ class CommandProvider:
         return finished
 
 
-def _instances(finished: Finished) -> tuple[Instance, ...]:
-    """One bad entry spoils the answer: what remained would pass for a complete listing."""
+def _listing(finished: Finished) -> Listing:
+    """A bad entry makes its instance unknown. One with no id could be any, so absence then means nothing."""
+    instances, garbled, complete = [], [], True
+    for number, entry in enumerate(_entries(finished)):
+        try:
+            instances.append(_Described.model_validate(entry).instance())
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_input=False)
+            wrong = {str(problem["loc"][0]) if problem["loc"] else "id" for problem in problems}
+            if "id" in wrong:
+                complete, subject = False, f"entry {number}"
+            else:
+                usable = {key: value for key, value in entry.items() if key not in wrong}
+                instances.append(_Described.model_validate(usable | {"state": "unknown"}).instance())
+                subject = f"instance {instances[-1].id}"
+            first = problems[0]
+            problem = f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is not a JSON object"
+            garbled.append(printable(f"{subject}: {problem.replace('Value error, ', '')}", 200))
+            if number - len(instances) >= _MOST_NAMELESS:
+                raise _not_a_list(finished, garbled[0]) from None
+    return Listing(tuple(instances), complete=complete, garbled=tuple(garbled))
+
+
+def _entries(finished: Finished) -> list[Any]:
     try:
-        return tuple(entry.instance() for entry in _INSTANCES.validate_json(finished.stdout))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = "".join(f"entry {step}: " if isinstance(step, int) else f"{step}: " for step in first["loc"])
-        problem = printable(place + first["msg"], 200)
-        raise ProviderError(f"{finished.name} did not print a JSON list of instances ({problem})") from None
+        # Python refuses to convert a very long integer, which would cost every entry.
+        entries = json.loads(finished.stdout, parse_int=str)
+    except (ValueError, RecursionError) as error:
+        raise _not_a_list(finished, str(error)) from None
+    if not isinstance(entries, list):
+        raise _not_a_list(finished, "it is not a list")
+    return entries
+
+
+def _not_a_list(finished: Finished, problem: str) -> ProviderError:
+    return ProviderError(
+        f"{finished.name} did not print a JSON list of instances ({printable(problem, 200)})"
+    )
 
 
 def _failure(finished: Finished) -> ProviderError:
@@ -115,7 +163,7 @@ def _failure(finished: Finished) -> ProviderError:
         try:
             answer = json.loads(output)
             refusal = Refusal(answer["error"])
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             continue
         return ProviderError(printable(str(answer.get("message") or refusal), 300), refusal)
     return ProviderError(finished.complaint)

@@ -19,6 +19,7 @@ Command = tuple[str, ...]
 # The shell gives up our protection from the OOM killer. It also takes the wait if the program itself is on a
 # dead mount, where Popen would hang. The command is only its arguments, and is not interpreted.
 _LAUNCHER = ("/bin/sh", "-c", 'echo 0 2>/dev/null >/proc/self/oom_score_adj; exec "$@"', "nodetender")
+MOST_MIB = 64  # of output; only the end is kept, but reading an endless one would take a core
 _KEPT_BYTES = 8192
 _POLL_SECONDS = 0.02
 
@@ -30,6 +31,7 @@ _lock = threading.Lock()
 class Outcome:
     status: int | None  # None if it did not finish; negative for a signal
     output: bytes  # the end of its output and errors
+    flooded: bool = False  # it was killed for printing too much
 
 
 def run_all(commands: Iterable[Command], within: float) -> dict[Command, Outcome]:
@@ -44,7 +46,7 @@ def run_all(commands: Iterable[Command], within: float) -> dict[Command, Outcome
             children[command] = _Child(command)
         except OSError as error:
             outcomes[command] = Outcome(126, f"cannot start: {error.strerror}".encode())
-    while time.monotonic() < until and (running := [c for c in children.values() if c.status() is None]):
+    while time.monotonic() < until and (running := [c for c in children.values() if c.is_wanted()]):
         poller = select.poll()
         for child in running:
             if not child.output_ended:
@@ -82,14 +84,23 @@ class _Child:
         os.set_blocking(self.pipe.fileno(), False)
         self.output_ended = False
         self._output = b""
+        self._printed = 0
 
     def status(self) -> int | None:
         return self._process.poll()
+
+    @property
+    def flooded(self) -> bool:
+        return self._printed > MOST_MIB << 20
+
+    def is_wanted(self) -> bool:
+        return self.status() is None and not self.flooded
 
     def collect(self) -> None:
         with contextlib.suppress(BlockingIOError):
             more = os.read(self.pipe.fileno(), 65536)
             self.output_ended = not more
+            self._printed += len(more)
             self._output = (self._output + more)[-_KEPT_BYTES:]
 
     def finish(self) -> Outcome:
@@ -101,7 +112,7 @@ class _Child:
                 self._process.wait(_POLL_SECONDS)
         self.collect()
         self.pipe.close()
-        return Outcome(status, self._output)
+        return Outcome(status, self._output, flooded=status is None and self.flooded)
 
     def is_gone(self) -> bool:
         """With all that it started: a killed script usually dies, and leaves the command that was stuck."""

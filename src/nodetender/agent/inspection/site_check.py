@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodetender.agent.inspection.children import run_all
+from nodetender.agent.inspection.children import MOST_MIB, run_all
 from nodetender.agent.inspection.text import one_line
 from nodetender.errors import UsageError
 
@@ -15,13 +15,15 @@ class CheckResult:
 
 
 def run_site_check(command: Sequence[str], within: float = 60.0) -> CheckResult:
-    """Only exit status 0 in time is a pass. Past the limit, the command's process group is killed."""
+    """Only exit status 0 in time is a pass. Past a limit, the command's process group is killed."""
     if not command or isinstance(command, str):
         raise UsageError("the site's check must be a list: a program and its arguments")
     (outcome,) = run_all([tuple(command)], within).values()
     if outcome.status == 0:
         return CheckResult(passed=True, summary="passed")
-    if outcome.status is None:
+    if outcome.flooded:
+        summary = f"printed more than the limit of {MOST_MIB} MiB, and was ended"
+    elif outcome.status is None:
         summary = f"did not finish in {within:g} s"
     elif outcome.status < 0:
         summary = f"died of signal {-outcome.status}"
