@@ -65,10 +65,28 @@ def python_running(module: str, handover: int) -> list[str]:
 
 def hand_over(values: object) -> int:
     """A descriptor from which a program that inherits it can `take_over` these values."""
-    descriptor = os.memfd_create("nodetender-setup", 0)
+    descriptor = _nameless_file()
     with os.fdopen(descriptor, "wb", closefd=False) as file:
         pickle.dump(values, file)
     os.lseek(descriptor, 0, os.SEEK_SET)
+    return descriptor
+
+
+def _nameless_file() -> int:
+    """In memory if possible, since a node's disks may be full or read-only."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("nodetender-setup", 0)
+    # A Python that was built against an old C library, as conda-forge's is, lacks the function.
+    import ctypes
+
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    descriptor: int = create(b"nodetender-setup", 0) if create else -1
+    if descriptor < 0:
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+        os.set_inheritable(descriptor, True)
     return descriptor
 
 
