@@ -112,12 +112,12 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_terminal_summary(terminalreporter):
-    """Tell scripts/run-tests which files failed, if a busy machine could be to blame for them all."""
+    """Tell scripts/run-tests which tests failed, if a busy machine could be to blame for them all."""
     failed = [report for kind in ("failed", "error") for report in terminalreporter.stats.get(kind, ())]
     files = sorted({report.nodeid.partition("::")[0] for report in failed})
-    path = os.environ.get("FILES_TO_REPEAT")
+    path = os.environ.get("TESTS_TO_REPEAT")
     if path and len(files) <= 3 and all("cluster" in report.keywords for report in failed):
-        Path(path).write_text(" ".join(files))
+        Path(path).write_text("".join(sorted({f"{report.nodeid}\n" for report in failed})))
 
 
 def pytest_runtest_setup(item):
