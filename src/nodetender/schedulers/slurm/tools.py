@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from nodetender.model.ports import SchedulerError
@@ -23,7 +23,8 @@ class SlurmTools:
         self._path = str(bin_dir or os.pathsep.join(filter(None, (os.environ.get("PATH"), _USUAL_PLACES))))
         self._timeout = timeout
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(_PERSONAL)}
-        self._env["SLURM_TIME_FORMAT"] = "%s"
+        # The commands take even "now" through the local calendar, where one hour a year comes twice.
+        self._env |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"}
         if conf:
             self._env["SLURM_CONF"] = str(conf)
 
@@ -72,10 +73,13 @@ def new_fence() -> str:
 
 
 def moment(text: str | None) -> float | None:
-    """A time as Slurm prints it; None for "Unknown", "N/A" and the like."""
+    """A time as Slurm's commands print it for us, in UTC; None for "Unknown", "N/A" and the like."""
     if not text or not text[0].isdigit():
         return None
     try:
-        return float(text) if text.isdigit() else datetime.fromisoformat(text).timestamp()
+        if text.isdigit():
+            return float(text)
+        parsed = datetime.fromisoformat(text)
+        return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
     except ValueError:
         return None
