@@ -196,18 +196,22 @@ def test_a_job_that_starts_just_before_our_cancellation_is_requeued_all_the_same
     assert (job.restarts, job.held, job.annotation) == (2, False, "")
 
 
-@pytest.mark.parametrize(("age", "holder"), [(0, Holder.SCHEDULER), (60, Holder.OTHER)])
-def test_a_hold_that_survived_our_requeue_is_known_by_its_mark(lab, age, holder):
-    """As when a crash comes before the release, and the job had stalled again just before the cancel."""
-    job = waiting(lab)
-    mark = f"nodetender:cancel-and-requeue={int(time.time()) - age}"
-    lab.run("scontrol", "update", f"jobid={job.id}", f"admincomment={mark}")
-    lab.run("scontrol", "hold", job.id)  # priority 0, and the reason that Slurm soon gives a stalled job
-    lab.run("scancel", job.id)
-    lab.run("scontrol", "requeue", job.id)
-    assert again(lab, job).holder is holder
-    perform(lab, Unstall(again(lab, job)))
-    assert again(lab, job).held == (holder is Holder.OTHER)
+@pytest.mark.parametrize("administrator_holds", [False, True])
+def test_a_resubmission_cut_off_after_its_requeue_leaves_no_hold_but_a_persons(lab, administrator_holds):
+    def cut_off(*command):
+        if "requeue" in command or since_requeue:
+            since_requeue.append(command)
+        if len(since_requeue) > 1:
+            raise SchedulerError("cut off")
+
+    job, since_requeue = unplaceable(lab), []
+    assert Slurm(HeadTools(lab, cut_off)).perform([Resubmit(job)]) == ["cut off"]
+    assert in_phase(lab, job.id, Phase.PENDING).restarts == 2
+    if administrator_holds:
+        lab.run("scontrol", "hold", job.id)
+        for _ in range(2):
+            perform(lab, Unstall(again(lab, job)))
+    assert again(lab, job).holder is (Holder.OTHER if administrator_holds else None)
 
 
 def test_a_stalled_job_is_judged_once_and_not_kept_off_the_node_that_it_needs(lab):

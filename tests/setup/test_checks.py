@@ -99,6 +99,17 @@ def test_the_bad_constraints_bug_is_known_by_version(buggy, sound):
     assert found("", {"SLURM_VERSION": sound}) == []
 
 
+def test_what_a_cure_does_to_accounting_is_told_only_where_it_can_happen():
+    def told(settings, changes):
+        return any("sacct -D" in line for line in found(settings, changes))
+
+    accounting = {"AccountingStorageType": "accounting_storage/slurmdbd"}
+    assert told("", OLD | accounting)
+    assert not told("", OLD)
+    assert not told("", accounting)
+    assert not told('[repairs]\ncancel_and_requeue = "report"', OLD | accounting)
+
+
 def test_a_sites_script_counts_as_the_prolog_only_if_it_calls_ours(tmp_path):
     script = tmp_path / "prolog"
     script.touch(0o755)

@@ -4,7 +4,7 @@ A release comes first. If the job stalls again, it is cancelled and requeued und
 dependents held. Either can seem to work for a while, so only a start, or a long quiet, ends the repair.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 
@@ -14,6 +14,7 @@ from nodetender.model.job_holds import dependents_of
 from nodetender.model.jobs import Holder, Job, Phase, Stall
 from nodetender.model.records import Forget, Repair
 from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.rules.isolation import each
 from nodetender.rules.jobs.restarts import hasten
 from nodetender.settings.root import Settings
 
@@ -47,16 +48,15 @@ def cure_unplaceable_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[De
         return
     rows = snapshot.ledger.repairs_of(CURE)
     guarded = [
-        scheduler.jobs[id]
-        for id, row in rows.items()
-        if row.step == Step.RESUBMITTING and id in scheduler.jobs
+        scheduler.jobs[id] for id, row in rows.items() if _is_resubmitting(row) and id in scheduler.jobs
     ]
     components = [part for job in guarded for part in scheduler.components_of(job)]
     dependents = dependents_of(components, scheduler.jobs.values()) if guarded else []
     loose = [job for job in dependents if not _stays_held(job, snapshot.now)]
     yield from _hold_only(snapshot, scheduler, dependents, loose)
     judged = {array for job in scheduler.jobs.values() for array in job.judges} if rows else set()
-    for row in rows.values():
+
+    def advance(row: Repair) -> Iterator[Decision]:
         job = scheduler.jobs.get(row.subject)
         if job is None:
             yield from _forget(snapshot, row)
@@ -67,17 +67,27 @@ def cure_unplaceable_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[De
             yield from _resubmit(snapshot, scheduler, job, row, ready)
         else:
             yield from _watch(snapshot, settings, job, row)
+
+    yield from each(rows.values(), advance, lambda row: Target.of_job(row.subject))
     stalled = [
         job for job in scheduler.jobs.values() if job.stall is Stall.UNPLACEABLE and job.id not in rows
     ]
     yield from _begin(snapshot, scheduler, settings, stalled)
 
 
+def _is_resubmitting(row: Repair) -> bool:
+    """A damaged row can never be finished, so no dependent is held for it."""
+    whole = isinstance(row.data, Mapping) and isinstance(row.data.get("restarts"), int)
+    return whole and row.step == Step.RESUBMITTING
+
+
 def _begin(
     snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, stalled: Sequence[Job]
 ) -> Iterator[Decision]:
-    reported, most = set(), settings.jobs.max_releases_per_day
-    for job in stalled:
+    reported: set[str] = set()
+    most = settings.jobs.max_releases_per_day
+
+    def begin(job: Job) -> Iterator[Decision]:
         target = Target.of_job(job.id)
         if job.restarts and job.misfit == "":
             row = Repair(CURE, job.id, Step.RELEASED, snapshot.now, snapshot.now, {"restarts": job.restarts})
@@ -89,6 +99,8 @@ def _begin(
             reported.add(job.array or job.id)  # one task speaks for its array
             why = f"no node could run it: {job.misfit or 'the scheduler says so, and it has never run'}"
             yield Report("unplaceable", target, why, needs_person=job.restarts > 0)
+
+    return each(stalled, begin, lambda job: Target.of_job(job.id))
 
 
 def _watch(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> Iterator[Decision]:

@@ -6,22 +6,32 @@ from functools import cache
 
 from nodetender import hostlists
 from nodetender.model.job_calls import JobCall, Resubmit, Unstall
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Job, Stall
+from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm import job_marks
-from nodetender.schedulers.slurm.job_edits import JobEdits, not_put_off
+from nodetender.schedulers.slurm.job_edits import C, JobEdits, not_put_off
 from nodetender.schedulers.slurm.job_needs import read_needs
+from nodetender.schedulers.slurm.jobs import read_named_jobs
 from nodetender.schedulers.slurm.partitions import misfit_in, read_partitions
 
 
 def unstall(edits: JobEdits, cures: Sequence[Unstall]) -> None:
     edits.require(cures, _still_stalled)
+    # Under the mark of a cure that was cut short, a person's hold reads as a stall. The next look will tell.
+    marked = [call for call in edits.sound(cures) if _is_marked(edits.now(call))]
+    edits.annotate(marked, _unmarked)
+    edits.errors.update(dict.fromkeys(edits.sound(marked), OVERTAKEN))
     _keep_off(edits, [call for call in cures if call.avoid])
-    edits.annotate(cures, _unmarked)
-    edits.command(cures, "release")
+    wedged = _wedged(edits, cures)
+    edits.update(wedged, lambda call: f"admincomment={edits.now(call).annotation}")
+    edits.command([call for call in cures if call not in wedged], "release")
 
 
 def resubmit(edits: JobEdits, cures: Sequence[Resubmit]) -> None:
-    """On 22.05 only a job that has ended is rid of what its last run left in its record."""
+    """On 22.05 only a job that has ended is rid of what its last run left in its record.
+
+    The job is freed before it is cancelled, since after a crash its hold could not be told from a person's.
+    """
     edits.require(
         cures,
         lambda call, job: (
@@ -31,12 +41,34 @@ def resubmit(edits: JobEdits, cures: Sequence[Resubmit]) -> None:
     )
     edits.require(cures, not_put_off)
     fresh = [call for call in edits.sound(cures) if not edits.now(call).cancelled_by_us]
+    wedged = _wedged(edits, fresh)
     began = edits.tools.now()
     edits.annotate(fresh, lambda _, text: job_marks.with_cancellation(text, began))
+    edits.command([call for call in fresh if call not in wedged], "release")
     edits.cancel(fresh)
     edits.command(cures, "requeue")
+    edits.command(cures, "release")  # Slurm may have stalled it again just before the cancellation
     edits.annotate(cures, _unmarked)
-    edits.command(cures, "release")
+
+
+def _wedged(edits: JobEdits, cures: Sequence[C]) -> set[C]:
+    """The cures of jobs whose requeue Slurm left unfinished, so that they still have a batch host.
+
+    Such a job still writes to its last run's row in accounting, and `scontrol release` would erase that
+    run's start. Any other update, such as of its AdminComment, frees it from BadConstraints without that.
+    """
+    unplaceable = [call for call in edits.sound(cures) if call.job.stall is Stall.UNPLACEABLE]
+    if not unplaceable:
+        return set()
+    try:
+        jobs = read_named_jobs(edits.tools, 0, {call.job.id for call in unplaceable}, details=True)
+    except SchedulerError as error:
+        edits.errors.update(dict.fromkeys(unplaceable, str(error)))
+        return set()
+    edits.require(
+        unplaceable, lambda call, _: call.job.id in jobs and _still_stalled(call, jobs[call.job.id])
+    )
+    return {call for call in edits.sound(unplaceable) if jobs[call.job.id].batch_host}
 
 
 def _keep_off(edits: JobEdits, cures: Sequence[Unstall]) -> None:
@@ -55,6 +87,10 @@ def _keep_off(edits: JobEdits, cures: Sequence[Unstall]) -> None:
 
 def _still_stalled(call: JobCall, job: Job) -> bool:
     return job.stall is not None and (job.stall, job.restarts) == (call.job.stall, call.job.restarts)
+
+
+def _is_marked(job: Job) -> bool:
+    return job_marks.with_cancellation(job.annotation, None) != job.annotation
 
 
 def _unmarked(call: JobCall, comment: str) -> str:

@@ -85,14 +85,33 @@ def slurm_version(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
     name, series = slurm.config.text("SLURM_VERSION"), slurm.version[:2]
     if series < _OLDEST_TRIED:
         yield warning(f"Slurm {name} is older than any that nodetender was tried on", "upgrade Slurm")
-    fixed = next((patch for each, patch in _BAD_CONSTRAINTS_FIXED.items() if each == series), None)
-    if series < (24, 11) if fixed is None else slurm.version < (*series, fixed):
+    if _wedges_jobs(slurm):
         why = f"Slurm {name} can leave a job that lost its node pending for ever, as BadConstraints"
         mend = (
             "upgrade to 23.11.11, 24.05.6, 24.11.1 or later; "
             'until then, [repairs] held_jobs = "act" and cancel_and_requeue = "act" cure such jobs'
         )
         yield warning(why, mend)
+
+
+def cured_jobs_accounting(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    keeps_accounts = slurm.config.text("AccountingStorageType").endswith("slurmdbd")
+    if keeps_accounts and _wedges_jobs(slurm) and site.settings.repairs.cancel_and_requeue == "act":
+        why = (
+            "when cancel_and_requeue cures a job, accounting keeps its first run but ends that run at the "
+            "cure, so the time for which the job was stuck is billed too"
+        )
+        mend = (
+            "upgrade Slurm, or keep the controller running so that this is seconds. Before its first start, "
+            "save `sacct -D` of the jobs that have been BadConstraints for long"
+        )
+        yield warning(why, mend)
+
+
+def _wedges_jobs(slurm: SlurmFacts) -> bool:
+    series = slurm.version[:2]
+    fixed = next((patch for each, patch in _BAD_CONSTRAINTS_FIXED.items() if each == series), None)
+    return series < (24, 11) if fixed is None else slurm.version < (*series, fixed)
 
 
 def slurm_permissions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
@@ -173,6 +192,7 @@ CHECKS = (
     reboot_timeout,
     hidden_cloud_nodes,
     slurm_version,
+    cured_jobs_accounting,
     slurm_permissions,
     partition_names,
     job_submit,
