@@ -7,7 +7,7 @@ import pytest
 from nodetender.controller.guard import Ground
 from nodetender.model.jobs import Claim, Holder, PastRun, Phase, Stall
 from nodetender.model.nodes import Cause, Closer, Closure
-from nodetender.model.records import Attempt, Memo, Topic
+from nodetender.model.records import Attempt, Memo, Repair, Topic
 from tests.rules.builders import NOW, Table, job, node
 
 NODES = [node("n-1"), node("n-2")]
@@ -159,6 +159,20 @@ def test_nothing_is_done_to_a_job_whose_needs_are_unknown_or_that_a_person_holds
     assert Table("").look(NODES, [stalled(misfit=None), stalled("2", None, holder=Holder.OTHER)]) == []
 
 
+@pytest.mark.parametrize(
+    ("step", "data"), [("released", {}), ("resubmitting", {"runs": 1}), ("unheard of", {"restarts": 1})]
+)
+def test_a_damaged_row_costs_only_its_own_job(step, data):
+    table = Table("", Repair("cure", "1", step, NOW, NOW, data))
+    assert table.look(NODES, [stalled(), DEPENDENT, stalled("3")]) == [("release", "3")]
+    assert table.reports["rule-failed"].target.name == "1"
+
+
+def test_a_row_with_a_key_from_a_later_release_is_carried_on():
+    table = Table("", Repair("cure", "1", "released", NOW, NOW, {"restarts": 1, "new": True}))
+    assert table.look(NODES, [stalled()]) == [("prepare-requeue", "1")]
+
+
 def failed_launch(run, at, **facts):
     return stalled(stall=Stall.LAUNCH_FAILED, restarts=run, submitted_at=at, **facts)
 
@@ -187,6 +201,92 @@ def test_a_job_that_fails_everywhere_sits_out_the_delay_and_then_spends_its_budg
     assert restarted == [True, False, False]
     assert table.look(NODES, [failed_launch(4, table.now)]) == []
     assert table.refusals == {Ground.BUDGET}
+
+
+def seconds_until_started(table, run, nodes=NODES, others=()):
+    """From a failure until the job is let start, or None. It fails too quickly to be seen running."""
+    failed_at = table.now
+    assert table.look(nodes, [failed_launch(run, failed_at)], later=1) == [("release", "1")]
+    waiting = pending(restarts=run, in_requeue_delay=True, submitted_at=failed_at)
+    while table.now - failed_at < 120:
+        if ("restart", "1") in table.look(nodes, [waiting, *others], later=1):
+            return table.now - failed_at
+    return None
+
+
+def succeeded(name, at, state="COMPLETED"):
+    return job("9", name, phase=Phase.ENDED, state=state, started_at=at)
+
+
+def closed_by_a_launch(name, at):
+    return node(name, closure=Closure(Closer.SCHEDULER, "", at, cause=Cause.SCRIPT_FAILED))
+
+
+def spent():
+    table = Table("")
+    for run in (1, 2, 3):
+        seconds_until_started(table, run)
+    return table, failed_launch(4, table.now)
+
+
+def test_each_try_waits_longer_than_the_last():
+    table = Table("")
+    assert [seconds_until_started(table, run) for run in (1, 2, 3)] == [2, 16, 31]
+
+
+@pytest.mark.parametrize(("worked", "seconds"), [("n-1", None), ("n-2", 16)])
+def test_a_job_that_closed_a_second_node_sits_out_the_delay_unless_that_node_works_again(worked, seconds):
+    table = Table("")
+    seconds_until_started(table, 1)
+    failed_at = table.now
+    table.look([NODES[0], closed_by_a_launch("n-2", failed_at)], [failed_launch(2, failed_at)], later=1)
+    queue = [pending(restarts=2, in_requeue_delay=True, submitted_at=failed_at), succeeded(worked, table.now)]
+    started = [table.now - failed_at for _ in range(100) if table.look(NODES, queue, later=1)]
+    assert next(iter(started), None) == seconds
+
+
+def test_a_job_whose_tries_are_spent_is_released_once_another_succeeds_on_its_nodes():
+    table, held = spent()
+    assert table.look(NODES, [held], later=3000) == []
+    assert table.refusals == {Ground.BUDGET}
+    assert table.look(NODES, [held, succeeded("n-2", table.now)]) == [("release", "1")]
+    assert table.look(NODES, [pending(restarts=4, in_requeue_delay=True)]) == [("restart", "1")]
+
+
+@pytest.mark.parametrize(
+    ("name", "started", "state"),
+    [("n-1", -1, "COMPLETED"), ("n-1", 1, "FAILED"), ("other-1", 1, "COMPLETED"), ("n-3", 1, "COMPLETED")],
+    ids=["started before", "failed", "in another partition", "on a node closed since"],
+)
+def test_other_jobs_that_prove_nothing_release_nothing(name, started, state):
+    table, held = spent()
+    nodes = [*NODES, node("other-1"), closed_by_a_launch("n-3", NOW - 500)]
+    assert table.look(nodes, [held, succeeded(name, table.now + started, state)], later=60) == []
+
+
+def test_a_job_that_closes_nodes_waits_for_one_of_those_to_work():
+    table, held = spent()
+    table.look([closed_by_a_launch("n-1", table.now), NODES[1]], [held])
+    assert table.look(NODES, [held, succeeded("n-2", table.now)], later=60) == []
+    assert table.look(NODES, [held, succeeded("n-1", table.now)]) == [("release", "1")]
+
+
+def test_on_a_busy_cluster_a_job_that_always_fails_gets_few_late_tries_and_far_apart():
+    (table, held), released = spent(), []
+    began = table.now
+    for _ in range(200):
+        if ("release", "1") in table.look(NODES, [held, succeeded("n-1", table.now + 1)], later=20):
+            released.append(table.now - began)
+            held = failed_launch(held.restarts + 1, table.now)
+    assert released == [20, 620, 1220]
+    assert table.refusals == {Ground.BUDGET}
+
+
+def test_a_damaged_memo_costs_only_its_own_job():
+    table = Table("", Memo("launch retried", "1", NOW, data={"run": 1, "pause": "soon"}))
+    queue = [pending(restarts=1, in_requeue_delay=True), replace(failed_launch(1, NOW), id="3")]
+    assert table.look(NODES, queue) == [("release", "3")]
+    assert table.reports["rule-failed"].target.name == "1"
 
 
 def test_a_hold_of_ours_is_released_when_it_expires_and_no_sooner():
