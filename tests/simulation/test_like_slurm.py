@@ -1,5 +1,7 @@
 """The same commands and faults leave the simulated Slurm and the real one in the same states."""
 
+import os
+
 from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.lab.spec import Pool, Spec
 from nodetender.lab.work import Work
@@ -58,15 +60,49 @@ def resume(stage):
     update(stage, "n[1-3,5,7]", "state=resume")
 
 
+def open_while_off(stage):
+    update(stage, "n[1-6]", "state=drain", "reason=closed")
+    update(stage, "n[2,5]", "state=down", "reason=down")
+    update(stage, "n[1,4]", "state=resume")
+    update(stage, "n2", "state=idle")
+    update(stage, "n3", "state=idle", "reason= ")
+    update(stage, "n[4-5]", "state=power_down")
+    update(stage, "n6", "state=resume")
+    update(stage, "n7", "state=noresp")
+
+
+def end_power_downs(stage):
+    update(stage, "n5", "state=idle")
+    update(stage, "n[4-5]", "state=resume")
+
+
+def submit_to_one_resumed(stage):
+    stage.submit(Work(1).script, "--nodelist=n6")
+
+
+def reconfigure_and_submit(stage):
+    stage.run("scontrol", "reconfigure")
+    stage.sleep(3)
+    for node in ("n1", "n7", "n2", "n3", "n4", "n5"):
+        stage.submit(Work(1).script, f"--nodelist={node}")
+
+
 def state_of(stage):
-    # When Slurm next pings a node is a matter of chance.
-    nodes = {node.name: (sorted(node.flags - {"NOT_RESPONDING"}), node.reason) for node in stage.nodes()}
+    # When Slurm next pings a node that is on is a matter of chance.
+    nodes = {
+        node.name: (
+            sorted(node.flags if "POWERED_DOWN" in node.flags else node.flags - {"NOT_RESPONDING"}),
+            node.reason.strip(),
+        )
+        for node in stage.nodes()
+    }
     return nodes | {job.id: (job.state, job.restarts) for job in stage.jobs()}
 
 
-def test_nodes_and_jobs_pass_through_the_same_states(start_lab):
-    lab, simulated = start_lab(SPEC), SimulatedCluster(SPEC)
-    for step in (submit, boot_some, lose_some, power_down, resume):
+def play_on_both(lab, steps):
+    simulated = SimulatedCluster(SPEC)
+    simulated.slurmctld.resume_keeps_reason = os.environ.get("NODETENDER_LAB_SLURM") == "24.11"
+    for step in steps:
         step(simulated)
         simulated.sleep(10)
         step(lab)
@@ -74,3 +110,13 @@ def test_nodes_and_jobs_pass_through_the_same_states(start_lab):
         while (real := state_of(lab)) != expected and lab.now() < deadline:
             lab.sleep(1)
         assert real == expected, f"after {step.__name__}"
+
+
+def test_nodes_and_jobs_pass_through_the_same_states(start_lab):
+    play_on_both(start_lab(SPEC), (submit, boot_some, lose_some, power_down, resume))
+
+
+def test_the_same_powered_down_nodes_take_jobs_after_a_reconfigure(start_lab):
+    lab = start_lab(SPEC)
+    play_on_both(lab, (open_while_off, end_power_downs, submit_to_one_resumed, reconfigure_and_submit))
+    assert [job.id for job in lab.jobs() if job.state == "PENDING"] in (["2", "3"], ["3", "2"])

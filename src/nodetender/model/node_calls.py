@@ -45,6 +45,16 @@ class PowerDown(NodeCall):
 
 
 @dataclass(frozen=True, slots=True)
+class PowerDownAgain(NodeCall):
+    """Power down a node that is off already, which alone ends its counting as unreachable. It is left down.
+
+    It fails if the node has been given a job, and leaves that job alone.
+    """
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class PowerUp(NodeCall):
     pass
 
@@ -56,7 +66,7 @@ class Reboot(NodeCall):
 
 @dataclass(frozen=True, slots=True)
 class Reopen(NodeCall):
-    """Any question to its agent is withdrawn too."""
+    """Its reason is cleared, even if it is open already, and any question to its agent is withdrawn."""
 
 
 @dataclass(frozen=True, slots=True)

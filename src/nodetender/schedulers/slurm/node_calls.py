@@ -1,7 +1,7 @@
 """Changing nodes with `scontrol update`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nodetender.batches import batches
 from nodetender.model import node_calls as calls
@@ -15,12 +15,23 @@ from nodetender.schedulers.slurm.reasons import as_reason
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 _BATCH = 1000  # names in one command; the kernel limits an argument to 128 KiB
+# Slurm ignores an empty reason, and from 23.11 to 25.11 a resume clears the old one only with accounting.
+_NO_REASON = 'reason=" "'
 
 Updates = tuple[tuple[str, ...], ...]  # the arguments of one `scontrol update` after another
 
 
 def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeCall, str]:
     """The error of each call that failed."""
+    errors = _look_and_update(tools, wanted, _updates)
+    # These can be given no job from now on, so what the next look shows of their jobs stays true.
+    withheld = [call for call in wanted if isinstance(call, calls.PowerDownAgain) and call not in errors]
+    return errors | _look_and_update(tools, withheld, _power_down_again)
+
+
+def _look_and_update(
+    tools: SlurmTools, wanted: Sequence[NodeCall], updates_for: Callable[[NodeCall, Node], Updates]
+) -> dict[NodeCall, str]:
     if not wanted:
         return {}
     # Slurm has no compare-and-set. A last look narrows the race with a person's drain to milliseconds.
@@ -37,7 +48,7 @@ def change_nodes(tools: SlurmTools, wanted: Sequence[NodeCall]) -> Mapping[NodeC
         elif node is None or _is_overtaken(call, node):
             errors[call] = OVERTAKEN
         else:
-            alike[_updates(call, node)].append(call)
+            alike[updates_for(call, node)].append(call)
     for updates, group in alike.items():
         for batch in batches(group, _BATCH):
             try:
@@ -76,8 +87,8 @@ def _updates(call: NodeCall, node: Node) -> Updates:
         case calls.Close(reason=reason):
             return (_state("drain", reason),)
         case calls.Park(reason=reason):
-            # Only a resume clears DOWN. It starts no scheduling pass, so the drain is in time.
-            return (*([("state=resume",)] if node.closure else []), _state("drain", reason))
+            # Clearing DOWN opens the node. That starts no scheduling pass at once, so the drain is in time.
+            return (*([("state=idle",)] if node.down else []), _state("drain", reason))
         case calls.Retire(reason=reason):
             return (_state("power_down_asap", reason),)
         case calls.MarkDown(reason=reason):
@@ -86,15 +97,45 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             # Plain power_down would wait for a node that is still powering up. Forcing one that is not DOWN
             # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.
             return (_state("power_down_force", node.closure.text if node.closure else ""),)
+        case calls.PowerDownAgain():
+            # The flag is set already. Setting it anew withholds the node from jobs, and unlike a drain
+            # does nothing to one that has just got it.
+            return (("state=noresp",),)
         case calls.PowerUp():
             return (("state=power_up",),)
         case calls.Reboot():
             return ()  # it has a command of its own
         case calls.Reopen():
-            return (("state=resume", *(_mark(node, marks.QUESTION, None) if node.question else ())),)
+            *earlier, last = _opening(node)
+            return (*earlier, (*last, *(_mark(node, marks.QUESTION, None) if node.question else ())))
         case calls.GiveAddress():
             return ((),)  # the addresses differ, yet go into one command
     return (_text_update(call, node),)
+
+
+def _opening(node: Node) -> Updates:
+    """Resuming a closed node sets NOT_RESPONDING until it answers, and one that is off never does.
+
+    Slurm gives such a node jobs only until its next reconfigure or restart. `state=idle` sets no flag, and
+    only a power-down clears it. A plain one waits for any job that has just got the node.
+    """
+    resume, idle, power_down = ("state=resume", _NO_REASON), ("state=idle", _NO_REASON), ("state=power_down",)
+    if node.powered:
+        return (resume,)
+    if node.closure and (node.misregistered or node.rebooting):  # only a resume clears these
+        return (resume, power_down)
+    steps: Updates = (idle,) if node.closure else ()
+    if node.power is Power.RELEASED:
+        steps += (resume,)  # it is open by now, so this only ends SuspendTimeout
+    if not node.reachable:
+        steps += (power_down,)
+    return steps or ((_NO_REASON,),)
+
+
+def _power_down_again(call: NodeCall, node: Node) -> Updates:
+    """22.05 shows the node as on until its power saving gets to it. Being down tells it from a lost one."""
+    assert isinstance(call, calls.PowerDownAgain)
+    return (_state("down", call.reason), ("state=power_down",))
 
 
 def _text_update(call: NodeCall, node: Node) -> tuple[str, ...]:

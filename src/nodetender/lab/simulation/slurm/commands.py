@@ -92,46 +92,66 @@ def _update_nodes(slurm: Slurmctld, settings: Mapping[str, str]) -> None:
         zip(nodes, settings["nodeaddr"].split(","), strict=True) if "nodeaddr" in settings else ()
     ):
         node.address = None if address == node.name else address
-    invalid = [node for node in nodes if state == "resume" and not _can_resume(node)]
-    for node in (node for node in nodes if node not in invalid):
+    invalid = [node for node in nodes if not _can_become(node, state)]
+    for node in nodes:
         node.comment, node.extra = settings.get("comment", node.comment), settings.get("extra", node.extra)
-        if "reason" in settings:
+        if settings.get("reason"):
             slurm.set_reason(node, settings["reason"])
-        if state:
+        if state and node not in invalid:
             _set_state(slurm, node, state)
+        if not (node.closed or slurm.resume_keeps_reason or (state or "").startswith("power_")):
+            node.clear_reason()
     if invalid:
         raise Refused("slurm_update error: Invalid node state specified")
 
 
-def _can_resume(node: Node) -> bool:
-    return node.closed or node.reboot is not None or node.power == "POWERING_DOWN"
+def _can_become(node: Node, state: str | None) -> bool:
+    if state == "idle":
+        return node.flags[0] in ("IDLE", "DOWN")
+    return state != "resume" or node.closed or node.reboot is not None or node.power == "POWERING_DOWN"
+
+
+def _open(slurm: Slurmctld, node: Node) -> None:
+    node.down = node.drain = False
+    node.last_busy = slurm.timeline.now()
+    node.withheld &= node.not_responding and node.power != "POWERED_DOWN"
+
+
+def _power_down(slurm: Slurmctld, node: Node, state: str) -> None:
+    if node.power == "POWERING_DOWN":
+        return
+    node.leaving = True
+    node.drain |= state == "power_down_asap"
+    if state == "power_down_force":
+        slurm.queue.evict(node)
+    aborted = node.power == "POWERING_UP" and state == "power_down_force"
+    # 22.05 forgets that it is off.
+    if aborted or (node.power == "POWERED_DOWN" and not node.jobs and not slurm.resume_keeps_reason):
+        slurm.set_power(node, "ON")
 
 
 def _set_state(slurm: Slurmctld, node: Node, state: str) -> None:
     match state:
         case "resume":
             node.not_responding |= node.closed
-            node.down, node.drain, node.reboot = False, False, None
-            node.reason = node.reason if slurm.resume_keeps_reason else ""
-            node.last_busy, node.silent_since = slurm.timeline.now(), None
+            node.reboot = node.silent_since = None
             if node.power == "POWERING_DOWN":
                 slurm.set_power(node, "POWERED_DOWN")
+            _open(slurm, node)
+        case "idle":
+            _open(slurm, node)
+        case "noresp":
+            node.not_responding = node.withheld = True
         case "down":
-            slurm.set_down(node, node.reason)
+            slurm.set_down(node, node.shown_reason)
         case "drain":
             node.drain = True
             if node.power != "ON":
                 slurm.queue.evict(node)
         case "power_up":
             node.wants_power = node.power == "POWERED_DOWN"
-        case "power_down" | "power_down_asap":
-            node.leaving = node.power != "POWERING_DOWN"
-            node.drain |= state == "power_down_asap"
-        case "power_down_force":
-            node.leaving = node.power != "POWERING_DOWN"
-            slurm.queue.evict(node)
-            if node.power == "POWERING_UP":
-                slurm.set_power(node, "ON")
+        case "power_down" | "power_down_asap" | "power_down_force":
+            _power_down(slurm, node, state)
         case _:
             raise ValueError(f"state={state} is not simulated")
 

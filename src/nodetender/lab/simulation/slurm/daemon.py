@@ -27,7 +27,7 @@ class Slurmctld:
         } | {name: Node(name, STATIC_PARTITION, spec.cpus, False, "ON") for name in spec.static_names}
         self.queue = Queue(hosts, self.config, self.nodes, self.changed)
         self.wake: Callable[[], None] = lambda: None  # its ResumeProgram and SuspendProgram
-        self.resume_keeps_reason = False  # as 24.11 does without accounting
+        self.resume_keeps_reason = False  # it is 24.11 without accounting, rather than 22.05
         self.running = True
         self.started_at = self.timeline.head_clock()
         self.version = 0  # goes up with every change
@@ -46,9 +46,13 @@ class Slurmctld:
                 # Until its first ping, it has heard from nobody.
                 node.not_responding |= node.power == "ON"
                 node.silent_since = None
+            self.reconfigure()
             self.changed(_REACTION * 20)
 
     def reconfigure(self) -> None:
+        """It works out afresh which nodes are available, and does not ask whether a silent one is off."""
+        for node in self.nodes.values():
+            node.withheld = node.not_responding
         self.queue.wants_pass = True
 
     def stop(self) -> int:
@@ -69,16 +73,23 @@ class Slurmctld:
         return node.cloud and node.name not in self._always_on
 
     def set_reason(self, node: Node, reason: str) -> None:
-        node.reason, node.reason_at = reason, self.timeline.head_clock()
+        node.blank_reason = reason.isspace()
+        node.reason, node.reason_at = "" if node.blank_reason else reason, self.timeline.head_clock()
 
     def set_down(self, node: Node, reason: str) -> None:
         node.down = True
-        if reason != node.reason:
+        if reason != node.shown_reason:
             self.set_reason(node, reason)
         self.queue.evict(node)
 
     def set_power(self, node: Node, power: Power) -> None:
         node.power, node.power_changed, node.silent_since = power, self.timeline.now(), None
+
+    def _set_down_for(self, node: Node, cause: str) -> None:
+        """22.05 keeps a reason that is there already, and 24.11 appends to it."""
+        reason = node.shown_reason
+        appends = reason and self.resume_keeps_reason and f" : {cause}" not in reason
+        self.set_down(node, f"{reason} : {cause}" if appends else reason or cause)
 
     def _host_changed(self, host: Host) -> None:
         node = self.nodes.get(host.node)
@@ -124,14 +135,15 @@ class Slurmctld:
         if node.power == "POWERING_DOWN" or (awaited and host.powered_at < node.power_changed):
             return
         if node.power == "POWERED_DOWN":
-            node.reason = ""  # even a person's
-            self.queue.on_erasure(node)
+            if not self.resume_keeps_reason:
+                node.clear_reason()  # even a person's
+                self.queue.on_erasure(node)
         elif node.host and not awaited:
-            known = node.reason not in ("", "Not responding")
-            self.set_down(node, node.reason if known else "Node unexpectedly rebooted")
+            known = node.shown_reason not in ("", "Not responding")
+            self.set_down(node, node.shown_reason if known else "Node unexpectedly rebooted")
         node.down &= self.config.return_to_service != 2
         node.host, node.boot, node.booted_at = host, host.boot, host.powered_at + self.timeline.skew
-        node.not_responding, node.last_busy = False, self.timeline.now()
+        node.not_responding, node.withheld, node.last_busy = False, False, self.timeline.now()
         node.reboot = None if awaited else node.reboot
         self.set_power(node, "ON")
         self.queue.wants_pass = True
@@ -154,7 +166,7 @@ class Slurmctld:
                 yield config.suspend_timeout - waited
             else:
                 self.set_power(node, "POWERED_DOWN")
-                node.leaving = False
+                node.leaving = node.withheld = False
         else:
             yield from self._ping(node) if node.power == "ON" else ()
             yield from self._when_idle(node) if not node.jobs else ()
@@ -166,7 +178,11 @@ class Slurmctld:
         else:
             node.drain = node.leaving = False
             self.set_power(node, "POWERED_DOWN")
-            self.set_down(node, "ResumeTimeout reached")
+            if self.resume_keeps_reason:
+                node.not_responding = False
+            else:
+                node.clear_reason()
+            self._set_down_for(node, "ResumeTimeout reached")
             self.queue.on_erasure(node)
             self.wake()
 
@@ -177,7 +193,7 @@ class Slurmctld:
                 self._register(node, host)  # a namesake had registered after it
         if node.responds:
             self.queue.wants_pass |= node.not_responding
-            node.not_responding, node.silent_since = False, None
+            node.not_responding, node.withheld, node.silent_since = False, False, None
             if node.down and node.reason == "Not responding" and self.config.return_to_service:
                 node.down, node.reason = False, ""
             return
@@ -187,7 +203,7 @@ class Slurmctld:
         if silence < timeout:
             yield (timeout if silence >= timeout / 3 else timeout / 3) - silence + 0.001
         elif not node.down:
-            self.set_down(node, node.reason or "Not responding")
+            self._set_down_for(node, "Not responding")
 
     def _when_idle(self, node: Node) -> Iterator[float]:
         config = self.config

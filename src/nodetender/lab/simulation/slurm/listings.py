@@ -42,8 +42,8 @@ def sinfo(slurm: Slurmctld, arguments: Sequence[str]) -> str:
         "NodeAddr": node.address or node.name,
         "PartitionName": node.partition,
         "CPUsState": f"{sum(job.cpus for job in node.jobs if not job.completing)}/0/0/{node.cpus}",
-        "TimeStamp": _time(node.reason_at) if node.reason else "Unknown",
-        "Reason": node.reason or "none",
+        "TimeStamp": _time(node.reason_at) if node.shown_reason else "Unknown",
+        "Reason": node.shown_reason or "none",
         "Comment": node.comment or "(null)",
         "Extra": node.extra or "(null)",
     }
@@ -72,7 +72,7 @@ def squeue(slurm: Slurmctld, arguments: Sequence[str]) -> str:
 
 def _node(node: Node) -> str:
     texts = {
-        "Reason": node.reason and f"{node.reason} [root@{_time(node.reason_at)}]",
+        "Reason": node.shown_reason and f"{node.shown_reason} [root@{_time(node.reason_at)}]",
         "Comment": node.comment,
         "Extra": node.extra,
     }

@@ -115,6 +115,7 @@ class Queue:
                 job.started_at = self._timeline.head_clock()
                 for node in chosen:
                     node.jobs.append(job)
+                    node.clear_reason()
                 return "None"
         return "Resources"
 

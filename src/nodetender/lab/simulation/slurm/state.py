@@ -57,7 +57,9 @@ class Node:
     drain: bool = False
     reason: str = ""
     reason_at: float = 0
+    blank_reason: bool = False  # it has one, of white space alone, which Slurm treats as any other
     not_responding: bool = False
+    withheld: bool = False  # from jobs, though no state shows it: Slurm has it as not available
     silent_since: float | None = None
     wants_power: bool = False
     leaving: bool = False  # POWER_DOWN
@@ -74,6 +76,13 @@ class Node:
         return self.down or self.drain
 
     @property
+    def shown_reason(self) -> str:
+        return self.reason or (" " if self.blank_reason else "")
+
+    def clear_reason(self) -> None:
+        self.reason, self.blank_reason = "", False
+
+    @property
     def responds(self) -> bool:
         host = self.host
         return host is not None and host.answers and (not self.cloud or self.address == host.address)
@@ -81,6 +90,8 @@ class Node:
     @property
     def takes_jobs(self) -> bool:
         if self.closed or self.maintenance or self.strange or self.power == "POWERING_DOWN":
+            return False
+        if self.withheld or (self.leaving and not self.jobs):
             return False
         return not (self.not_responding and self.power == "ON") and self.reboot != "REBOOT_ISSUED"
 
