@@ -5,11 +5,12 @@ has been started and its node has registered again, or a person terminates or re
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nodetender.model.decisions import Action, Decision, Note, Report, Target, note
 from nodetender.model.instances import InstanceState
 from nodetender.model.node_calls import Close, MarkDown, Reopen
-from nodetender.model.nodes import Closer, Node, Power, Purpose
+from nodetender.model.nodes import Cause, Closer, Closure, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo, Topic
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
@@ -34,18 +35,29 @@ def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> b
 
 def _asks_to_keep(node: Node) -> bool:
     """True if a person has drained the node, or it is closed for a kept instance already."""
-    closure = node.closure if node.power is Power.ON else node.closure or node.erased_closure
+    closure = _closure_of(node)
     return closure is not None and (closure.by is Closer.OTHER or closure.purpose is Purpose.STOPPED)
 
 
+def _closure_of(node: Node) -> Closure | None:
+    return node.closure if node.power is Power.ON else node.closure or node.erased_closure
+
+
 def remember_kept(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
-    """The ledger remembers, since the scheduler may erase the drain when it powers the node down."""
+    """The memo holds the node's reason, which the scheduler may erase at a power-down or at the next boot."""
     memos = dict(snapshot.ledger.memos.get(Topic.KEPT, {}))
     for record in snapshot.ledger.backing.values():
         if (record.id in memos or not record.alive) and is_kept(snapshot, settings, record):
-            node = snapshot.node(record.node)
-            if memos.pop(record.id, None) is None and node:
-                yield note(Memo(Topic.KEPT, record.id, snapshot.now, data={"booted_at": node.booted_at}))
+            memo, node = memos.pop(record.id, None), snapshot.node(record.node)
+            if node is None:
+                continue
+            fresh = Memo(
+                Topic.KEPT, record.id, snapshot.now, text=_REASON, data={"booted_at": node.booted_at}
+            )
+            resumed = node.closure is None and node.power is Power.ON
+            reason = _REASON if resumed else kept_reason(_closure_of(node)) or (memo or fresh).text
+            if memo is None or memo.text != reason:
+                yield note(replace(memo or fresh, text=reason))
     yield from (note(Forget(memo)) for memo in memos.values())
 
 
@@ -58,25 +70,32 @@ def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[D
         if not record.alive:
             why = f"it is stopped, and is kept. Start it again, or run `nodetender remove {name}`"
             yield Report("kept", Target.of_instance(record), why)
-            yield from _close(snapshot, node, record) if name not in under_way else ()
-        elif _is_back(snapshot, node, record, memo) and node.closed_for(Purpose.STOPPED):
-            why = f"{record.id} has been started again"
-            yield Action("return", Target.of_node(name, record), why, "lost_nodes", Reopen(node))
+            yield from _close(snapshot, node, record, memo.text) if name not in under_way else ()
         elif _is_back(snapshot, node, record, memo):
-            yield note(Forget(memo))
+            yield _hand_back(node, record, memo)
 
 
-def _close(snapshot: Snapshot, node: Node, record: InstanceRecord) -> Iterator[Action]:
+def _close(snapshot: Snapshot, node: Node, record: InstanceRecord, reason: str) -> Iterator[Action]:
     target, why = Target.of_node(node.name, record), f"its instance {record.id} is stopped"
-    reason = kept_reason(node.closure)
+    closed = kept_reason(node.closure) is not None
     if node.power is Power.WANTED:
-        yield take_down(snapshot, node, target, why, "lost_nodes", reason=_REASON)
+        yield take_down(snapshot, node, target, why, "lost_nodes", reason=reason)
     elif node.power is Power.ON and not node.down:
-        if (node.busy or reason is None) and not may_have_been_started(snapshot, node, record):
+        if (node.busy or not closed) and not may_have_been_started(snapshot, node, record):
             jobs = interrupt_jobs(snapshot, node.name, record, why)
-            yield Action("down", target, why, "lost_nodes", MarkDown(node, reason or _REASON), jobs)
-    elif reason is None:
-        yield Action("drain", target, why, "lost_nodes", Close(node, _REASON))
+            yield Action("down", target, why, "lost_nodes", MarkDown(node, reason), jobs)
+    elif not closed:
+        yield Action("drain", target, why, "lost_nodes", Close(node, reason))
+
+
+def _hand_back(node: Node, record: InstanceRecord, memo: Memo) -> Decision:
+    target, why = Target.of_node(node.name, record), f"{record.id} has been started again"
+    overwritten = node.closed_because(Cause.REBOOTED)  # as Slurm has it, if the node was powered down
+    if node.closed_for(Purpose.STOPPED) or (overwritten and memo.text.startswith(Purpose.STOPPED.reason(""))):
+        return Action("return", target, why, "lost_nodes", Reopen(node))
+    if overwritten:
+        return Action("restore-reason", target, why, "lost_nodes", Close(node, memo.text))
+    return note(Forget(memo))
 
 
 def _is_back(snapshot: Snapshot, node: Node, record: InstanceRecord, memo: Memo) -> bool:
