@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -135,8 +136,15 @@ def test_only_an_ended_jobs_process_is_killed_and_only_when_the_controller_asks(
         assert health is None if dry_run else (health.verdict, health.unkillable) == (Verdict.DIRTY, False)
         assert ended.poll() is None
 
+    old, fresh = (Question.at(time.time() - age, kill=True) for age in (601, 0))
+    for question, closure in ((old, KILL_FAILED), (fresh, None), (fresh, closure_from("bad DIMM", 1))):
+        watched = Watched(closure=closure, question=question)
+        watched.jobs = {"7": Phase.ENDED, "8": Phase.RUNNING}
+        assert watched.after(1).answers == question.id
+        assert ended.poll() is None
+
     assert not Watched(question=Question("q1", kill=True), in_maintenance=True).after(1).answers
-    watched = Watched(closure=KILL_FAILED, question=Question("q2", kill=True))
+    watched = Watched(closure=KILL_FAILED, question=fresh)
     watched.jobs, watched.away = {"8": Phase.UNKNOWN}, {"jobs"}
     assert watched.after(1).verdict is Verdict.UNKNOWN
     assert ended.poll() is None

@@ -52,9 +52,12 @@ def _all_amiss(
     snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, refused: Collection[Target]
 ) -> Iterator[tuple[Target, _Amiss]]:
     held_back = {target.node for target in refused}
+    backing = snapshot.ledger.backing
     for name, node in scheduler.nodes.items():
+        if _is_plainly_well(node, backing.get(name)):
+            continue
         if amiss := _of_node(snapshot, scheduler, settings, node, held_back=name in held_back):
-            yield Target.of_node(name, snapshot.ledger.backing.get(name), settings.pool_of.get(name)), amiss
+            yield Target.of_node(name, backing.get(name), settings.pool_of.get(name)), amiss
     for record in snapshot.ledger.instances.values():
         if record.exists and (amiss := _of_instance(snapshot, scheduler, settings, record)):
             yield Target.of_instance(record), amiss
@@ -66,6 +69,12 @@ def _all_amiss(
             amiss := _of_job(snapshot, job, refused)
         ):
             yield Target.of_job(job.id), amiss
+
+
+def _is_plainly_well(node: Node, record: InstanceRecord | None) -> bool:
+    """Most nodes are, and this is quicker to tell."""
+    quiet = node.understood and node.reachable and not (node.closure or node.rebooting or node.completing)
+    return quiet and (record.state is InstanceState.RUNNING if record else node.power is Power.OFF)
 
 
 def _of_node(
