@@ -1,80 +1,131 @@
 """`nodetender-prolog`: a PrologSlurmctld that returns as soon as the job's nodes are up.
 
-Slurm looks at a job that waits for nodes only every 30 s, and when its prolog ends. The job cannot start
-before that, so this is also the one moment at which a single-use node can be closed without a race.
+Slurm looks at a job that waits for nodes only every 30 s, and when its prolog ends. It runs one prolog for
+every job and array task, so this program imports next to nothing. It hands its host list to the watcher
+that all prologs share, starting one if there is none, and turns into a shell that waits for the answer.
 """
 
-import math
+# pathlib and contextlib are too dear.
+# ruff: noqa: PTH102, PTH108, PTH116, PTH123, PTH208
+
+import _socket  # `socket` would take as long to import as Python takes to start
+import fcntl
 import os
-import socket
+import stat
 import sys
 import time
-from collections.abc import Sequence
+import zlib
 
-from nodetender.hooks.wake import wake
-from nodetender.model.node_calls import Retire
-from nodetender.model.nodes import Node, Power, Purpose
-from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm.node_calls import change_nodes
-from nodetender.schedulers.slurm.nodes import parse_nodes
-from nodetender.schedulers.slurm.tools import SlurmTools
-
-_TIME_LIMIT = 900  # after this, Slurm's own tick starts the job
-_ADDRESS_WAIT = 5  # a node can register before it is given its address; at some sites it never is
-_MOST_FAILURES = 3
+_TEMP = "/tmp"
+_BACKLOG = 4096
+_WAIT = 'read -r error && echo "nodetender-prolog: $error" >&2; exit 0'
+_WHERE_SLURM_IS = ("PATH", "SLURM_CLUSTER_NAME", "SLURM_CONF", "SLURM_CONF_SERVER")
 
 
 def main() -> None:
     try:
         if hostlist := os.environ.get("SLURM_JOB_NODELIST"):
-            tools = SlurmTools(timeout=10)
-            _close_single_use(tools, _wait_until_up(tools, hostlist))
+            request = f"{_started_at()} {hostlist}\n"
+            watcher = _connect()
+            watcher.sendall(request.encode())
+            os.dup2(watcher.fileno(), 0)
+            os.set_inheritable(0, True)
+            os.execv("/bin/sh", ["nodetender-prolog", "-c", _WAIT])
     except Exception as error:  # any exit but 0 would requeue the job
         print(f"nodetender-prolog: {error}", file=sys.stderr)
 
 
-def _wait_until_up(tools: SlurmTools, hostlist: str) -> Sequence[Node]:
-    """The job's nodes once they are up; none if they will not be."""
-    began, last_booting = time.monotonic(), -math.inf
-    while (waited := time.monotonic() - began) < _TIME_LIMIT:
-        nodes = _read(tools, hostlist)
-        if any(node.down or not node.busy for node in nodes):
-            break  # the job has lost them
-        if any(node.power is not Power.ON for node in nodes):
-            last_booting = time.monotonic()
-        else:
-            unplaced = [node.name for node in nodes if node.elastic and node.address is None]
-            patient = time.monotonic() - last_booting < _ADDRESS_WAIT
-            if not unplaced or (not patient and all(map(_resolves, unplaced))):
-                return nodes
-        # Every waiting job has a prolog of its own, so a long boot is watched less keenly.
-        time.sleep(min(0.3 + waited / 30, 2))
-    return ()
-
-
-def _resolves(name: str) -> bool:
-    """Slurm falls back on this very look-up, and requeues the job if it fails."""
-    try:
-        socket.getaddrinfo(name, None)
-    except (OSError, UnicodeError):
-        return False
-    return True
-
-
-def _read(tools: SlurmTools, hostlist: str) -> Sequence[Node]:
-    failures = 0
-    while True:
+def _started_at() -> float:
+    """When Slurm's limit began to run, by the monotonic clock. A site's script may have used some of it."""
+    age = 0.0
+    if os.environ.get("SLURM_SCRIPT_CONTEXT") == "prolog_slurmctld":
         try:
-            return list(parse_nodes(tools.run("scontrol", "--all", "show", "nodes", hostlist)).values())
-        except SchedulerError:
-            failures += 1
-            if failures == _MOST_FAILURES:
-                raise
-            time.sleep(0.5)
+            with open(f"/proc/{os.getpgrp()}/stat", "rb") as file:
+                ticks = int(file.read().rpartition(b")")[2].split()[19])
+            age = max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
+        except OSError:
+            pass
+    return time.monotonic() - age
 
 
-def _close_single_use(tools: SlurmTools, nodes: Sequence[Node]) -> None:
-    reason = Purpose.RETIRING.reason("single use")
-    if calls := [Retire(node, reason) for node in nodes if node.single_use and node.closure is None]:
-        change_nodes(tools, calls)
-        wake()
+def _connect() -> _socket.socket:
+    try:
+        folder = private_folder(_TEMP)
+    except OSError:
+        return _start_watcher(None, None)  # for this job alone
+    fcntl.flock(folder, fcntl.LOCK_EX)  # a watcher takes it too before it leaves
+    try:
+        path = f"/proc/self/fd/{folder}/{_watcher_name()}"
+        connection = _socket.socket(_socket.AF_UNIX)
+        return connection if connection.connect_ex(path) == 0 else _start_watcher(_listen(path), folder)
+    finally:
+        fcntl.flock(folder, fcntl.LOCK_UN)
+
+
+def _watcher_name() -> str:
+    """Each cluster has a watcher of its own, and so has each copy of this program."""
+    marks = [__file__, os.stat(__file__).st_mtime, *map(os.environ.get, _WHERE_SLURM_IS)]
+    return f"{zlib.crc32(ascii(marks).encode()):08x}"
+
+
+def private_folder(parent: str) -> int:
+    """An open folder that only this user can enter. If somebody else has taken its name, it gets another."""
+    usual = f"nodetender-prolog-{os.geteuid()}"
+    if (folder := _open_if_private(f"{parent}/{usual}", make=True)) is not None:
+        return folder
+    for name in sorted(name for name in os.listdir(parent) if name.startswith(f"{usual}-")):
+        if (folder := _open_if_private(f"{parent}/{name}", make=False)) is not None:
+            return folder
+    if (folder := _open_if_private(f"{parent}/{usual}-{os.urandom(8).hex()}", make=True)) is not None:
+        return folder
+    raise PermissionError(f"cannot make a folder in {parent}")
+
+
+def _open_if_private(path: str, *, make: bool) -> int | None:
+    try:
+        if make:
+            os.mkdir(path, 0o700)
+    except FileExistsError:
+        pass
+    try:
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    found = os.fstat(folder)
+    if found.st_uid == os.geteuid() and not found.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        return folder
+    os.close(folder)
+    return None
+
+
+def _start_watcher(listener: _socket.socket | None, folder: int | None) -> _socket.socket:
+    """Gives a connection to it. It listens before it is forked, so no prolog has to wait for it to start."""
+    ours, theirs = _socket.socketpair()
+    if os.fork() == 0:
+        try:
+            # Slurm kills a prolog's process group, and waits for its output to end.
+            os.setsid()
+            ours.close()
+            if folder is not None:
+                fcntl.flock(folder, fcntl.LOCK_UN)  # or it would stay locked if the prolog were killed now
+            nowhere = os.open(os.devnull, os.O_RDWR)
+            for descriptor in range(3):
+                os.dup2(nowhere, descriptor)
+            from nodetender.hooks.prolog_watcher import watch
+
+            watch(theirs.detach(), listener.detach() if listener else None)
+        finally:
+            os._exit(0)
+    return ours
+
+
+def _listen(path: str) -> _socket.socket | None:
+    listener = _socket.socket(_socket.AF_UNIX)
+    try:
+        if os.path.lexists(path):
+            os.unlink(path)  # its watcher was killed
+        listener.bind(path)
+        listener.listen(_BACKLOG)
+    except OSError:  # a full disk
+        return None
+    return listener

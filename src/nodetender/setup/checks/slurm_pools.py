@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodetender.hostlists import expand, fold
+from nodetender.schedulers.slurm.prolog_limit import LIMIT_KEYS, limit_in
 from nodetender.setup.accounts import Account
 from nodetender.setup.findings import Finding, failed, warning
 from nodetender.setup.installation import program
@@ -91,6 +92,25 @@ def prolog(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(why, slurm_conf=(f"PrologSlurmctld={ours}",))
 
 
+def prolog_limit(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+    """ResumeTimeout is the site's own word on how long a boot may take."""
+    key = next((key for key in LIMIT_KEYS if slurm.config.text(key)), None)
+    if key is None or not any(calls(each, _PROLOG) for each in slurm.prologs):
+        return
+    limit, usual = limit_in(f"{key}={slurm.config.text(key)}"), slurm.config.number("ResumeTimeout")
+    partitions = (
+        slurm.partitions.get(p, {}) for pool in site.settings.pools for p in site.partitions_of(pool)
+    )
+    own = (fields.get("ResumeTimeout", "") for fields in partitions)
+    boot = max((int(text) if text.isdecimal() else usual for text in own), default=usual)
+    if limit < boot:
+        why = (
+            f"{key} is {limit:g} s and a boot may take {boot} s (ResumeTimeout). {_PROLOG} returns before "
+            "that limit, so a job whose nodes come up later waits up to 30 s more"
+        )
+        yield warning(why, slurm_conf=(f"{key}={boot}",))
+
+
 def single_use_sharing(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
     for name, pool in site.settings.pools.items():
         for partition in site.partitions_of(name) if pool.single_use else ():
@@ -150,6 +170,7 @@ CHECKS = (
     suspend_exceptions,
     power_rates,
     prolog,
+    prolog_limit,
     single_use_sharing,
     address_cache,
     hook_permissions,
