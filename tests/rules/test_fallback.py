@@ -7,6 +7,7 @@ import pytest
 from nodetender.errors import NodetenderError
 from nodetender.model.instances import InstanceState
 from nodetender.model.job_calls import Move, MoveBack, NoteInterruption
+from nodetender.model.job_queue import JobsById
 from nodetender.model.jobs import Holder, Interruptions, PastRun, Phase, Stall
 from nodetender.model.nodes import Closer, Closure, Power, Purpose
 from nodetender.model.records import Memo, Topic
@@ -143,6 +144,34 @@ def test_a_declined_job_makes_room_for_the_next_and_is_asked_about_ever_less_oft
     table, both = Table(FALLBACK + "max_fallback_jobs = 1"), [evacuated("1"), evacuated("2")]
     assert table.look(NODES, both) + table.look(NODES, both) == [("fallback", "1"), ("fallback", "2")]
     assert sum(len(table.look(NODES, both[:1], later=60)) for _ in range(60)) == 3
+
+
+class ArrayTable(Table):
+    def snapshot(self, *cluster, **how):
+        snapshot = super().snapshot(*cluster, **how)
+        return replace(
+            snapshot, scheduler=replace(snapshot.scheduler, jobs=JobsById(snapshot.scheduler.jobs))
+        )
+
+
+def waiting_tasks(first, last):
+    facts = {"array": "7", "tasks": range(first, last + 1), "waits_for_nodes": True}
+    return job(f"7_[{first}-{last}]", phase=Phase.PENDING, **facts)
+
+
+@pytest.mark.parametrize("scope", ["", '[scope]\npartitions = ["sp"]'])
+def test_the_cap_counts_an_arrays_tasks_one_by_one(scope):
+    table, starved = ArrayTable(f"{FALLBACK}max_fallback_jobs = 2\n{scope}"), [down(power=Power.OFF)]
+    assert table.look(starved, [waiting_tasks(1, 100_000)]) == [("fallback", "7_1"), ("fallback", "7_2")]
+    moved = [job(f"7_{task}", phase=Phase.PENDING, partitions=("od",), moved=True) for task in (1, 2)]
+    assert table.look(starved, [*moved, waiting_tasks(3, 100_000)]) == []
+    assert "fallback-full" in table.reports
+
+
+def test_a_declined_task_that_is_still_in_its_group_is_not_asked_about_again_at_once():
+    table, starved = ArrayTable(FALLBACK + "max_fallback_jobs = 2"), [down(power=Power.OFF)]
+    asked = [name for _ in range(4) for _, name in table.look(starved, [waiting_tasks(1, 3)])]
+    assert asked == ["7_1", "7_2", "7_3"]
 
 
 def test_a_move_that_stalls_the_job_is_undone_for_good():

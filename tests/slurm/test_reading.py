@@ -2,10 +2,9 @@
 
 import pytest
 
-from nodetender.model.jobs import Job, Phase
+from nodetender.model.jobs import Phase
 from nodetender.model.nodes import Cause, Closer, Power, Purpose
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm import some_jobs
 from nodetender.schedulers.slurm.config import parse_config
 from nodetender.schedulers.slurm.jobs import parse_jobs
 from nodetender.schedulers.slurm.marks import read_mark, with_mark
@@ -125,14 +124,6 @@ def test_a_mark_comes_and_goes_and_the_sites_comment_stays():
 @pytest.mark.parametrize("state", ["EXPEDITING", "REQUEUE_FED"])
 def test_a_job_on_its_way_back_into_the_queue_is_pending(state):
     assert parse_jobs(listed(state), "~~", 121, now=1005)["7_2"].phase is Phase.PENDING
-
-
-@pytest.mark.parametrize(
-    ("tasks", "count"),
-    [("", 1), ("_3", 1), ("_1-5000", 5000), ("_1-9:2,20%4", 6), ("_1,3,5...", float("inf"))],
-)
-def test_an_arrays_waiting_tasks_are_counted_without_listing_them(tasks, count):
-    assert some_jobs._tasks_in(Job(f"7{tasks}", Phase.PENDING, "PENDING")) == count
 
 
 def test_a_slurm_conf_that_is_absent_is_named_where_the_commands_would_hang(tmp_path):

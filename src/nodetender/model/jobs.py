@@ -1,6 +1,7 @@
 """A job as any scheduler sees it. Nothing here is text that the job's owner wrote."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nodetender.model.evacuations import Eviction
@@ -53,7 +54,7 @@ class PastRun:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    id: str  # names this job and no other: one task of an array, one component of a heterogeneous job
+    id: str  # names this job and no other: one task of an array, a group of them, or one component of a job
     phase: Phase
     state: str  # the scheduler's own word, for people and for the history
     user: str = ""
@@ -95,8 +96,17 @@ class Job:
     cancelled_by_us: bool = False  # as far as the job shows: it ended just after a Resubmit began
     dependency: str = ""  # in the scheduler's words; only the adapter looks inside
     annotation: str = ""  # the administrators' comment, which holds our marks; only the adapter looks inside
-    tasks: tuple[range, ...] = ()  # if it stands for several tasks of an array, which never started: those
+    tasks: Sequence[int] = ()  # of a group: an array's tasks that never started and are alike, ascending
     garbled: str = ""  # why its record could not be understood. Its phase is then UNKNOWN
+
+    def task(self, number: int) -> "Job":
+        """One task of this group."""
+        return replace(self, id=f"{self.array}_{number}", tasks=())
+
+    @property
+    def size(self) -> int:
+        """How many jobs it counts as."""
+        return len(self.tasks) or 1
 
     @property
     def holds_nodes(self) -> bool:

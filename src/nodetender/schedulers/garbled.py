@@ -38,7 +38,7 @@ def fill_in_jobs(jobs: dict[str, Job], before: Mapping[str, Job], nodes: Mapping
     that no other job holds. Returns a sentence for each of those records.
     """
     garbled = [job for job in jobs.values() if job.garbled]
-    sentences = [job.garbled for job in garbled]
+    sentences = list(dict.fromkeys(job.garbled for job in garbled))
     if nameless := next((job for job in garbled if is_nameless(job.id)), None):
         # It may be any job that has left the listing without ending.
         garbled += [

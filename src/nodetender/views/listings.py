@@ -1,6 +1,6 @@
 """Nodes and jobs one by one: the map, and lists that come a page at a time."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -76,7 +76,7 @@ def job_listing(present: Present, phase: str | None, page: int) -> Listing[JobRo
     jobs.sort(key=lambda job: (job.phase is Phase.ENDED, not job.held, -job.restarts))
     page, pages = _place(len(jobs), page)
     rows = [JobRow(job, fold(job.nodes, 40)) for job in jobs[(page - 1) * _PAGE : page * _PAGE]]
-    counts = Counter(job.phase for job in present.jobs.values())
+    counts = present.job_counts
     return Listing(rows, page, pages, {each: counts[each] for each in Phase if counts[each]})
 
 

@@ -34,7 +34,8 @@ def portrait(present: Present, kind: Kind, name: str, instances: Sequence[Instan
 
 def parts_of(present: Present, name: str) -> list[Job]:
     """The job of that id, or the tasks of that array, or the components of that heterogeneous job."""
-    return [job for job in present.jobs.values() if name in (job.id, job.leader, job.array)]
+    parts = [job for job in present.jobs.values() if name in (job.id, job.leader, job.array)]
+    return parts or ([present.jobs[name]] if name in present.jobs else [])  # a task in a group
 
 
 def restraints(present: Present, kind: Kind, name: str) -> Iterator[str]:
@@ -96,9 +97,12 @@ def _job(present: Present, name: str) -> Iterator[str]:
         yield f"The scheduler no longer lists job {name}" if known else f"The state of job {name} is unknown"
         return
     job = parts[0]
-    if len(parts) > 1:
-        states = ", ".join(f"{count:,} {state}" for state, count in Counter(p.state for p in parts).items())
-        yield f"Job {name} of {job.user} has {len(parts):,} parts: {states}"
+    counts: Counter[str] = Counter()
+    for part in parts:
+        counts[part.state] += part.size
+    if counts.total() > 1:
+        states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+        yield f"Job {name} of {job.user} has {counts.total():,} parts: {states}"
         return
     where = f"on {fold(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
     code = "" if job.exit_code is None else f", with exit code {job.exit_code}"

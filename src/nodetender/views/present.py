@@ -1,12 +1,13 @@
 """What is known of the cluster at this moment, by a command or by the controller's own pages."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from nodetender.ledger.queries import Standing
 from nodetender.model.decisions import Kind
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Node
 from nodetender.model.snapshot import SchedulerView
 from nodetender.settings.root import Settings
@@ -33,6 +34,14 @@ class Present:
     @property
     def jobs(self) -> Mapping[str, Job]:
         return self.scheduler.jobs if self.scheduler else {}
+
+    @cached_property
+    def job_counts(self) -> Counter[Phase]:
+        """Each task of an array counts as a job."""
+        counts: Counter[Phase] = Counter()
+        for job in self.jobs.values():
+            counts[job.phase] += job.size
+        return counts
 
     @cached_property
     def states(self) -> Mapping[str, State]:

@@ -4,9 +4,10 @@ It is moved once. This comes before the restart, which would otherwise start it 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 
 from nodetender.model.decisions import CLUSTER, Action, Decision, Report, Target, note
 from nodetender.model.job_calls import Move, MoveBack
@@ -55,19 +56,38 @@ def fall_back(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
 def _move(
     snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, tired: bool
 ) -> Iterator[Decision]:
-    unended = [job for job in scheduler.jobs.values() if job.phase is not Phase.ENDED]
     cap = settings.jobs.max_fallback_jobs
-    room = max(cap - sum(_has_moved(snapshot, job) for job in unended), 0)
-    waiting = [job for job in unended if job.phase is Phase.PENDING and _may_try(snapshot, job)]
-    wishes = list(_wishes(snapshot, settings, waiting, _starved_partitions(snapshot, scheduler, settings)))
-    if len(wishes) > room:
+    remembered = (scheduler.jobs.get(id) for id in snapshot.ledger.memos.get(_TRIED, {}))
+    moved = {job.id: job for job in scheduler.jobs.values() if job.moved}
+    moved |= {job.id: job for job in remembered if job and not job.moved and _has_moved(snapshot, job)}
+    room = max(cap - sum(job.size for job in moved.values() if job.phase is not Phase.ENDED), 0)
+    starved = _starved_partitions(snapshot, scheduler, settings)
+    waiting = [
+        job
+        for job in scheduler.jobs.values()
+        if (job.restarts or starved) and job.phase is Phase.PENDING and _may_try(snapshot, job)
+    ]
+    wishes = list(_wishes(snapshot, settings, waiting, starved))
+    urgent = [wish for wish in wishes if wish.call.cause != _NO_CAPACITY]
+    others = [wish for wish in wishes if wish.call.cause == _NO_CAPACITY]
+    first = list(islice(_task_by_task(snapshot, urgent + others), room + 1))
+    if len(first) > room:
         why = f"max_fallback_jobs ({cap}) is reached; further jobs stay in their own partitions"
         yield Report("fallback-full", CLUSTER, why)
-    urgent = [wish for wish in wishes if wish.call.cause != _NO_CAPACITY]
-    others = [] if tired else [wish for wish in wishes if wish.call.cause == _NO_CAPACITY]
-    for wish in (urgent + others)[:room]:
+    for wish in (wish for wish in first[:room] if not tired or wish.call.cause != _NO_CAPACITY):
         job, tried = wish.call.job, (_tried(snapshot, wish.call),)
         yield Action("fallback", Target.of_job(job.id), wish.why, "fallback", wish.call, tried, patience=None)
+
+
+def _task_by_task(snapshot: Snapshot, wishes: Iterable[_Wish]) -> Iterator[_Wish]:
+    """The cap counts tasks, so a group of an array's tasks is never moved as a whole."""
+    for wish in wishes:
+        group = wish.call.job
+        if not group.tasks:
+            yield wish
+        for task in map(group.task, group.tasks):
+            if _may_try(snapshot, task):
+                yield replace(wish, call=replace(wish.call, job=task))
 
 
 def _wishes(

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.job_calls import JobCall
+from nodetender.model.job_queue import JobsById
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
@@ -17,7 +18,7 @@ from nodetender.schedulers.slurm.config import SlurmConfig, read_config
 from nodetender.schedulers.slurm.declared_signals import read_declarations
 from nodetender.schedulers.slurm.job_calls import change_jobs
 from nodetender.schedulers.slurm.job_memory import JobMemory
-from nodetender.schedulers.slurm.jobs import read_jobs
+from nodetender.schedulers.slurm.jobs import JobReader
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
@@ -29,6 +30,7 @@ class Slurm:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
         self._nodes = AllNodes(tools)
+        self._reader = JobReader(tools)
         self._memory = JobMemory(tools)
         self._jobs: Mapping[str, Job] = {}
         self._config: SlurmConfig | None = None
@@ -37,10 +39,12 @@ class Slurm:
     def read(self) -> SchedulerView:
         with self._current_config() as config:
             nodes, garbled = self._nodes.read(_port(config))
-            jobs = read_jobs(self._tools, config.requeue_delay)
+            jobs = self._reader.read(config.requeue_delay)
             garbled += fill_in_jobs(jobs, self._jobs, nodes)
             self._jobs = jobs
-            return _view(config, nodes, self._memory.recall(jobs), garbled)
+            recalled = JobsById(jobs)
+            recalled.update(self._memory.recall(jobs))
+            return _view(config, nodes, recalled, garbled)
 
     def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         with self._current_config() as config:

@@ -1,5 +1,6 @@
 """Facts about a few jobs that one listing cannot give. Losing them at a restart only makes us do less."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -23,32 +24,39 @@ class _Verdict:
 class JobMemory:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
+        self._listed: Mapping[str, Job] = {}
         self._runs: dict[str, tuple[int, PastRun]] = {}
+        self._requeued: dict[str, Job] = {}  # with `past_run`
+        self._stalled: dict[str, Job] = {}
         self._verdicts: dict[str, _Verdict] = {}
 
-    def recall(self, jobs: dict[str, Job]) -> dict[str, Job]:
-        """A listing of all jobs, with `past_run` and `misfit` filled in."""
-        self._recall_runs(jobs)
-        self._judge(jobs)
-        return jobs
+    def recall(self, jobs: Mapping[str, Job]) -> dict[str, Job]:
+        """From a listing of all jobs: those that have a `past_run` or a `misfit`, with that filled in."""
+        before, self._listed = self._listed, jobs
+        for id in before.keys() - jobs.keys():
+            for facts in (self._runs, self._requeued, self._stalled):
+                facts.pop(id, None)
+        for job in [job for id, job in jobs.items() if before.get(id) is not job]:
+            self._follow(job)
+        return self._requeued | self._judge()
 
-    def _recall_runs(self, jobs: dict[str, Job]) -> None:
+    def _follow(self, job: Job) -> None:
         """Slurm forgets where a job ran as soon as it is pending again."""
-        runs = {}
-        for job in jobs.values():
-            known = self._runs.get(job.id)
-            if job.phase in (Phase.RUNNING, Phase.CONFIGURING):
-                started_at = job.started_at if job.phase is Phase.RUNNING else None
-                runs[job.id] = (job.restarts, PastRun(job.nodes, started_at))
-            elif known and job.phase is not Phase.ENDED:
-                runs[job.id] = known
-                if known[0] == job.restarts - 1:
-                    jobs[job.id] = replace(job, past_run=known[1])
-        self._runs = runs
+        self._requeued.pop(job.id, None)
+        self._stalled.pop(job.id, None)
+        if job.phase in (Phase.RUNNING, Phase.CONFIGURING):
+            started_at = job.started_at if job.phase is Phase.RUNNING else None
+            self._runs[job.id] = (job.restarts, PastRun(job.nodes, started_at))
+        elif job.phase is Phase.ENDED:
+            self._runs.pop(job.id, None)
+        elif (known := self._runs.get(job.id)) and known[0] == job.restarts - 1:
+            self._requeued[job.id] = job = replace(job, past_run=known[1])
+        if job.stall is Stall.UNPLACEABLE and job.restarts:
+            self._stalled[job.id] = job
 
-    def _judge(self, jobs: dict[str, Job]) -> None:
+    def _judge(self) -> dict[str, Job]:
         """Whether any node could run a requeued job in BadConstraints. It takes two calls for each job."""
-        stalled = [job for job in jobs.values() if job.stall is Stall.UNPLACEABLE and job.restarts]
+        jobs, stalled = self._stalled, self._stalled.values()
         began = self._tools.elapsed()
         verdicts = {
             job.id: verdict
@@ -67,4 +75,4 @@ class JobMemory:
             if self._tools.elapsed() - began > _JUDGING_SECONDS:
                 break
         self._verdicts = verdicts
-        jobs.update({id: replace(jobs[id], misfit=verdict.misfit) for id, verdict in verdicts.items()})
+        return {id: replace(jobs[id], misfit=verdict.misfit) for id, verdict in verdicts.items()}

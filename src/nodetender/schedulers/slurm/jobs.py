@@ -1,273 +1,125 @@
-"""Jobs, from `squeue`. No field here carries a user's text: a newline in a job's name can forge a record."""
+"""Jobs, from `squeue`."""
 
-import os
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
-from nodetender.model.jobs import Claim, Holder, Job, Phase, Stall
+from nodetender.model.jobs import Job
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.garbled import GarbledField, is_nameless, nameless_id, sentence
-from nodetender.schedulers.slurm import fields as field
-from nodetender.schedulers.slurm import job_marks
-from nodetender.schedulers.slurm.marks import read_mark
+from nodetender.schedulers.garbled import is_nameless, nameless_id
+from nodetender.schedulers.slurm.arrays import TaskGroups, in_few_calls, read_tasks
+from nodetender.schedulers.slurm.job_records import DETAILS, FIELDS, SEVERAL_TASKS, parse_job
 from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
-T = TypeVar("T")
-
-_FIELDS = (
-    "JobID",
-    "ArrayJobID",
-    "ArrayTaskID",
-    "HetJobID",
-    "State",
-    "UserName",
-    "Partition",
-    "NodeList",
-    "BatchFlag",
-    "Requeue",
-    "RestartCnt",
-    "PriorityLong",
-    "SubmitTime",
-    "EligibleTime",
-    "StartTime",
-    "EndTime",
-    "exit_code",
-    "Dependency",  # Slurm rebuilds it from what it parsed, so none of the owner's wording is left
-    "Reason",  # last, as the only one that may hold the separator
-)
-_DETAILS = ("BatchHost", "NumCPUs")  # which only an evacuation needs
-
-_PENDING = "EXPEDITING PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"
-_ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY PREEMPTED REVOKED TIMEOUT"
-_PHASES = {
-    **dict.fromkeys(_PENDING.split(), Phase.PENDING),
-    **dict.fromkeys(("CONFIGURING", "POWER_UP_NODE"), Phase.CONFIGURING),
-    **dict.fromkeys(("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"), Phase.RUNNING),
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.COMPLETING),
-    **dict.fromkeys(_ENDED.split(), Phase.ENDED),
-}
-
-_WANTS_NODES = ("Resources", "Priority", "None", "BeginTime", "ReqNodeNotAvail", "NodeDown", "Nodes required")
-
-_STALLS = {
-    "BadConstraints": Stall.UNPLACEABLE,
-    "launch failed requeued held": Stall.LAUNCH_FAILED,
-    "user env retrieval failed requeued held": Stall.LAUNCH_FAILED,
-}
-
-_DEPENDENCY = re.compile(r"after\w*:(\d+(?:_\d+)?)")  # a whole array reads "7_*"
-_JUDGEMENT = re.compile(r"after(?:not)?ok:(\d+)_\*")
-_ID = re.compile(r"[0-9]{1,10}")
-_LEADER = re.compile(r"N/A|[0-9]{1,10}")
-_TASKS = re.compile(r"N/A|[0-9][0-9,:.%-]*")
-_FLAG = re.compile(r"[0-9]{1,5}")
-_STATE = re.compile(r"[A-Z_]{1,30}")
-_EXIT_CODE = re.compile(r"(?:-?[0-9]{1,10}|[0-9]{1,3}:[0-9]{1,3})?")
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
+_COMPARISONS_IN_A_ROW = 200  # squeue compares so many ids with `--jobs` in the time that it prints one row
+
+
+class JobReader:
+    """Reads jobs again and again. Most print just as they did last time, and are not parsed anew."""
+
+    def __init__(self, tools: SlurmTools, *, details: bool = False) -> None:
+        self._tools = tools
+        self._names = (*DETAILS, *FIELDS) if details else FIELDS
+        self._fence = new_fence()  # stands in for each call's own, which `ps` shows to anybody
+        self._groups = TaskGroups()
+        self._known: dict[str, Job] = {}  # by record, from the last read
+        self._parsed: dict[str, Job] = {}  # likewise, from this one
+        self._requeue_delay, self._now = 0, 0.0
+
+    def read(self, requeue_delay: int, *filters: str, each_task: bool = False) -> dict[str, Job]:
+        """Jobs that have ended stay listed for MinJobAge, which is how we learn their exit codes.
+
+        Without `each_task`, an array's tasks that never started come in groups, such as "7_[3-100]".
+        """
+        self._known = self._parsed if requeue_delay == self._requeue_delay else {}
+        self._parsed, self._requeue_delay = {}, requeue_delay
+        jobs = self._parse(self._records(*["--array"] * each_task, *filters))
+        if arrays := {str(job.array): job for job in jobs if job.id.endswith(SEVERAL_TASKS)}:
+            jobs = self._with_tasks(jobs, arrays, [each for each in filters if each.startswith("--states=")])
+        return _by_id(jobs)
+
+    def _with_tasks(self, jobs: Sequence[Job], arrays: dict[str, Job], states: Sequence[str]) -> list[Job]:
+        """squeue shows an array's pending tasks in one row, even those that are requeued, held or changed."""
+        tasks, unreadable = read_tasks(self._tools, [id for id in arrays if not arrays[id].tasks], *states)
+        groups = self._groups.of({job: job.tasks or tasks.get(raw_id, ()) for raw_id, job in arrays.items()})
+        listed = [each for job in jobs for each in groups.get(job.id, (job,))]
+        hidden = tasks.keys() - arrays.keys() - {job.raw_id for job in jobs if job.array}
+        rows = sum(map(len, tasks.values()))
+        if len(hidden) * (len(jobs) + len(hidden)) <= _COMPARISONS_IN_A_ROW * rows:
+            records = [each for named in in_few_calls(hidden) for each in self._records(named)]
+        else:
+            place = self._names.index("JobID")
+            every = (each for named in in_few_calls(arrays) for each in self._records("--array", named))
+            records = [
+                each for each in every if not hidden.isdisjoint(each.split("|", place + 1)[place:][:1])
+            ]
+        return [*listed, *self._parse(records), *unreadable]
+
+    def _records(self, *options: str) -> list[str]:
+        # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
+        fence = new_fence()
+        layout = ",".join(f"{field}:|" for field in self._names) + f"{fence}=,admin_comment:{fence}"
+        finished = self._tools.attempt(
+            "squeue", "--noheader", "--local", "--all", "--states=all", f"--Format={layout}", *options
+        )
+        if finished.status == 0:
+            return _split(finished.stdout.replace(fence, self._fence), self._fence)
+        if options and "Invalid job id" in finished.stderr:  # the one job that was asked for is forgotten
+            return []
+        raise SchedulerError(f"squeue failed: {finished.complaint}")
+
+    def _parse(self, records: Sequence[str]) -> list[Job]:
+        """Of a job's facts, only those that follow from `not_before` change with the time."""
+        now = self._tools.now()
+        if now < self._now:
+            self._known = {}
+        self._now = now
+        jobs = [
+            job
+            if job and (job.not_before is None or job.not_before > now)
+            else parse_job(record, self._fence, self._requeue_delay, now, self._names)
+            for record, job in zip(records, map(self._known.get, records), strict=True)
+        ]
+        self._parsed.update(zip(records, jobs, strict=True))
+        return jobs
 
 
 def read_jobs(
     tools: SlurmTools, requeue_delay: int, *filters: str, each_task: bool = True, details: bool = False
 ) -> dict[str, Job]:
-    """Jobs that have ended stay listed for MinJobAge, which is how we learn their exit codes.
-
-    Without `each_task`, an array's tasks that never started are one job, with an id such as "7_3-100".
-    """
-    # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
-    fence, names = new_fence(), (*_DETAILS, *_FIELDS) if details else _FIELDS
-    layout = ",".join(f"{field}:|" for field in names) + f"{fence}=,admin_comment:{fence}"
-    options = [
-        "--noheader",
-        "--local",
-        "--all",
-        "--states=all",
-        *["--array"] * each_task,
-        f"--Format={layout}",
-    ]
-    finished = tools.attempt("squeue", *options, *filters)
-    if finished.status == 0:
-        return parse_jobs(finished.stdout, fence, requeue_delay, tools.now(), names)
-    if filters and "Invalid job id" in finished.stderr:  # the one job that was asked for is forgotten
-        return {}
-    raise SchedulerError(f"squeue failed: {finished.complaint}")
+    """One `JobReader.read`."""
+    return JobReader(tools, details=details).read(requeue_delay, *filters, each_task=each_task)
 
 
 def read_named_jobs(
     tools: SlurmTools, requeue_delay: int, ids: Collection[str], *, details: bool = False
 ) -> dict[str, Job]:
-    """At least these jobs, as far as Slurm still knows them."""
-    ids = [id for id in ids if not is_nameless(id)]
-    if not ids:
-        return {}
-    named = [f"--jobs={','.join(ids)}"] if len(ids) <= _MOST_NAMED else []
-    return read_jobs(tools, requeue_delay, *named, details=details)
+    """At least these jobs, as far as Slurm still knows them. A group that has lost a task has a new id."""
+    arrays = {id.partition("_")[0] for id in ids if "[" in id}
+    single = [id for id in ids if "[" not in id and not is_nameless(id)]
+    jobs: dict[str, Job] = {}
+    for wanted, each_task in ((sorted(arrays), False), (single, True)):
+        if wanted:
+            named = [f"--jobs={','.join(wanted)}"] if len(wanted) <= _MOST_NAMED else []
+            jobs |= read_jobs(tools, requeue_delay, *named, each_task=each_task, details=details)
+    return jobs
 
 
-def parse_jobs(
-    output: str, fence: str, requeue_delay: int, now: float, names: Sequence[str] = _FIELDS
-) -> dict[str, Job]:
+def parse_jobs(output: str, fence: str, requeue_delay: int, now: float) -> dict[str, Job]:
+    return _by_id([parse_job(record, fence, requeue_delay, now) for record in _split(output, fence)])
+
+
+def _split(output: str, fence: str) -> list[str]:
     *records, rest = output.split(f"{fence}\n")
     if rest.strip():
         raise SchedulerError(f"squeue was cut short at: {printable(rest, 120)}")
-    return by_id(parse_job(record, fence, requeue_delay, now, names) for record in records)
+    return records
 
 
-def by_id(jobs: Iterable[Job]) -> dict[str, Job]:
-    listed: dict[str, Job] = {}
-    nameless = 0
-    for job in jobs:
-        if job.id:
-            listed[job.id] = job
-        else:
-            nameless += 1
-            listed[nameless_id(nameless)] = replace(job, id=nameless_id(nameless))
+def _by_id(jobs: Collection[Job]) -> dict[str, Job]:
+    listed = {job.id: job for job in jobs}
+    if listed.pop("", None):
+        for number, job in enumerate((job for job in jobs if not job.id), 1):
+            listed[nameless_id(number)] = replace(job, id=nameless_id(number))
     return listed
-
-
-def parse_job(record: str, fence: str, requeue_delay: int, now: float, names: Sequence[str] = _FIELDS) -> Job:
-    """Never raises. A record that cannot be understood gives a job in Phase.UNKNOWN, perhaps with no id."""
-    line, fenced, comment = record.partition(f"|{fence}=")
-    fields = dict(zip(names, line.split("|", len(names) - 1), strict=False))
-    try:
-        if len(fields) < len(names) or not fenced:
-            raise GarbledField((*names, "AdminComment")[len(fields)], None)
-        return _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
-    except Exception as error:
-        return _unknown_job(fields, error)
-
-
-def _id(fields: Mapping[str, str]) -> str:
-    """One task has the same raw id as its array, and a command on that id would hit every task."""
-    task = field.text(fields, "ArrayTaskID", _TASKS)
-    if task == "N/A":
-        return field.text(fields, "JobID", _ID)
-    return f"{field.text(fields, 'ArrayJobID', _ID)}_{task}"
-
-
-def _unknown_job(fields: Mapping[str, str], error: Exception) -> Job:
-    """With only what tells which job it is, where it is, and what it waits for."""
-
-    def readable(read: Callable[[], T], otherwise: T) -> T:
-        try:
-            return read()
-        except Exception:
-            return otherwise
-
-    def text(name: str, pattern: re.Pattern[str] | None = None) -> str:
-        return readable(lambda: field.text(fields, name, pattern), "")
-
-    # Of a job that is in no array, ArrayJobID repeats the id.
-    id = readable(lambda: _id(fields), text("ArrayJobID", _ID) if text("ArrayTaskID") == "N/A" else "")
-    dependency = fields.get("Dependency", "")
-    return Job(
-        id=id,
-        phase=Phase.UNKNOWN,
-        state=text("State", _STATE) or "UNKNOWN",
-        user=text("UserName"),
-        raw_id=text("JobID", _ID) or ("" if "_" in id else id),
-        partitions=tuple(filter(None, text("Partition").split(","))),
-        nodes=readable(lambda: field.hosts(fields, "NodeList"), ()),
-        leader=text("HetJobID", _ID).lstrip("0") or None,
-        array=id.partition("_")[0] if "_" in id else None,
-        restarts=readable(lambda: field.number(fields, "RestartCnt"), 0),
-        depends_on=tuple(_DEPENDENCY.findall(dependency)),
-        judges=tuple(_JUDGEMENT.findall(dependency)),
-        singleton="singleton" in dependency,
-        garbled=sentence("job", id or text("JobID", _ID), error),
-    )
-
-
-def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float) -> Job:
-    id, state = _id(fields), fields["State"]
-    phase = _PHASES.get(state)
-    if phase is None:
-        raise GarbledField("State", state)
-    pending, ended = phase is Phase.PENDING, phase is Phase.ENDED
-    submitted, eligible = field.time(fields, "SubmitTime"), field.time(fields, "EligibleTime")
-    restarts, priority = field.number(fields, "RestartCnt"), field.number(fields, "PriorityLong")
-    claims, reason = job_marks.read_claims(comment), fields["Reason"]
-    dependency = field.text(fields, "Dependency")
-    failed = "(failed)" in dependency and read_mark(comment, job_marks.WAITS_FOR) is not None
-    on_hold = priority == 0 and not ended
-    if on_hold and reason != "JobHeldUser" and job_marks.is_our_requeue(comment, submitted):
-        reason = "BadConstraints"  # its priority stays 0, while Slurm soon gives another reason
-    holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
-    held = pending and holder is not None
-    dependency = "" if ended or dependency == "(null)" else dependency
-    deferred = eligible is None or eligible > now
-    # A requeue resets SubmitTime. Any other distance to EligibleTime is somebody's own choice.
-    delayed = bool(restarts and submitted and eligible and abs(eligible - submitted - requeue_delay) <= 1)
-    cancelled, ended_at = state == "CANCELLED", field.time(fields, "EndTime") if ended else None
-    leader, batch_host = field.text(fields, "HetJobID", _LEADER), fields.get("BatchHost", "n/a")
-    suspended, has_script = state == "SUSPENDED", field.text(fields, "BatchFlag", _FLAG) != "0"
-    return Job(
-        id=id,
-        phase=phase,
-        state=state,
-        user=field.text(fields, "UserName"),
-        raw_id=field.text(fields, "JobID", _ID),
-        partitions=tuple(field.text(fields, "Partition").split(",")),
-        nodes=() if pending else field.hosts(fields, "NodeList"),
-        leader=None if leader in ("N/A", "0") else leader,
-        array=fields["ArrayJobID"] if "_" in id else None,
-        has_script=has_script,
-        batch_host=None if batch_host == "n/a" else field.text(fields, "BatchHost"),
-        cpus=int(cpus) if (cpus := fields.get("NumCPUs", "")).isdecimal() else 0,
-        suspended=suspended,
-        stopped=state in ("SIGNALING", "STOPPED"),
-        requeueable=field.text(fields, "Requeue", _FLAG) == "1" and has_script,
-        restarts=restarts,
-        priority=priority,
-        held=held,
-        holder=holder,
-        claims=claims,
-        stall=_stall(reason) if held else None,
-        depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
-        judges=tuple(_JUDGEMENT.findall(dependency)) if dependency else (),
-        dependency=dependency,
-        singleton="singleton" in dependency,
-        takes_notes=True,
-        interruptions=job_marks.read_interruptions(comment),
-        eviction=job_marks.read_eviction(comment) if comment else None,
-        moved=job_marks.was_moved(comment),
-        not_before=eligible if pending and deferred else None,
-        in_requeue_delay=pending and deferred and delayed,
-        waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
-        submitted_at=submitted,
-        started_at=None if pending else field.time(fields, "StartTime"),
-        time_limit_at=field.time(fields, "EndTime") if phase is Phase.RUNNING and not suspended else None,
-        ended_at=ended_at,
-        exit_code=_exit_code(field.text(fields, "exit_code", _EXIT_CODE)) if ended else None,
-        cancelled=cancelled,
-        cancelled_by_us=cancelled and job_marks.is_our_cancellation(comment, ended_at),
-        annotation=comment,
-    )
-
-
-def _holder(reason: str, claims: Collection[Claim], *, failed_since_hold: bool) -> Holder:
-    # We hold as the owner would, so that an administrator's later hold shows: it turns into JobHeldAdmin.
-    # So does ours, though, if the job's dependency fails while it lasts.
-    if claims and (reason == "JobHeldUser" or failed_since_hold):
-        return Holder.US
-    return Holder.SCHEDULER if _stall(reason) else Holder.OTHER
-
-
-def _stall(reason: str) -> Stall | None:
-    return _STALLS.get(reason.replace("_", " "))
-
-
-def _exit_code(text: str) -> int | None:
-    """Slurm prints a raw wait status or, in later releases, "code:signal"; from 23.02, nothing if unset."""
-    if not text:
-        return None
-    if ":" in text:
-        code, signal = map(int, text.split(":"))
-    else:
-        status = int(text)
-        if not 0 <= status <= 0xFFFF:
-            return None
-        code, signal = os.WEXITSTATUS(status), os.WTERMSIG(status)
-    return 128 + signal if signal else code

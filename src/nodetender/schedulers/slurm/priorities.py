@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from nodetender.batches import batches
+from nodetender.model.job_queue import JobsById
 from nodetender.model.jobs import Job
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.config import read_config
@@ -30,17 +31,22 @@ def without_priority(comment: str) -> str:
 
 def restore_priorities(tools: SlurmTools, released: Iterable[Job]) -> None:
     """A failure here must strand no mark, so it is passed over."""
-    marks = {job.id: read_mark(job.annotation, _MARK) for job in released}
-    kept = {id: int(mark) for id, mark in marks.items() if mark and mark.isdecimal() and len(mark) <= 10}
-    if not kept:
+    marked = JobsById({job.id: job for job in released if _kept(job)})
+    if not marked:
         return
     with suppress(SchedulerError):
         drift = _DRIFT if "multifactor" in read_config(tools).text("PriorityType") else 0
         alike = defaultdict(list)
-        for job in read_named_jobs(tools, 0, kept).values():
+        for job in read_named_jobs(tools, 0, marked).values():
+            kept = _kept(marked[job.id]) if job.id in marked else 0  # a release may split a group of tasks
             # A priority of 0 is somebody's new hold, which setting one would end.
-            if job.id in kept and job.priority and abs(job.priority - kept[job.id]) > drift * kept[job.id]:
-                alike[kept[job.id]].append(job.id)
+            if kept and job.priority and abs(job.priority - kept) > drift * kept:
+                alike[kept].append(job.id)
         for priority, ids in alike.items():
             for batch in batches(ids):
                 tools.attempt("scontrol", "update", f"jobid={','.join(batch)}", f"priority={priority}")
+
+
+def _kept(job: Job) -> int:
+    mark = read_mark(job.annotation, _MARK) or ""
+    return int(mark) if mark.isdecimal() and len(mark) <= 10 else 0

@@ -4,7 +4,6 @@ squeue fetches every job from slurmctld unless it is given exactly one. With `--
 for each task that has yet to start.
 """
 
-import re
 from collections.abc import Collection, Sequence
 
 from nodetender.model.job_holds import dependents_of
@@ -14,7 +13,6 @@ from nodetender.schedulers.slurm.jobs import read_jobs, read_named_jobs
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 _MOST_NAMED = 2000  # the kernel limits an argument to 128 KiB
-_TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
 
 def read_components(tools: SlurmTools, requeue_delay: int, raw_id: str) -> list[Job]:
@@ -62,19 +60,6 @@ def read_dependents(
     tools: SlurmTools, jobs: Sequence[Job], pending: Collection[Job], most: int
 ) -> list[Job] | None:
     dependents = dependents_of(jobs, pending)
-    if sum(_tasks_in(job) for job in dependents) > most:
+    if sum(job.size for job in dependents) > most:
         return None
-    if not any(job.array for job in dependents):
-        return dependents
-    return dependents_of(
-        jobs, read_named_jobs(tools, 0, {job.array or job.id for job in dependents}).values()
-    )
-
-
-def _tasks_in(job: Job) -> float:
-    """From an id such as "7_1-9:2,20%4". Slurm cuts a long list short with dots."""
-    tasks = job.id.partition("_")[2].partition("%")[0]
-    if "..." in tasks:
-        return float("inf")
-    ranges = _TASK_RANGE.findall(tasks)
-    return sum((int(last or first) - int(first)) // int(step or 1) + 1 for first, last, step in ranges) or 1
+    return [each for job in dependents for each in ([*map(job.task, job.tasks)] or [job])]
