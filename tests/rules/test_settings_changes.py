@@ -80,3 +80,14 @@ def test_a_launch_under_way_is_not_made_twice(change):
     table = Table(CHANGES[change], Launch("tok", "site", "sp", ("sp-1",), Offering(), {}, NOW, NOW))
     assert table.look([node(power=Power.WANTED)], [], []) == []
     assert table.look([node(power=Power.WANTED)], [], [instance(token="tok")]) == [("address", "sp-1")]
+
+
+@pytest.mark.parametrize("address", ["192.0.2.99", None])
+def test_a_name_that_has_gone_to_a_machine_outside_the_pools_is_not_given_the_old_address(address):
+    table = Table(CHANGES["shrunk"], record())
+    assert [
+        action
+        for _ in range(3)
+        for action in table.look([node(address=address)], [], [instance()], later=600)
+    ] == []
+    assert any(report.needs_person for report in table.reports.values())

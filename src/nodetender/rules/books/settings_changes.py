@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from nodetender.model.decisions import Note, Target, note
 from nodetender.model.instances import SLOWEST_LISTING, InstanceState
+from nodetender.model.nodes import Power
 from nodetender.model.records import InstanceRecord, Memo, Topic
-from nodetender.model.snapshot import Snapshot
+from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.root import Settings
 
 
@@ -19,14 +20,21 @@ def follow_settings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             continue
         elif pool is not None:
             yield note(replace(record, pool=pool))
-        elif record.exists and snapshot.scheduler and record.node not in snapshot.scheduler.nodes:
-            why = f"its node {record.node} is in no pool any more, and the scheduler no longer has it"
+        elif snapshot.scheduler and _has_lost_its_node(snapshot.scheduler, record):
+            why = f"its node {record.node} is in no pool any more, and is gone or is another machine now"
             event = Target.of_instance(record).event(snapshot.now, "released", why)
             yield note(replace(record, backs_node=False), event)
     for launch in snapshot.ledger.launches.values():
         # Until then its instances may turn up under the provider's new name.
         if launch.provider not in settings.providers and snapshot.now - launch.sent_at >= SLOWEST_LISTING:
             yield note(replace(launch, open=False))
+
+
+def _has_lost_its_node(scheduler: SchedulerView, record: InstanceRecord) -> bool:
+    node = scheduler.nodes.get(record.node or "")
+    if node is None:
+        return record.exists
+    return node.power is Power.ON and record.up_at is not None and node.address not in (None, record.address)
 
 
 def _drop(now: float, record: InstanceRecord) -> Note:

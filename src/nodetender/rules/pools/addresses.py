@@ -24,6 +24,8 @@ def give_addresses(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]
             continue
         if node.down and node.power is Power.WANTED:
             continue  # given up on; an address that keeps failing must not stand in the way of that
+        if name not in settings.pool_of and not (node.elastic and node.address is None):
+            continue  # the name has left its pool, and may be another machine's by now
         if record.address is None:
             if snapshot.now - record.launched_at < _KEEN_SECONDS:
                 yield LookAgain(1, record.provider)
