@@ -1,8 +1,8 @@
 # Each target does its own set-up, on Debian or Ubuntu. Elsewhere, `make demo` plays a simulation.
 #
 #   make demo [SCENARIOS="leaked-instances"] [SLURM=24.11] [DASHBOARD=1] [REAL_SITE=1]
-#   make test [PYTEST="-k orphan"] [SLURM=24.11]
-#   make test-lengthy, make bench, make soak, make bundle [EXTRAS=ec2]
+#   make test [PYTEST="-k orphan"] [SLURM=24.11] [RERUN=0]
+#   make test-lengthy, make test-installs, make bench, make soak, make bundle [EXTRAS=ec2]
 
 BIN := .venv/bin
 WHY_ROOT := to run real Slurm daemons in namespaces of their own
@@ -12,7 +12,7 @@ ifdef SLURM
 export NODETENDER_LAB_SLURM := $(SLURM)
 endif
 
-.PHONY: demo test test-lengthy lint bench soak bundle lock
+.PHONY: demo test test-lengthy test-installs lint bench soak bundle lock
 
 demo:
 	@DASHBOARD="$(DASHBOARD)" REAL_SITE="$(REAL_SITE)" scripts/demo "$(WHY_ROOT)" $(SCENARIOS)
@@ -24,6 +24,9 @@ test-lengthy:
 	@scripts/set-up test
 	@scripts/set-up snakemake
 	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m lengthy $(PYTEST)
+
+test-installs:
+	@scripts/test-installs
 
 lint:
 	@scripts/set-up test

@@ -8,7 +8,9 @@ import time
 
 import psutil
 import pytest
+from typer.main import get_command
 
+from nodetender.cli.main import app
 from nodetender.controller import wakeups
 from nodetender.controller.probes import probe_hosts
 from nodetender.hooks.wake import wake
@@ -122,3 +124,20 @@ def test_a_host_that_refuses_the_connection_is_alive():
         closed.bind(("127.0.0.1", 0))
         probes = [Probe(*each.getsockname()) for each in (listening, closed)]
         assert probe_hosts(probes) == dict.fromkeys(probes, True)
+
+
+def test_every_command_prints_its_help(capsys):
+    def paths(command, *words):
+        yield words
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from paths(inner, *words, name)
+
+    for words in paths(get_command(app)):
+        with pytest.raises(SystemExit, match="0"):
+            app([*words, "--help"], prog_name="nodetender")
+        assert capsys.readouterr().out.startswith(" ".join(["Usage: nodetender", *words]))
+
+
+def test_a_missing_argument_exits_2_and_is_named():
+    done = program("nodetender", "why")
+    assert (done.returncode, "Missing argument 'NAME'" in done.stderr) == (2, True)
