@@ -87,7 +87,9 @@ def _connect_to_read(path: Path) -> sqlite3.Connection:
 
 def _connect(path: Path, how: str) -> sqlite3.Connection:
     uri = f"file:{quote(str(path))}?{how}"
-    return sqlite3.connect(uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(
+        uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False
+    )
 
 
 def _engine(connect: Callable[[], sqlite3.Connection], pool: type[sa.Pool]) -> sa.Engine:
