@@ -149,7 +149,8 @@ def measure_live(lab, size, pythons, jobs):
 def array(pythons, tasks=100_000):
     """What one pending array adds to a pass over a small cluster."""
     conf = ["NodeName=big-1 State=CLOUD", "PartitionName=big Nodes=big-1"]
-    with Lab(fleet.spec("big-1", [*conf, f"MaxArraySize={tasks + 1}", f"MaxJobCount={2 * tasks}"])) as lab:
+    conf += [f"MaxArraySize={tasks + 1}", f"MaxJobCount={2 * tasks}"]
+    with Lab(fleet.spec("big-1", conf, settings={"interval": "2s"})) as lab:
         fleet.list_instances(lab, {})
         without = measure_each(lab, pythons, "No job", fresh=True)
         lab.submit("true", "--partition=big", "--begin=now+1day", f"--array=1-{tasks}")

@@ -1,5 +1,7 @@
 """A record that cannot be understood costs that record, and is reported."""
 
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -147,3 +149,13 @@ def test_other_clusters_jobs_are_never_asked_for(tools):
     slurm = Slurm(tools)
     slurm.read(), slurm.read_job("71"), slurm.read_held()
     assert all("--local" in command for command in tools.commands if command[0] == "squeue")
+
+
+def test_a_time_that_slurm_spells_out_is_in_utc_as_its_commands_are(tools, monkeypatch):
+    tools.jobs[0]["StartTime"] = "2027-01-15T08:00:00"
+    with monkeypatch.context() as patched:
+        patched.setenv("TZ", "EST5")
+        time.tzset()
+        job = Slurm(tools).read().jobs["71"]
+    time.tzset()
+    assert job.started_at == 1_800_000_000

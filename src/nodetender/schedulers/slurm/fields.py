@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
 
 from nodetender import hostlists
 from nodetender.schedulers.garbled import GarbledField
+from nodetender.schedulers.slurm.tools import moment
 
 _NO_TIME = frozenset(("", "N/A", "None", "NONE", "Unknown", "UNLIMITED", "INVALID"))
 _ISO_TIME = re.compile(r"[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}")
@@ -31,10 +31,9 @@ def time(fields: Mapping[str, str], name: str) -> float | None:
         return float(value)
     if value in _NO_TIME:
         return None
-    try:
-        return datetime.fromisoformat(text(fields, name, _ISO_TIME)).timestamp()
-    except ValueError:
-        raise GarbledField(name, value) from None
+    if (parsed := moment(text(fields, name, _ISO_TIME))) is None:
+        raise GarbledField(name, value)
+    return parsed
 
 
 def hosts(fields: Mapping[str, str], name: str) -> tuple[str, ...]:
