@@ -168,6 +168,18 @@ def test_a_deleted_file_beside_the_ledger_loses_nothing(office, name):
     assert (office.settings.state_dir / name).exists()
 
 
+@pytest.mark.parametrize("script", ["true", "rm state/ledger.sqlite-wal"])
+def test_a_burst_of_writes_reaches_the_main_file_by_the_next_step(office, shell, tmp_path, script):
+    for _ in range(30):
+        office.ledger.write([EVENT])
+    shell(script)
+    assert office.next_term() == office.first
+    shell("cp state/ledger.sqlite alone")
+    with closing(sqlite3.connect(tmp_path / "alone")) as alone:
+        counted = alone.execute("SELECT count(*) FROM events WHERE action = ?", [EVENT.action])
+        assert counted.fetchall() == [(30,)]
+
+
 def test_a_backup_that_lacks_only_a_persons_order_is_noticed(office, shell):
     shell(BACK_UP)
     order(office.settings, "pause")

@@ -18,6 +18,7 @@ from nodetender.ledger.store import LedgerError, LedgerReplaced
 
 _OVERWRITTEN = "was overwritten"
 _USER_VERSION_AT = 60  # in the file's header
+_BURST = 8  # writes in one step; copying syncs the disk several times, so any more are copied together
 
 
 class LedgerFiles:
@@ -89,6 +90,7 @@ class StampedFiles(LedgerFiles):
         self._times: tuple[int, ...] | None = None
         # The stamps of the last write that is known to be in the main file, to be committed, and to be begun.
         self._copied = self._committed = self._begun = 0
+        self._writes = 0  # since the last `catch_up`
         self.unchanged = False  # when last opened, it had our latest write
         self.untested = False  # no write has worked since the file changed, or since one failed
 
@@ -136,10 +138,15 @@ class StampedFiles(LedgerFiles):
 
     def after_write(self) -> None:
         self._committed, self.untested = self._begun, False
-        super().after_write()
+        self._writes += 1
+        if self._writes <= _BURST:
+            super().after_write()
+        elif change := self.change():
+            raise LedgerReplaced(change)
 
     def catch_up(self) -> None:
-        """Copy into the main file what a reader kept from it."""
+        """Copy into the main file what a burst of writes left in the log, or a reader kept there."""
+        self._writes = 0
         if self._copied != self._committed:
             self._checkpoint()
 
