@@ -189,3 +189,14 @@ def test_a_rule_that_raises_is_reported_and_the_others_go_on(kind, monkeypatch):
     table = Table()
     assert table.look([node(power=Power.WANTED)]) == [("launch", "sp-1")]
     assert "ZeroDivisionError: oops" in table.reports["rule-failed"].why
+
+
+def test_a_job_that_is_unreadable_for_a_while_keeps_its_one_run():
+    table = Table(POOL, record())
+    for seen in (
+        job("1", "sp-1", restarts=2),
+        job("1", "sp-1", phase=Phase.UNKNOWN),
+        job("1", "sp-1", restarts=2),
+    ):
+        table.look(BUSY[0], [seen], [instance()])
+    assert [(run.restarts, run.ended_at) for run in table.ledger.view().runs["site", "i-sp-1"]] == [(2, None)]

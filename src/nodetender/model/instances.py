@@ -19,7 +19,10 @@ class InstanceState(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self in (InstanceState.STOPPED, InstanceState.TERMINATED)
+        return self in _ENDED
+
+
+_ENDED = frozenset((InstanceState.STOPPED, InstanceState.TERMINATED))  # an enum's members are slow to look up
 
 
 @dataclass(frozen=True, slots=True)

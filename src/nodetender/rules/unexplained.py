@@ -64,10 +64,9 @@ def _all_amiss(
     for launch in snapshot.ledger.launches.values():
         if launch.created_at < snapshot.now - SLOWEST_LISTING:
             yield Target.of_launch(launch), _Amiss("it is not known what became of it", SLOWEST_LISTING)
+    unknown = Phase.UNKNOWN
     for job in scheduler.jobs.values():
-        if (job.claims or job.stall or job.phase is Phase.UNKNOWN) and (
-            amiss := _of_job(snapshot, job, refused)
-        ):
+        if (job.claims or job.stall or job.phase is unknown) and (amiss := _of_job(snapshot, job, refused)):
             yield Target.of_job(job.id), amiss
 
 

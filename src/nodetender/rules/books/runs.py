@@ -37,6 +37,8 @@ def record_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
 
 def _ran_on(job: Job, record: InstanceRecord, recorded: set[tuple[str, int]]) -> bool:
     """A name is reused, so a job that ended on the node may have been an earlier instance's."""
+    if job.phase is Phase.UNKNOWN:
+        return False
     if job.phase is Phase.COMPLETING and (job.id, job.restarts - 1) in recorded:
         return False  # being requeued: the count has gone up, but this is still the old run
     if job.phase is Phase.CONFIGURING and (record.up_at is not None or not record.alive):
@@ -49,6 +51,8 @@ def _followed(run: Run, job: Job | None, now: float) -> Run:
         return run
     if job is None:
         return replace(run, state=FORGOTTEN, ended_at=now)
+    if job.phase is Phase.UNKNOWN:
+        return run
     if job.restarts != run.restarts or job.phase is Phase.PENDING:
         return replace(run, state=REQUEUED, ended_at=now)
     if job.phase is Phase.ENDED:

@@ -155,6 +155,13 @@ def _follow(record: InstanceRecord, view: ProviderView, now: float) -> Note | No
 
 
 def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> InstanceRecord:
+    same = (record.state, record.address, record.trouble) == (
+        instance.state,
+        instance.address,
+        instance.trouble,
+    )
+    if same and record.missing_since is record.ended_at is record.end_reason is None and record.alive:
+        return record  # as nearly all are
     ended_at, reason = record.ended_at, record.end_reason
     if instance.state.ended:
         plausible = instance.ended_at and record.launched_at - _DAY <= instance.ended_at <= now + _DAY

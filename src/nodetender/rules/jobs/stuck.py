@@ -18,13 +18,14 @@ from nodetender.text import counted, duration
 _STUCK = "jobs stuck"  # on this node, since the memo's time
 _REASON = Purpose.LOST.reason("it was gone, and jobs were stuck on it")
 _CLEARINGS_A_DAY = 3
+_WAITING = frozenset((Phase.COMPLETING, Phase.CONFIGURING))
 
 
 def clear_stuck_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     scheduler = snapshot.scheduler
     if scheduler is None:
         return
-    waiting = (job for job in scheduler.jobs.values() if job.phase in (Phase.COMPLETING, Phase.CONFIGURING))
+    waiting = (job for job in scheduler.jobs.values() if job.nodes and job.phase in _WAITING)
     nodes = (snapshot.node(name) for name in sorted({name for job in waiting for name in job.nodes}))
     stuck = {node.name: node for node in nodes if node and _strands_jobs(snapshot, scheduler, settings, node)}
     memos = snapshot.ledger.memos.get(_STUCK, {})
@@ -43,7 +44,7 @@ def _strands_jobs(snapshot: Snapshot, scheduler: SchedulerView, settings: Settin
     if (record and record.alive) or (node.name in settings.pool_of and node.power is Power.ON):
         return False  # its provider knows best
     phases = {job.phase for job in scheduler.jobs_on(node.name)}
-    if not phases <= {Phase.COMPLETING, Phase.CONFIGURING}:
+    if not phases <= _WAITING:
         return False  # a job that runs may well be working on, out of the scheduler's sight
     if node.power is Power.ON:
         return snapshot.unreachable(node)
