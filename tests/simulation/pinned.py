@@ -285,10 +285,6 @@ PINNED = {
             Step(55.8, "notice", 409, 50),
         ),
     ),
-}
-
-# These still break a rule, and so are not played by the tests.
-UNMENDED = {
     "a launch takes effect after its repeat was refused": Plot(
         31082,
         Site(two_markets=True, boot_seconds=40),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from nodetender.controller import breaker, guard, journal, lookout
+from nodetender.controller import breaker, deciding, door, guard, journal, lookout
 from nodetender.lab.cloud import Cloud
 from nodetender.lab.simulation.exit_gates import SimulatedGate
 from nodetender.lab.simulation.seeds.plots import Step, plot_of
@@ -10,9 +10,11 @@ from nodetender.model.jobs import Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Launch
 from nodetender.model.snapshot import LedgerView, Reading, SchedulerView
+from nodetender.rules import machines
 from nodetender.rules.books import adoption, boots
-from nodetender.rules.pools import membership, power_down, vanished
-from nodetender.schedulers.slurm import job_marks, jobs, node_calls, nodes
+from nodetender.rules.jobs import tally
+from nodetender.rules.pools import membership, power_down, stopped, vanished
+from nodetender.schedulers.slurm import job_marks, job_records, jobs, node_calls, nodes
 from nodetender.settings.pools import PoolSettings
 
 
@@ -25,6 +27,7 @@ class Removal:
     by: tuple[str, ...]  # the happenings that bring it out soonest
     site: dict = field(default_factory=dict)
     throughout: tuple[Step, ...] = ()
+    with_the_door: bool = False  # which would make up for the loss of this rule
 
     def plot(self, seed):
         plot = plot_of(seed, self.by, **self.site)
@@ -42,7 +45,7 @@ def after(holder, name, change):
 
 
 def each_job(**changes):
-    return after(jobs, "_job", lambda job, *_: replace(job, **{k: v(job) for k, v in changes.items()}))
+    return after(jobs, "parse_job", lambda job, *_: replace(job, **{k: v(job) for k, v in changes.items()}))
 
 
 def as_empty(view, feeds):
@@ -99,9 +102,15 @@ REMOVALS = {
         ("not lost",),
         ("slurmctld is down", BAD_LISTING, ODD_LISTING),
         {"interval": 10},
+        with_the_door=True,
     ),
     "2, absence alone is no loss": Removal(
-        vanished, "_is_silent", always(True), ("not lost", "live entry"), (BAD_LISTING, ODD_LISTING)
+        vanished,
+        "_is_silent",
+        always(True),
+        ("not lost", "live entry"),
+        (BAD_LISTING, ODD_LISTING),
+        with_the_door=True,
     ),
     "2, the breaker": Removal(breaker, "_trip", always(None), ("breaker",), ("head node is cut off",)),
     "3, an instance is known by its id": Removal(
@@ -115,9 +124,17 @@ REMOVALS = {
         Cloud, "listing", lambda cloud, _: cloud.instances(None), ("tag",), ("another cluster's namesake",)
     ),
     "4, never under a job": Removal(
-        SchedulerView, "is_idle", always(True), ("busy",), ("submit",), {"single_use": True}
+        SchedulerView,
+        "is_idle",
+        always(True),
+        ("busy",),
+        ("submit",),
+        {"single_use": True},
+        with_the_door=True,
     ),
-    "4, close the node first": Removal(*after(power_down, "_why", once_idle), ("close first",), ("submit",)),
+    "4, close the node first": Removal(
+        *after(power_down, "_why", once_idle), ("close first",), ("submit",), with_the_door=True
+    ),
     "4, an orphan's grace": Removal(
         PoolSettings, "orphan_grace", property(always(1)), ("grace",), ("orphan",)
     ),
@@ -143,7 +160,7 @@ REMOVALS = {
         (SLOW_READS, Step(30, "storm of reclaims")),
     ),
     "6, a person's hold": Removal(
-        jobs, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)
+        job_records, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)
     ),
     "6, a person's deferral": Removal(
         *each_job(in_requeue_delay=lambda job: job.phase is Phase.PENDING and not job.waits_for_nodes),
@@ -172,4 +189,22 @@ REMOVALS = {
         {"keeps_files": True},
     ),
     "11, the exit gate": Removal(SimulatedGate, "close", always(None), ("unfinished",), (NOTICE,), AGENTS),
+    "12, stored data may have unknown keys": Removal(
+        tally, "known_fields", lambda _, data: data, ("rule failed",), (RECLAIM, "rows have unknown keys")
+    ),
+    "13, the door": Removal(door, "objection", always(None), ("not lost", "busy"), ("listings contradict",)),
+    "13, a person's stopped instance": Removal(
+        stopped, "_asks_to_keep", always(False), ("kept",), ("person keeps a stopped instance",)
+    ),
+    "13, another installation's instances": Removal(
+        machines, "installation_of", always(None), ("installation",), ("another installation",)
+    ),
+    "15, the catch-all": Removal(
+        deciding,
+        "report_unexplained",
+        always(()),
+        ("silence",),
+        ("submit",),
+        throughout=(Step(0, "repairs are held back", 3, 800),),
+    ),
 }

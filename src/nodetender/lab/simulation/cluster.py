@@ -1,9 +1,11 @@
 """The simulated Stage: the real controller, between a simulated Slurm and the fake cloud."""
 
 import itertools
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from random import Random
+from typing import Any
 
 from nodetender.controller.world import World
 from nodetender.lab.cloud import Cloud
@@ -25,14 +27,16 @@ from nodetender.lab.simulation.wire import Wire
 from nodetender.lab.spec import Spec
 from nodetender.lab.stage import JobView, NodeView, Record, T
 from nodetender.ledger import queries
+from nodetender.model.installation import new_token
 from nodetender.model.ports import Workers
 from nodetender.settings.loading import parse_settings
+from nodetender.settings.root import Settings
 from nodetender.views.data import event_data, instance_data
 
 _BOOT_SECONDS = 2  # that a host takes in the lab, besides the spec's delay
 _GLANCE_SECONDS = 0.25
 
-_parsed_settings = cache(parse_settings)
+_parsed_settings = lru_cache(4096)(parse_settings)
 
 
 class SimulatedCluster:
@@ -55,9 +59,11 @@ class SimulatedCluster:
         self.controller = SimulatedController(self.wire, self.settings, self.books, self._world)
         self.agents_wire = Wire(self.timeline, Random(seed))
         self.agents = Agents(self.slurmctld, self.agents_wire, self.scheduler_faults) if spec.agents else None
-        self._tokens = (f"token-{number}" for number in itertools.count(1))
+        self.settings_of: dict[str, Settings] = {}  # for each launch's token, those under which it was made
+        self._numbers = itertools.count(1)
         self.slurmctld.wake = self.controller.wake
         self.hosts.resolve = self._resolve
+        self.hosts.is_reached = self._is_reached
         self._static_addresses = {name: f"10.77.1.{n}" for n, name in enumerate(spec.static_names, 1)}
         if spec.nfs:
             self.hosts.is_ready = self._has_mounted
@@ -77,6 +83,12 @@ class SimulatedCluster:
     def run(self, tool: str, *arguments: str) -> str:
         """One of Slurm's commands, as a person would run it."""
         return commands.run(self.slurmctld, tool, *arguments)
+
+    def reload(self, edit: Mapping[str, Any]) -> None:
+        """Write the settings file anew, with more tables than the spec has, and send SIGHUP."""
+        spec = replace(self.spec, settings={**self.spec.settings, **edit})
+        self.settings = self.controller.settings = _parsed_settings(settings_file(spec))
+        self.controller.reload()
 
     def submit(self, script: str, *options: str, user: str = "user1") -> str:
         return sbatch.submit(self.slurmctld, script, options, user).id
@@ -157,6 +169,15 @@ class SimulatedCluster:
         listed = (each.address for each in sorted(self.files.members) if each.node == name)
         return self._static_addresses.get(name) or (next(listed, None) if self.settings.hosts else None)
 
+    def _is_reached(self, host: Host) -> bool:
+        node = self.slurmctld.nodes[host.node]
+        return self.slurmctld.running and node.host is host and node.power == "ON" and node.responds
+
+    def _new_token(self) -> str:
+        token = new_token(self.controller.installation, next(self._numbers))
+        self.settings_of[token] = self.settings
+        return token
+
     def _has_mounted(self, host: Host) -> bool:
         """A pool node waits until the scheduler has its address, and then asks once."""
         node = self.slurmctld.nodes[host.node]
@@ -172,7 +193,7 @@ class SimulatedCluster:
             probe=self.hosts.probe,
             workers=workers,
             now=self.timeline.head_clock,
-            new_token=lambda: next(self._tokens),
+            new_token=self._new_token,
         )
 
 

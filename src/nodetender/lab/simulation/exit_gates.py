@@ -46,7 +46,7 @@ class SimulatedMachine:
 
     def kill(self, job: str) -> None:
         if job in self._scripts():
-            self._scripts()[job][1].signal("KILL")
+            self._scripts()[job][1].deliver("KILL")
 
     def _scripts(self) -> dict[str, tuple[Job, Process]]:
         runs = self.slurm.queue.runs
@@ -78,17 +78,17 @@ class SimulatedGate:
     def signal(self, signal: JobSignal) -> None:
         with self._machine.wire.changing():
             if signal.script_only:
-                self._process.signal(signal.name)
+                self._process.deliver(signal.name)
 
     def terminate(self) -> None:
-        self._process.signal("TERM")
+        self._process.deliver("TERM")
 
     def open(self) -> None:
         self._set_daemon("running")
 
     def destroy(self) -> None:
         self._set_daemon("killed")
-        self._process.signal("KILL")
+        self._process.deliver("KILL")
 
     def release(self) -> None:
         del self._machine.kept[self._job.id]

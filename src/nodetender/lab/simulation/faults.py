@@ -37,7 +37,7 @@ def _reset(cluster: "SimulatedCluster", node: str) -> None:
 
 def _orphan(cluster: "SimulatedCluster", node: str) -> None:
     token = f"stray-{len(cluster.cloud.instances(None))}"
-    cluster.cloud.add(node, pool=cluster.settings.pool_of[node], token=token)
+    cluster.cloud.add(node, pool=cluster.slurmctld.nodes[node].partition, token=token)
 
 
 def _unkillable(cluster: "SimulatedCluster", node: str) -> None:
@@ -58,7 +58,7 @@ def _botch_reclaim(cluster: "SimulatedCluster", node: str) -> None:
         cluster.run("scontrol", "requeue", ",".join(jobs))
     cluster.run("scontrol", "update", f"nodename={node}", "state=down", "reason=Not responding")
     cluster.slurmctld.queue.on_erasure(cluster.slurmctld.nodes[node])
-    if node in cluster.settings.pool_of:
+    if cluster.slurmctld.nodes[node].cloud:
         cluster.run("scontrol", "update", f"nodename={node}", "state=power_down_force")
 
 
@@ -67,7 +67,7 @@ def _end_soon(occasion: Occasion, seconds: float, cluster: "SimulatedCluster", n
     boot, shutdown = host.boot, occasion is Occasion.SHUTDOWN
 
     def end() -> None:
-        if host.boot == boot and (shutdown or node not in cluster.settings.pool_of):
+        if host.boot == boot and (shutdown or not cluster.slurmctld.nodes[node].cloud):
             cloud.stop(host.instance)
         elif host.boot == boot:
             cloud.end(host.instance, "preempted")

@@ -39,6 +39,8 @@ class Hosts:
         self.boot_seconds = boot_seconds
         self.is_ready: Callable[[Host], bool] = lambda host: True  # to start slurmd, once it has booted
         self.resolve: Callable[[str], str | None] = lambda name: None  # as the head node would
+        self.is_reached: Callable[[Host], bool] = lambda host: True  # by what slurmctld sends to its node
+        self.on_start: Callable[[Process], None] = lambda process: None
         self.by_instance: dict[str, Host] = {}
         self.shared: dict[str, str] = defaultdict(str)  # the shared folder's files
         self.watchers: list[Callable[[Host], None]] = []  # told when a host comes, goes or loses its link
@@ -80,7 +82,7 @@ class Hosts:
 
     def unstick(self, host: Host) -> None:
         while host.stuck:
-            host.stuck.pop().signal("KILL")
+            host.stuck.pop().deliver("KILL")
 
     def probe(self, probes: Collection[Probe]) -> dict[Probe, bool]:
         """A name that does not resolve gets no answer, which means unknown."""
@@ -108,6 +110,7 @@ class Process:
         self._world, self._work, self._on_exit = world, work, on_exit
         self._saving = False
         self._mark("started")
+        world.on_start(self)
         world.timeline.after(work.duration(run), self._finish)
 
     @property
@@ -124,6 +127,20 @@ class Process:
         return self.exit_code is None and whole and host in self._boots
 
     def signal(self, name: str) -> None:
+        """From slurmctld. A host that is cut off hears of it only if it is still its node when it is back."""
+        if self.host.linked:
+            self.deliver(name)
+        else:
+            self._signal_when_reached(name)
+
+    def _signal_when_reached(self, name: str) -> None:
+        if self._world.is_reached(self.host):
+            self.deliver(name)
+        elif self.alive:
+            self._world.timeline.after(2, lambda: self._signal_when_reached(name))
+
+    def deliver(self, name: str) -> None:
+        """From the host itself."""
         if not self.alive or self in self.host.stuck:
             return
         self.stopped = name == "STOP"

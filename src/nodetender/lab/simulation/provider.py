@@ -16,7 +16,18 @@ from nodetender.model.records import Data, Launch
 _TIME_LIMIT = 60
 _FAILURES = (cloud_model.Refused, cloud_model.NoReply, cloud_model.GarbledReply)
 
-Distortion = Literal["stale", "partial", "gappy", "strange"]
+_ABSURD_TIMES = (0.0, -1.0, 1e18)
+
+Distortion = Literal[
+    "stale",
+    "partial",
+    "gappy",
+    "strange",
+    "twice",  # each running instance is listed as terminated too
+    "terminated",  # running instances are listed so
+    "stopped",
+    "absurd ends",
+]
 
 
 class CloudClock:
@@ -32,6 +43,7 @@ class SimulatedProvider:
     def __init__(self, cloud: Cloud, wire: Wire) -> None:
         self.census_period = 0.0
         self.distortion: Distortion | None = None
+        self.hidden: set[str] = set()  # instances that every listing leaves out
         self._cloud, self._wire = cloud, wire
         self._last: tuple[Instance, ...] = ()
 
@@ -59,6 +71,7 @@ class SimulatedProvider:
     def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
         faults = self._cloud.faults
         with self._wire.changing(), self._calling():
+            self._wire.witness.asked_to_terminate(ids)
             if not faults.terminate_error:
                 self._wire.witness.terminating(ids)
             if faults.terminate_error or not faults.terminate_seconds:
@@ -82,15 +95,30 @@ class SimulatedProvider:
     def _list(self, cluster: str, known: Collection[str]) -> tuple[Instance, ...]:
         self._cloud.faults.hang_seconds = 0
         with self._calling(hangs=self._cloud.faults.listing == "hang"):
-            true = tuple(
-                _seen(each) for each in self._cloud.listing(cluster) if each.alive or each.id in known
-            )
+            shown = (each for each in self._cloud.listing(cluster) if each.id not in self.hidden)
+            true = tuple(_seen(each) for each in shown if each.alive or each.id in known)
         if self.distortion == "stale":
             return self._last
         self._last = true
-        if self.distortion == "strange":
-            return tuple(replace(each, state=InstanceState.UNKNOWN) for each in true)
-        return true[1::2] if self.distortion else true
+        return tuple(self._distorted(true)) if self.distortion else true
+
+    def _distorted(self, true: Sequence[Instance]) -> Iterator[Instance]:
+        for number, each in enumerate(true):
+            runs = each.state is InstanceState.RUNNING
+            match self.distortion:
+                case "strange":
+                    yield replace(each, state=InstanceState.UNKNOWN)
+                case "partial" | "gappy":
+                    yield from [each] * (number % 2)
+                case "twice" if runs:
+                    pair = each, replace(each, state=InstanceState.TERMINATED)
+                    yield from reversed(pair) if number % 2 else pair
+                case "terminated" | "stopped" if runs:
+                    yield replace(each, state=InstanceState(self.distortion))
+                case "absurd ends":
+                    yield replace(each, ended_at=_ABSURD_TIMES[number % len(_ABSURD_TIMES)])
+                case _:
+                    yield each
 
     def _witnessed(self, listing: Listing) -> Listing:
         self._wire.witness.listed(listing)

@@ -12,11 +12,9 @@ from nodetender.lab.simulation.books import Books
 from nodetender.lab.simulation.timeline import Alarm
 from nodetender.lab.simulation.wire import VirtualWorkers, Wire
 from nodetender.ledger import queries
-from nodetender.ledger.store import LedgerError
 from nodetender.model.ports import Workers
 from nodetender.settings.root import Settings
 
-_WIND_DOWN_SECONDS = 5
 _RESTART_SECONDS = 3  # after a crash, as systemd would
 
 
@@ -35,11 +33,13 @@ class SimulatedController:
     def __init__(
         self, wire: Wire, settings: Settings, books: Books, world: Callable[[Workers], World]
     ) -> None:
+        self.settings = settings
+        self.installation = f"{1:012x}"
+        self.starts = 0
         self._wire, self._timeline = wire, wire.timeline
-        self._settings, self._books, self._world = settings, books, world
+        self._books, self._world = books, world
         self._alarm = Alarm(wire.timeline, self._step)
         self._process: tuple[Controller, VirtualWorkers] | None = None
-        self._winding_down: Controller | None = None
 
     @property
     def running(self) -> bool:
@@ -47,10 +47,12 @@ class SimulatedController:
 
     def start(self) -> None:
         if self._process is None:
+            self.starts += 1
             self._books.reopen()
             workers = VirtualWorkers(self._wire, self._step, self._crashed)
-            pulse = Pulse(self._timeline.head_clock())
-            self._process = Controller(self._world(workers), self._settings, self._books, pulse), workers
+            world, pulse = self._world(workers), Pulse(self._timeline.head_clock())
+            controller = Controller(world, self.settings, self._books, pulse, installation=self.installation)
+            self._process = controller, workers
             self._step()
 
     def stop(self) -> int:
@@ -69,30 +71,16 @@ class SimulatedController:
             self._process[0].lookout.wake()
             self._alarm.set(0)
 
-    def notice_clock_jump(self) -> None:
-        """It records the answers that are on their way, and gives way to a fresh controller."""
+    def reload(self) -> None:
+        """As on SIGHUP, or when the clock has jumped."""
         if self._process:
-            controller = self._winding_down = self._process[0]
-            self._timeline.after(_WIND_DOWN_SECONDS, lambda: self._replace(controller))
+            controller, workers = self._process
+            controller.reload(self._world(workers), self.settings)
             self._step()
 
     def _step(self) -> None:
-        if self._process is None:
-            return
-        controller = self._process[0]
-        if controller is not self._winding_down:
-            self._alarm.set(max(controller.step() - self._timeline.head_clock(), 0.001))
-            return
-        try:
-            if controller.wind_down():
-                self._replace(controller)
-        except LedgerError:
-            self._replace(controller)
-
-    def _replace(self, controller: Controller) -> None:
-        if self._process and self._process[0] is controller:
-            self.kill()
-            self.start()
+        if self._process:
+            self._alarm.set(max(self._process[0].step() - self._timeline.head_clock(), 0.001))
 
     def _crashed(self) -> None:
         self.kill()

@@ -29,6 +29,9 @@ class Witness:
 
     def launching(self, launch: Launch) -> None: ...
 
+    def asked_to_terminate(self, ids: Sequence[str]) -> None:
+        """The cloud may yet refuse."""
+
     def terminating(self, ids: Sequence[str]) -> None: ...
 
     def publishing(self, members: Collection[Member]) -> None: ...

@@ -1,19 +1,28 @@
 """Everything that a plot can make happen. What does not apply at its moment simply does not happen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 from nodetender.lab.cloud_faults import Capacity
 from nodetender.lab.errors import LabError
+from nodetender.lab.simulation.books import Backup
 from nodetender.lab.simulation.cluster import SimulatedCluster
+from nodetender.lab.simulation.scheduler import Garbled
+from nodetender.lab.simulation.seeds import edits
 from nodetender.lab.simulation.seeds.people import SITE_COMMENT, People
-from nodetender.lab.simulation.slurm.state import Job, Node
+from nodetender.lab.simulation.slurm.state import Job, Node, Refused
 from nodetender.lab.simulation.wire import Wire
+from nodetender.lab.spec import Spec
 from nodetender.lab.work import Work
+from nodetender.model.installation import new_token
+from nodetender.model.records import Memo
 
 T = TypeVar("T")
+
+ANOTHER_INSTALLATION = "f" * 12
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class Moment:
     people: People
     pick: int
     seconds: float
+    replace_ledger: Callable[[Backup | None], None]
 
     def choose(self, among: Sequence[T]) -> T:
         if not among:
@@ -30,6 +40,10 @@ class Moment:
 
     def live_node(self) -> str:
         return self.choose([each.node for each in self.cluster.cloud.alive(None) if each.node and each.boots])
+
+    def pool_nodes(self) -> list[str]:
+        """As slurm.conf has them, whatever the settings say just now."""
+        return [node.name for node in self.cluster.slurmctld.nodes.values() if node.cloud]
 
     def any_node(self) -> Node:
         """Those in use come up more often."""
@@ -42,6 +56,14 @@ class Moment:
     def afterwards(self, undo: Callable[[], object]) -> None:
         self.cluster.timeline.after(self.seconds, undo)
 
+    def insist(self, act: Callable[[], object]) -> None:
+        """A person tries again until slurmctld answers and the ledger can be written."""
+        if self.cluster.slurmctld.running and not self.cluster.books.full:
+            with suppress(Refused):
+                act()
+        else:
+            self.cluster.timeline.after(5, lambda: self.insist(act))
+
     def set_for_a_while(self, holder: object, name: str, values: Sequence[Any], usual: object = None) -> None:
         setattr(holder, name, self.choose(values))
         self.afterwards(lambda: setattr(holder, name, usual))
@@ -52,6 +74,7 @@ class Happening:
     weight: int
     happen: Callable[[Moment], object]
     needs_agents: bool = False
+    may_last: bool = False  # now and then it goes on for longer than anything may be wrong in silence
 
 
 def _submit(moment: Moment) -> None:
@@ -94,6 +117,47 @@ def _cut_off(moment: Moment) -> None:
         hosts.set_link(host, up=False)
         moment.afterwards(partial(hosts.set_link, host, up=True))
     _cloud_fault("listing", ["empty"], None, moment)
+
+
+def _partition(moment: Moment) -> None:
+    """A machine runs on with its job, unheard and unlisted. It may be listed again before it is heard."""
+    cluster = moment.cluster
+    busy = [node.host for node in cluster.slurmctld.nodes.values() if node.cloud and node.jobs and node.host]
+    host = moment.choose([host for host in busy if host.up])
+    cluster.hosts.set_link(host, up=False)
+    cluster.provider.hidden.add(host.instance)
+    unlisted_for = moment.seconds * (0.3 if moment.pick % 7 < 4 else 1)
+    cluster.timeline.after(unlisted_for, lambda: cluster.provider.hidden.discard(host.instance))
+    moment.afterwards(lambda: cluster.hosts.set_link(host, up=True))
+
+
+def _keep_stopped(moment: Moment) -> None:
+    """A person drains a node and stops its instance, to keep its disk. Later they start it and resume it."""
+    cluster, people = moment.cluster, moment.people
+    node = cluster.slurmctld.nodes[moment.live_node()]
+    host = cluster.host(node.name)
+    people.drain(node)
+    if node not in people.drained:
+        return
+
+    def resume() -> None:
+        if node.reason.startswith(people.reasons[0]):
+            people.resume(node)
+
+    def start() -> None:
+        cluster.cloud.start(host.instance)
+        cluster.timeline.after(cluster.hosts.boot_seconds + 5, lambda: moment.insist(resume))
+
+    cluster.timeline.after(1, lambda: cluster.cloud.stop(host.instance))
+    moment.afterwards(start)
+
+
+def _another_installation(moment: Moment) -> None:
+    """It has our cluster's name, and the same names for its pool and nodes."""
+    cloud = moment.cluster.cloud
+    for number, node in enumerate(moment.pool_nodes()[: 1 + moment.pick % 3]):
+        instance = cloud.add(node, pool="sp", token=new_token(ANOTHER_INSTALLATION, moment.pick + number))
+        moment.afterwards(partial(cloud.end, instance.id))
 
 
 def _unkillable(moment: Moment) -> None:
@@ -140,15 +204,87 @@ def _kill_controller(moment: Moment) -> None:
 
 
 def _lose_ledger(moment: Moment) -> None:
-    moment.cluster.controller.kill()
-    moment.cluster.books.lose()
-    moment.cluster.timeline.after(3, moment.cluster.controller.start)
+    _swap_ledger(None, 3, moment)
+
+
+def _lose_state_folder(moment: Moment) -> None:
+    controller = moment.cluster.controller
+    moment.people.former_installations.add(controller.installation)
+    controller.installation = f"{int(controller.installation, 16) + 1:012x}"
+    _lose_ledger(moment)
+
+
+def _restore_ledger(moment: Moment) -> None:
+    backup = moment.cluster.books.backup()
+    moment.afterwards(lambda: _swap_ledger(backup, moment.choose((0, 3, 20)), moment))
+
+
+def _swap_ledger(backup: Backup | None, stopped_for: float, moment: Moment) -> None:
+    """A controller that finds another ledger under it starts afresh at once."""
+    cluster = moment.cluster
+    was_running = cluster.controller.running
+    cluster.controller.kill()
+    moment.replace_ledger(backup)
+    if was_running or stopped_for:
+        cluster.timeline.after(stopped_for, cluster.controller.start)
+
+
+def _add_unknown_keys(moment: Moment) -> None:
+    """As a later release would have left the ledger."""
+    cluster, view = moment.cluster, moment.cluster.books.view()
+    news = {"from_a_later_release": [1, {"a": None}]}
+    now = cluster.timeline.head_clock()
+    cluster.books.write(
+        [
+            *(replace(r, data={**r.data, **news}) for rows in view.repairs.values() for r in rows.values()),
+            *(replace(m, data={**m.data, **news}) for rows in view.memos.values() for m in rows.values()),
+            Memo("of a later release", "sp-1", now, now + moment.seconds, data=news),
+        ]
+    )
+    cluster.books.reopen()
+
+
+def _damage_a_row(moment: Moment) -> None:
+    """A repair's row loses its data, until a person puts it back."""
+    books, people = moment.cluster.books, moment.people
+    row = moment.choose([r for rows in books.view().repairs.values() for r in rows.values() if r.data])
+
+    def put_back() -> None:
+        if found := books.view().repairs_of(row.kind).get(row.subject):
+            books.write([replace(found, data={**row.data, **found.data})])
+
+    books.write([replace(row, data={})])
+    people.damaged.add(row.subject)
+    moment.afterwards(lambda: moment.insist(put_back))
+
+
+def _garble(moment: Moment) -> None:
+    name = moment.job().id if moment.pick % 7 < 4 else moment.any_node().name
+    moment.set_for_a_while(moment.cluster.scheduler_faults, "garbled", [Garbled(name, moment.pick // 7)])
+
+
+def _edit(subject: str, choices: Callable[[Spec], Sequence[edits.Edit]], moment: Moment) -> None:
+    edit = moment.choose(choices(moment.cluster.spec))
+    moment.people.edit(subject, edit)
+    moment.afterwards(lambda: moment.people.revert(subject, edit))
+
+
+def _editing(weight: int, subject: str, choices: Callable[[Spec], Sequence[edits.Edit]]) -> Happening:
+    return Happening(weight, partial(_edit, subject, choices), may_last=True)
+
+
+def _ignore(moment: Moment) -> None:
+    """Some ignore it for good and unignore it, and others say for how long."""
+    node, people = moment.any_node(), moment.people
+    people.ignore(node, moment.seconds + (60 if moment.pick % 2 else 0))
+    if moment.pick % 2:
+        moment.afterwards(lambda: moment.insist(lambda: people.unignore(node)))
 
 
 def _jump_clock(moment: Moment) -> None:
     moment.cluster.timeline.skew += moment.choose((-600, -30, 30, 600, 3600))
     moment.cluster.slurmctld.changed()
-    moment.cluster.controller.notice_clock_jump()
+    moment.cluster.controller.reload()
 
 
 def _flag(name: Literal["maintenance", "strange"], moment: Moment) -> None:
@@ -159,12 +295,13 @@ def _flag(name: Literal["maintenance", "strange"], moment: Moment) -> None:
 
 def _break_the_image(moment: Moment) -> None:
     """It stays broken until nodetender has stopped the pool and told a person."""
-    moment.cluster.cloud.faults.never_boot.update(moment.cluster.settings.pool_of)
+    moment.cluster.cloud.faults.never_boot.update(moment.pool_nodes())
 
 
 _LISTINGS = ("fail", "throttled", "hang", "empty", "garbage", "omit-ended")
 _REFUSALS = ("capacity", "throttled", "quota", "config")
 _DISTORTIONS = ("stale", "partial", "gappy", "strange")
+_CONTRADICTIONS = ("twice", "terminated", "stopped", "absurd ends")
 
 HAPPENINGS = {
     "submit": Happening(6, _submit),
@@ -176,16 +313,21 @@ HAPPENINGS = {
     "host resets": Happening(1, partial(_inject, "reboot")),
     "host is unplugged": Happening(3, _unplug),
     "head node is cut off": Happening(2, _cut_off),
+    "host is partitioned": Happening(6, _partition),
     "botched reclaim": Happening(3, _botch_reclaim),
     "notice": Happening(20, lambda m: _inject(m.choose(("notice", "short-notice")), m), needs_agents=True),
     "shutdown": Happening(8, partial(_inject, "shutdown"), needs_agents=True),
     "unkillable process": Happening(12, _unkillable, needs_agents=True),
-    "orphan": Happening(3, lambda m: m.cluster.inject("orphan", m.choose(list(m.cluster.settings.pool_of)))),
+    "orphan": Happening(3, lambda m: m.cluster.inject("orphan", m.choose(m.pool_nodes()))),
     "another cluster's namesake": Happening(1, _foreign_instance),
+    "another installation": Happening(2, _another_installation, may_last=True),
     # The provider
     "listings fail or leave out": Happening(6, partial(_cloud_fault, "listing", _LISTINGS, None)),
     "listings mislead": Happening(
         6, lambda m: m.set_for_a_while(m.cluster.provider, "distortion", _DISTORTIONS)
+    ),
+    "listings contradict": Happening(
+        6, lambda m: m.set_for_a_while(m.cluster.provider, "distortion", _CONTRADICTIONS)
     ),
     "launches are refused": Happening(2, partial(_cloud_fault, "launch_error", _REFUSALS, None)),
     "spot is scarce": Happening(2, partial(_cloud_fault, "capacity", [[Capacity(1, market="spot")]], [])),
@@ -207,10 +349,28 @@ HAPPENINGS = {
         3, lambda m: m.set_for_a_while(m.cluster.scheduler_faults, "changes", ("fail", "lost reply"))
     ),
     "node in an unknown state": Happening(1, partial(_flag, "strange")),
+    "a record is garbled": Happening(5, _garble, may_last=True),
+    "reconfigure": Happening(4, lambda m: m.cluster.run("scontrol", "reconfigure")),
+    # The settings
+    "pool is shrunk": _editing(3, "pools", edits.shrunk),
+    "pool is grown": _editing(1, "pools", edits.grown),
+    "pool is renamed": _editing(2, "pools", edits.renamed),
+    "pool is split": _editing(2, "pools", edits.split),
+    "pool is removed": _editing(2, "pools", edits.removed),
+    "provider is renamed": _editing(2, "pools", edits.provider_renamed),
+    "provider is removed": _editing(1, "pools", edits.provider_removed),
+    "stopped instances are kept": _editing(2, "pools", edits.keeping_stopped),
+    "repairs are held back": _editing(3, "repairs", edits.modes),
+    "scope is narrowed": _editing(2, "scope", edits.scoped),
     # The head node
     "controller crashes at a call": Happening(8, lambda m: _crash_at_a_call(m.cluster.wire, 8, m)),
     "controller is down": Happening(3, _kill_controller),
     "ledger is lost": Happening(2, _lose_ledger),
+    "ledger is deleted under the controller": Happening(1, partial(_swap_ledger, None, 0)),
+    "ledger is restored": Happening(5, _restore_ledger),
+    "state folder is lost": Happening(1, _lose_state_folder),
+    "rows have unknown keys": Happening(2, _add_unknown_keys),
+    "a row is damaged": Happening(2, _damage_a_row),
     "disk is full": Happening(2, lambda m: m.set_for_a_while(m.cluster.books, "full", [True], False)),
     "files are read-only": Happening(
         1, lambda m: m.set_for_a_while(m.cluster.files, "writable", [False], True)
@@ -224,7 +384,9 @@ HAPPENINGS = {
     "person holds": Happening(2, lambda m: m.people.hold(m.job())),
     "person defers": Happening(2, lambda m: m.people.defer(m.job())),
     "person cancels": Happening(2, lambda m: m.people.cancel(m.job())),
-    "person pauses": Happening(1, lambda m: m.people.controls.pause(span=f"{m.seconds:g}s")),
+    "person pauses": Happening(1, lambda m: m.people.pause(m.seconds)),
+    "person ignores": Happening(3, _ignore),
+    "person keeps a stopped instance": Happening(3, _keep_stopped),
     # Never drawn by itself: a plot adds it to some of its notices.
     "agent crashes at a step": Happening(
         0, lambda m: _crash_at_a_call(m.cluster.agents_wire, 24, m), needs_agents=True

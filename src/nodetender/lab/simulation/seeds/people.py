@@ -4,12 +4,15 @@ from typing import Literal
 
 from nodetender.controller.controls import Controls
 from nodetender.lab.simulation.cluster import SimulatedCluster
+from nodetender.lab.simulation.seeds.edits import Edit
 from nodetender.lab.simulation.slurm.state import Job, Node
+from nodetender.model.installation import installation_of
 from nodetender.model.records import Topic
 
 SITE_COMMENT = "billing=physics"
 
 _FOR_A_PERSON = ("left-out", "no-evidence", "unresponsive", "quarantined")
+_KEEPING_SECONDS = 150  # for which a person keeps a stopped instance that they did not stop themselves
 
 
 class People:
@@ -23,6 +26,13 @@ class People:
         self.cancelled: set[Job] = set()
         self.rebooted: set[Node] = set()
         self.meddled_at: dict[Node, float] = {}
+        self.drained_at: dict[Node, float] = {}  # when they last did, even if the drain is gone
+        self.edits: dict[str, Edit] = {}  # of the settings, by what they are about
+        self.edited_at = 0.0
+        self.ignored: dict[Node, tuple[float, float]] = {}  # since when, and until when by the head's clock
+        self.damaged: set[str] = set()  # the subjects of rows in the ledger that they have damaged
+        self.former_installations: set[str] = set()
+        self._paused_until = 0.0  # by the head's clock
 
     @property
     def controls(self) -> Controls:
@@ -37,6 +47,7 @@ class People:
                 "scontrol", "update", f"nodename={node.name}", "state=drain", f"reason={self.reasons[0]}"
             )
             self.drained[node] = node.reason
+            self.drained_at[node] = self._cluster.now()
 
     def resume(self, node: Node) -> None:
         self._cluster.run("scontrol", "update", f"nodename={node.name}", "state=resume")
@@ -66,6 +77,41 @@ class People:
         self.meddled_at[node] = self._cluster.now()
         self._cluster.slurmctld.changed()
 
+    def edit(self, subject: str, edit: Edit) -> None:
+        """It takes the place of any earlier edit on that subject."""
+        self.edits[subject] = edit
+        self._reload()
+
+    def revert(self, subject: str, edit: Edit) -> None:
+        if self.edits.get(subject) is edit:
+            del self.edits[subject]
+            self._reload()
+
+    def pause(self, seconds: float) -> None:
+        self.controls.pause(span=f"{seconds:g}s")
+        self._paused_until = max(self._paused_until, self._cluster.timeline.head_clock() + seconds)
+
+    def is_paused(self) -> bool:
+        """Whether it may be. A restored ledger can bring a pause back."""
+        return self._cluster.timeline.head_clock() < self._paused_until
+
+    def ignore(self, node: Node, seconds: float) -> None:
+        self.controls.ignore(node.name, span=f"{seconds:g}s")
+        self.ignored[node] = self._cluster.now(), self._cluster.timeline.head_clock() + seconds
+
+    def unignore(self, node: Node) -> None:
+        self.controls.unignore(node.name)
+        self.ignored.pop(node, None)
+
+    def ignores(self, node: Node, *, for_seconds: float = 0) -> bool:
+        since, until = self.ignored.get(node, (0, 0))
+        return self._cluster.timeline.head_clock() < until and self._cluster.now() - since >= for_seconds
+
+    def keeps_off(self, node: Node) -> bool:
+        """Whether they may have told nodetender to leave it alone. A restored ledger can tell it so too."""
+        scope, memos = self._cluster.settings.scope.nodes, self._cluster.books.view().memos
+        return node.name in memos.get(Topic.IGNORED, ()) or (scope is not None and node.name not in scope)
+
     def answer_calls_for_help(self) -> bool:
         """Do what nodetender asks of a person when it has stopped. True if it had a breaker to reset."""
         books, nodes = self._cluster.books.view(), self._cluster.slurmctld.nodes
@@ -75,10 +121,46 @@ class People:
             elif concern.needs_person and concern.name == "outage":
                 for node in [node for node in nodes.values() if node.closed or node.not_responding]:
                     self._mend(node)
+            elif concern.needs_person and concern.name == "other-installation":
+                self._end_former_instances()
+            elif concern.needs_person and concern.target in books.memos.get(Topic.KEPT, ()):
+                self._reboot_kept(concern.target)
+        self._end_kept_instances()
         if asked := Topic.BREAKER in books.memos or Topic.POOL_STOPPED in books.memos:
             self._cluster.cloud.mend()
             self.controls.reset_breaker()
         return asked
+
+    def _reload(self) -> None:
+        self.edited_at = self._cluster.now()
+        self._cluster.reload({key: table for edit in self.edits.values() for key, table in edit.items()})
+
+    def _end_former_instances(self) -> None:
+        """Those launched before the state folder was lost, as far as no node runs on them."""
+        cluster = self._cluster
+        for instance in cluster.cloud.alive():
+            node = cluster.slurmctld.nodes[instance.node or ""]
+            in_use = node.power == "ON" and node.responds and node.host and node.host.instance == instance.id
+            if installation_of(instance.token) in self.former_installations and not in_use:
+                cluster.cloud.end(instance.id)
+
+    def _reboot_kept(self, instance: str) -> None:
+        """It was started while Slurm was powering its node down, so that its slurmd has to register anew."""
+        cluster = self._cluster
+        host = cluster.hosts.by_instance.get(instance)
+        if host and host.up and cluster.slurmctld.nodes[host.node].power == "POWERED_DOWN":
+            cluster.hosts.start(host)
+
+    def _end_kept_instances(self) -> None:
+        """A stopped instance whose node they had drained is theirs to be done with."""
+        cluster = self._cluster
+        for instance in cluster.cloud.alive():
+            theirs = (
+                instance.state == "stopped"
+                and cluster.slurmctld.nodes[instance.node or ""] in self.drained_at
+            )
+            if theirs and cluster.now() - (instance.ended_at or 0) > _KEEPING_SECONDS:
+                cluster.cloud.end(instance.id)
 
     def _mend(self, node: Node) -> None:
         """A node that Slurm will power down by itself needs no help."""

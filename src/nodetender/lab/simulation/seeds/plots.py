@@ -9,6 +9,7 @@ from nodetender.lab.simulation.seeds.happenings import HAPPENINGS
 from nodetender.lab.spec import Pool, Spec
 
 _TROUBLED_SECONDS = 150
+_LASTING_SECONDS = 800
 ORPHAN_GRACE = 40
 MOST_VANISHED = 2
 
@@ -120,4 +121,6 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
 
 
 def _step(chance: Random, what: str, at: float) -> Step:
-    return Step(round(at, 1), what, chance.randrange(1000), chance.choice((3, 15, 50, 50, 140)))
+    pick, seconds = chance.randrange(1000), chance.choice((3, 15, 50, 50, 140))
+    lasts = HAPPENINGS[what].may_last and chance.random() < 0.03
+    return Step(round(at, 1), what, pick, _LASTING_SECONDS if lasts else seconds)

@@ -6,6 +6,7 @@ from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.lab.simulation.seeds.people import People
 from nodetender.lab.simulation.slurm.state import Job
 from nodetender.model.members import Member
+from nodetender.model.nodes import OUR_PREFIX
 
 Unrest = Iterator[tuple[str, str]]  # a kind, and a sentence
 
@@ -51,6 +52,10 @@ def _nodes(cluster: SimulatedCluster, people: People) -> Unrest:
             yield "closed node", f"{node.name} is still closed ({node.reason})"
         elif node.cloud and node.power == "ON" and not node.responds:
             yield "dead node", f"{node.name} is on, and no host is behind it"
+        elif node.power == "POWERED_DOWN" and not node.closed and node.not_responding:
+            yield "silent node", f"{node.name} is off and NOT_RESPONDING, so a reconfigure would strand it"
+        elif node.power == "POWERED_DOWN" and not node.closed and node.reason.startswith(OUR_PREFIX):
+            yield "stale reason", f"{node.name} is open, and still has the reason {node.reason!r}"
 
 
 def _instances(cluster: SimulatedCluster) -> Unrest:

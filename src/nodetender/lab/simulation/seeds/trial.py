@@ -7,8 +7,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 
 from nodetender.lab.errors import LabError
-from nodetender.lab.simulation.books import Books
+from nodetender.lab.simulation.books import Backup, Books
 from nodetender.lab.simulation.cluster import SimulatedCluster
+from nodetender.lab.simulation.seeds.deadlines import Deadlines
 from nodetender.lab.simulation.seeds.happenings import HAPPENINGS, Moment
 from nodetender.lab.simulation.seeds.people import People
 from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
@@ -22,7 +23,7 @@ from nodetender.ledger.store import LedgerError
 _SETTLING_SECONDS = 2400
 _LOOK_SECONDS = 20
 
-_books = cache(Books)  # emptying them is quicker than making new ones
+_books = cache(Books)
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,7 @@ class Failure:
 
 class Trial:
     def __init__(self, plot: Plot) -> None:
-        _books().lose()
-        _books().tokens.clear()
+        _books().reset()
         self.plot = plot
         self.cluster = SimulatedCluster(plot.site.spec, seed=plot.seed, books=_books())
         self.cluster.cloud.faults.reuse_addresses = plot.site.reuses_addresses
@@ -47,6 +47,7 @@ class Trial:
         self.people = People(self.cluster)
         self.safety = Safety(self.cluster, self.people)
         self.cluster.wire.witness = self.cluster.agents_wire.witness = self.safety
+        self.deadlines = Deadlines(self.cluster, self.people, self.safety)
 
     def play(self) -> Failure | None:
         cluster = self.cluster
@@ -65,15 +66,24 @@ class Trial:
 
     def _happen(self, step: Step) -> None:
         with suppress(LabError, LedgerError, Refused):
-            HAPPENINGS[step.what].happen(Moment(self.cluster, self.people, step.pick, step.seconds))
-        if step.what == "ledger is lost":
-            self.safety.ledger_was_lost()
-        elif step.what == "clock jumps":
+            moment = Moment(self.cluster, self.people, step.pick, step.seconds, self._replace_ledger)
+            HAPPENINGS[step.what].happen(moment)
+        if step.what == "clock jumps":
             self.safety.start_counting_afresh()
+
+    def _replace_ledger(self, backup: Backup | None) -> None:
+        self.cluster.books.restore(backup)
+        self.people.ignored.clear()
+        self.safety.ledger_was_replaced()
+
+    def _unrest(self) -> Iterator[tuple[str, str]]:
+        yield from unrest(self.cluster, self.people)
+        for what in self.deadlines.untold():
+            yield "silence", f"{what}, and nothing was said to need a person"
 
     def _settle(self) -> None:
         deadline = self.cluster.now() + _SETTLING_SECONDS
-        while trouble := next(unrest(self.cluster, self.people), None):
+        while trouble := next(self._unrest(), None):
             if self.cluster.now() > deadline:
                 raise Violation(*trouble)
             if self.people.answer_calls_for_help():
