@@ -87,17 +87,12 @@ def _answer(listener: socket.socket, health: Callable[[], Health], ended: thread
 
 
 def _may_be_controller(uid: int, settings: Settings) -> bool:
-    """Any user can take an abstract name, so a stranger is believed only while the lock file is missing."""
-    if uid in (0, os.geteuid()):
-        return True
-    try:
-        return (
-            uid == (settings.state_dir if settings.database else settings.state_dir / LOCK_FILE).stat().st_uid
-        )
-    except FileNotFoundError:
-        return not settings.database
-    except OSError:
-        return False
+    """Any user can take an abstract name, so only root, this user and the ledger's owner are believed."""
+    owners = {0, os.geteuid()}
+    for path in (settings.state_dir, settings.state_dir / LOCK_FILE):
+        with suppress(OSError):
+            owners.add(path.stat().st_uid)
+    return uid in owners
 
 
 def _name(settings: Settings) -> str:

@@ -18,9 +18,7 @@ from nodetender.text import printable
 
 _MOST_OUTPUT = 16 * MIB  # an instance takes about 200 bytes
 _MOST_NAMELESS = 1000  # entries with no id, beyond which the answer is no listing at all
-_PLAUSIBLE_SECONDS = (
-    10 * 365 * 86400
-)  # from now; Go writes "no time" as the year 1, and others as 1970 or 9999
+_PLAUSIBLE_SECONDS = 10 * 365 * 86400  # from now; "no time" is written as the year 1, 1970 or 9999
 
 
 def _one_word(text: str) -> str:
@@ -74,6 +72,7 @@ class CommandProvider:
 
     def __init__(self, settings: CommandSettings) -> None:
         self._settings = settings
+        self._parsed: dict[str, Instance] = {}  # by the entry's text. Most are as they were last time
         self._last_listed: dict[str, frozenset[str]] = {}  # by cluster
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
@@ -83,14 +82,16 @@ class CommandProvider:
         return self.census(cluster, known)
 
     def census(self, cluster: str, known: Collection[str]) -> Listing:
-        listing = _listing(self._call("list", cluster=cluster, known=sorted(known)))
+        listing, self._parsed = _listing(
+            self._call("list", cluster=cluster, known=sorted(known)), self._parsed
+        )
         self._last_listed[cluster] = frozenset(instance.id for instance in listing.instances)
         return listing
 
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         request = {"pool": launch.pool, "token": launch.token, "nodes": launch.nodes}
         finished = self._call("launch", cluster=cluster, **request, options=dict(launch.options))
-        made = _listing(finished)
+        made, _ = _listing(finished, {})
         if made.garbled:  # a shorter answer would mean that there was no capacity for the rest
             raise _not_a_list(finished, made.garbled[0])
         return made.instances
@@ -118,12 +119,14 @@ class CommandProvider:
         return finished
 
 
-def _listing(finished: Finished) -> Listing:
+def _listing(finished: Finished, before: Mapping[str, Instance]) -> tuple[Listing, dict[str, Instance]]:
     """A bad entry makes its instance unknown. One with no id could be any, so absence then means nothing."""
-    instances, garbled, complete = [], [], True
+    instances, garbled, complete, parsed = [], [], True, {}
     for number, entry in enumerate(_entries(finished)):
         try:
-            instances.append(_Described.model_validate(entry).instance())
+            text = repr(entry)
+            parsed[text] = before.get(text) or _Described.model_validate(entry).instance()
+            instances.append(parsed[text])
         except ValidationError as error:
             problems = error.errors(include_url=False, include_input=False)
             wrong = {str(problem["loc"][0]) if problem["loc"] else "id" for problem in problems}
@@ -138,7 +141,7 @@ def _listing(finished: Finished) -> Listing:
             garbled.append(printable(f"{subject}: {problem.replace('Value error, ', '')}", 200))
             if number - len(instances) >= _MOST_NAMELESS:
                 raise _not_a_list(finished, garbled[0]) from None
-    return Listing(tuple(instances), complete=complete, garbled=tuple(garbled))
+    return Listing(tuple(instances), complete=complete, garbled=tuple(garbled)), parsed
 
 
 def _entries(finished: Finished) -> list[Any]:

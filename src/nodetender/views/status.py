@@ -1,6 +1,6 @@
 """The cluster on one screen."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ class Status:
 
 def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status:
     group = conditions.apart if in_full else conditions.grouped
-    phases = Counter(job.phase for job in present.jobs.values())
+    phases = present.job_counts
     standing = present.standing
     stopped = standing.memos_of(Topic.POOL_STOPPED)
     needs_person = group(conditions.needing_a_person(present))

@@ -120,7 +120,7 @@ def _census(present: Present) -> Iterator[Metric]:
         for state in State:
             nodes.add_metric((pool, state.key), counts[pool, state])
     yield nodes
-    phases = Counter(job.phase for job in present.jobs.values())
+    phases = present.job_counts
     yield _gauges("jobs", "Jobs that the scheduler lists", "phase", {p: phases[p] for p in Phase})
 
 

@@ -160,7 +160,7 @@ def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> Instance
         instance.address,
         instance.trouble,
     )
-    if same and record.missing_since is record.ended_at is record.end_reason is None and record.alive:
+    if same and record.alive and not (record.missing_since or record.ended_at or record.end_reason):
         return record  # as nearly all are
     ended_at, reason = record.ended_at, record.end_reason
     if instance.state.ended:
