@@ -10,7 +10,7 @@ from nodetender.lab.simulation.slurm.state import Node
 from nodetender.model.nodes import Purpose
 from nodetender.model.records import Topic
 
-_LOOK_SECONDS = 5
+_LOOK_SECONDS = 10
 _SILENCE_SECONDS = 600  # `completing_timeout` and `unexplained_after` make 420, and each step takes a pass
 _PARKED = Purpose.PARKED.reason("")
 

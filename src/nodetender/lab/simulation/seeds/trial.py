@@ -57,6 +57,7 @@ class Trial:
                     cluster.timeline.after(step.at, partial(self._happen, step))
                 cluster.sleep(max((step.at + step.seconds for step in self.plot.steps), default=0) + 1)
                 self._settle()
+                cluster.books.flush()  # a row that the tables would refuse must not go unnoticed
         except Violation as violation:
             story = f"{cluster.now() - EPOCH:7.1f} s  VIOLATED {violation}\n{cluster.describe()}"
             return Failure(self.plot, violation.rule, story)
