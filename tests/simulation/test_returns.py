@@ -8,6 +8,8 @@ from nodetender.lab.simulation.seeds.trial import Trial
 from nodetender.lab.simulation.slurm import commands
 from nodetender.lab.spec import Pool, Spec
 from nodetender.lab.work import Work
+from nodetender.schedulers.slurm.nodes import parse_nodes
+from nodetender.schedulers.slurm.reasons import closure_from
 
 AT_REST = {"IDLE", "CLOUD", "POWERED_DOWN"}
 
@@ -115,3 +117,18 @@ def test_a_node_that_was_once_parked_is_not_left_down_when_two_instances_registe
     )
     site = Site(always_on=True, agents=True, resume_keeps_reason=True)
     assert Trial(Plot(38141, site, steps)).play() is None
+
+
+@pytest.mark.parametrize("cause", ["ResumeTimeout reached", "Node unexpectedly rebooted"])
+def test_a_returned_node_that_slurm_sets_down_before_its_first_job_is_not_taken_for_a_persons(start, cause):
+    cluster = start(controller=False, nodes="sp-1")
+    update(cluster, "sp-1", "state=idle", "reason= ")
+    update(cluster, "sp-1", "state=power_up")
+    cluster.sleep(5)
+    if cause == "Node unexpectedly rebooted":
+        cluster.cloud.start(cluster.cloud.add("sp-1", boots=True).id)
+        cluster.wait_until("it is up", lambda: cluster.node("sp-1").idle)
+        cluster.inject("reboot", "sp-1")
+    cluster.wait_until("it is down", lambda: "DOWN" in cluster.node("sp-1").flags, 100)
+    closure = parse_nodes(cluster.run("scontrol", "show", "nodes"))["sp-1"].closure
+    assert closure.cause is closure_from(cause, None).cause

@@ -198,6 +198,9 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
     allocated = base in ("ALLOCATED", "MIXED")
     closed = base == "DOWN" or "DRAIN" in flags or "FAIL" in flags
     reason = "\n".join(line.strip() for line in fields.get("Reason", "").split("\n"))
+    if base == "DOWN" and "DRAIN" not in flags and since and not reason:
+        # Only for this does Slurm set a node down and add nothing to the blank reason that we left.
+        reason = "Node unexpectedly rebooted"
     closure = closure_from(reason, since) if closed or reason else None
     address = field.text(fields, "NodeAddr", _ADDRESS) if fields.get("NodeAddr", name) != name else None
     partitions = field.text(fields, "Partitions") if "Partitions" in fields else ""

@@ -26,7 +26,8 @@ _REBOOT_NOTES = ("reboot issued", "reboot complete", "reboot timed out")
 
 def closure_from(reason: str, since: float | None) -> Closure:
     """Slurm appends to a reason with " : ". It is ours, or Slurm's, only if every part is accounted for."""
-    first, *appended = reason.split(" : ")
+    # What is appended to the blank reason of a node that we reopened begins with the colon.
+    first, *appended = reason.removeprefix(": ").split(" : ")
     if all(_cause(part) or part in _REBOOT_NOTES for part in appended):
         if purpose := _purpose(first):
             return Closure(Closer.US, reason, since, purpose=purpose)
