@@ -18,7 +18,7 @@ from nodetender.lab.cluster import Lab
 from nodetender.lab.spec import Pool, Spec
 
 MOST_MEGABYTES, MOST_SECONDS = 100, 3
-STARTING = 5  # seconds in which Python starts once for each task
+STARTING = 5  # seconds in which the prologs start
 
 
 def main() -> int:
@@ -54,9 +54,8 @@ def measure(lab: Lab, tasks: int) -> tuple[list[tuple[float, float]], dict[str, 
         # A watcher outlives the prolog that started it, so no daemon's time ever includes its own.
         leaders = [each for each in processes if is_watcher(each)]
         watchers |= {each: max(cpu_seconds(each), watchers.get(each, 0)) for each in leaders}
-        most = max(most, len(processes) - len(leaders))
-        commands = [child for each in leaders for child in children(each)]
-        samples.append((time.monotonic() - began, sum(map(megabytes, {*processes, *commands}))))
+        most = max(most, sum(len(children(each)) for each in daemons[1:]))
+        samples.append((time.monotonic() - began, sum(map(megabytes, processes))))
         time.sleep(0.02 if samples[-1][0] < STARTING else 0.25)
     lab.wait_until("the prologs have ended", lambda: all(map(is_watcher, prologs(daemons[0]))))
     watchers |= {each: max(cpu_seconds(each), spent) for each, spent in watchers.items()}
@@ -69,17 +68,18 @@ def measure(lab: Lab, tasks: int) -> tuple[list[tuple[float, float]], dict[str, 
 
 
 def prologs(slurmctld: psutil.Process) -> list[psutil.Process]:
+    """With all that they have started."""
     found = []
     for process in slurmctld.parent().children(recursive=True):
         with suppress(psutil.Error):
-            if any(word.endswith("nodetender-prolog") for word in process.cmdline()[:2]):
+            if process.environ().get("SLURM_SCRIPT_CONTEXT") == "prolog_slurmctld":
                 found.append(process)
     return found
 
 
 def is_watcher(process: psutil.Process) -> bool:
-    with suppress(OSError):
-        return os.getsid(process.pid) == process.pid
+    with suppress(OSError, psutil.Error):
+        return os.getsid(process.pid) == process.pid and "nodetender" in process.name()
     return False
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sysconfig
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -46,6 +47,7 @@ class Head:
     def prolog(self, hostlist, *command):
         env = {
             "PATH": f"{self.folder}:/usr/bin:/bin",
+            "SLURM_CLUSTER_NAME": f"test-{os.getpid()}",
             "SLURM_CONF": str(self.folder / "slurm.conf"),
             "SLURM_JOB_NODELIST": hostlist,
             "SLURM_SCRIPT_CONTEXT": "prolog_slurmctld",
@@ -58,7 +60,11 @@ class Head:
         return [line.split(maxsplit=1) for line in (self.folder / "calls").read_text().splitlines()]
 
     def wait_until_watched(self, *prologs):
-        wait_until(lambda: self.calls() and all(psutil.Process(p.pid).name() == "sh" for p in prologs))
+        def is_waiting(prolog):
+            with suppress(psutil.Error):
+                return {"sh", "flock"} & {each.name() for each in psutil.Process(prolog.pid).children(True)}
+
+        wait_until(lambda: self.calls() and all(map(is_waiting, prologs)))
 
 
 @pytest.fixture
@@ -66,8 +72,11 @@ def head(tmp_path):
     head = Head(tmp_path)
     yield head
     for prolog in head.started:
-        prolog.kill()
+        if prolog.poll() is None:
+            os.killpg(prolog.pid, signal.SIGKILL)
         prolog.communicate()
+    for queue in Path("/tmp").glob(f"nodetender-prolog-{os.geteuid()}/test-{os.getpid()}@*"):
+        queue.unlink()
 
 
 def wait_until(condition):
@@ -101,6 +110,12 @@ def test_one_process_polls_for_all_and_each_prolog_ends_with_its_own_nodes(head)
     assert outcome(wide) == (0, "")
     (watcher,) = {int(pid) for pid, _ in head.calls()}
     wait_until(lambda: has_ended(watcher))
+
+
+def test_a_prolog_that_queued_behind_another_ends_by_its_own_limit_whoever_goes_next(head):
+    head.set_node("n1", BOOTING)
+    (head.folder / "config").write_text("PrologTimeout = 2\n")
+    assert {outcome(task) for task in [head.prolog("n1") for _ in range(8)]} == {(0, "")}
 
 
 def test_a_cancelled_job_or_a_bad_host_list_costs_no_other_job_its_wait(head):

@@ -16,8 +16,8 @@ def test_an_arrays_tasks_share_one_watcher_and_start_with_the_controller_down(st
     lab.controller.stop()
 
     def prologs():
-        listed = lab.run("sh", "-c", "cat /proc/[0-9]*/comm", check=False).stdout.split()
-        return sum(name.startswith("nodetender-pro") for name in listed)
+        listed = lab.run("sh", "-c", "cat /proc/[0-9]*/cmdline", check=False).stdout
+        return listed.count("nodetender-prolog-wait")
 
     lab.wait_until("only the watcher is left of Python", lambda: prologs() == 1, 10)
     lab.wait_until("all have run", lambda: lab.read("started").count("\n") == 16)

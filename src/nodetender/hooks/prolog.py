@@ -1,4 +1,4 @@
-"""`nodetender-prolog`: a PrologSlurmctld that returns as soon as the job's nodes are up.
+"""`nodetender-prolog-wait`, which `prolog.sh` runs. It returns as soon as the job's nodes are up.
 
 Slurm looks at a job that waits for nodes only every 30 s, and when its prolog ends. It runs one prolog for
 every job and array task, so this program imports next to nothing. It hands its host list to the watcher
@@ -36,16 +36,21 @@ def main() -> None:
 
 
 def _started_at() -> float:
-    """When Slurm's limit began to run, by the monotonic clock. A site's script may have used some of it."""
+    """When Slurm's limit began to run for this prolog, or for the oldest of those that wait for it."""
     age = 0.0
     if os.environ.get("SLURM_SCRIPT_CONTEXT") == "prolog_slurmctld":
-        try:
-            with open(f"/proc/{os.getpgrp()}/stat", "rb") as file:
-                ticks = int(file.read().rpartition(b")")[2].split()[19])
-            age = max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
-        except OSError:
-            pass
+        # The leader of our process group may be a site's script that has used some of it.
+        age = max(map(_age, [str(os.getpgrp()), *os.environ.get("NODETENDER_PROLOGS", "").split()]))
     return time.monotonic() - age
+
+
+def _age(pid: str) -> float:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            ticks = int(file.read().rpartition(b")")[2].split()[19])
+    except (OSError, IndexError):
+        return 0
+    return max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
 
 
 def _connect() -> _socket.socket:
