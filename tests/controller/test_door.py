@@ -15,7 +15,7 @@ from nodetender.model.installation import new_token
 from nodetender.model.instances import InstanceState
 from nodetender.model.job_calls import Requeue
 from nodetender.model.jobs import Claim, Holder, Phase
-from nodetender.model.node_calls import Ask, MarkDown, PowerDown, Reboot
+from nodetender.model.node_calls import Ask, MarkDown, PowerDown, PowerDownAgain, Reboot
 from nodetender.model.nodes import Power, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport, Question
 from nodetender.model.snapshot import ProbeResult
@@ -44,6 +44,7 @@ DESTRUCTIVE = {
     "terminate": Terminate(record()),
     "mark down": MarkDown(BUSY, "why"),
     "power down": PowerDown(BUSY),
+    "power down again": PowerDownAgain(BUSY, "why"),
     "reboot": Reboot(BUSY),
     "kill": Ask(BUSY, KILL),
     "requeue": Requeue(RUNNING),

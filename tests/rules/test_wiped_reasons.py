@@ -61,5 +61,6 @@ def test_a_node_that_was_set_aside_is_closed_again_when_powering_down_opens_it()
 def test_a_node_that_a_person_has_resumed_stays_open_though_its_reason_is_left_over():
     table, closure = Table(), ours(Purpose.SET_ASIDE)
     table.look([node(closure=closure)], [], None)
-    for power in (Power.ON, Power.RELEASED, Power.OFF):
+    for power in (Power.ON, Power.RELEASED):
         assert table.look([node(power=power, erased_closure=closure)], [], None) == []
+    assert table.look([node(power=Power.OFF, erased_closure=closure)], [], None) == [("reopen", "sp-1")]

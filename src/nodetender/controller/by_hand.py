@@ -38,7 +38,7 @@ def refusal_of(actions: Iterable[Action], snapshot: Snapshot, settings: Settings
         for a in actions
         if settings.repairs.mode(a.repair) == "off"
     }
-    why = {r.action.target.name: f"{r.ground} {r.detail}".rstrip() for r in verdict.refused}
+    why = {r.action.target.name: r.in_words for r in verdict.refused}
     # A command sends no probe, so what waits for one is refused.
     waiting = {
         a.target.name: "its machine may be at work"

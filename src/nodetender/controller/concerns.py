@@ -43,7 +43,7 @@ def _conditions(now: float, verdict: Verdict, rehearsed: Sequence[Action]) -> It
         )
     for refused in verdict.refused:
         action, spent = refused.action, refused.ground is Ground.BUDGET
-        detail = f"{refused.ground} ({refused.detail})" if refused.detail else refused.ground
+        detail = refused.in_words
         yield action.target.event(now, action.name, action.why, Outcome.REFUSED, detail, needs_person=spent)
     for action in rehearsed:
         yield action.target.event(now, action.name, action.why, Outcome.DRY_RUN)

@@ -10,7 +10,7 @@ from nodetender.model.calls import Terminate
 from nodetender.model.decisions import Action, Probe
 from nodetender.model.job_calls import Requeue
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.node_calls import Ask, MarkDown, NodeCall, PowerDown, Reboot
+from nodetender.model.node_calls import Ask, MarkDown, NodeCall, PowerDown, PowerDownAgain, Reboot
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
@@ -18,12 +18,14 @@ from nodetender.rules.machines import Liveness, is_anothers, is_at, liveness
 from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
+_GivingUp = MarkDown | PowerDown | PowerDownAgain
+
 
 def objection(action: Action, snapshot: Snapshot, settings: Settings) -> str | None:
     """None if the action is safe. Empty while the answer to a probe is awaited."""
     call, scheduler = action.call, snapshot.scheduler
     kills = isinstance(call, Ask) and call.question is not None and call.question.kill
-    if not (kills or isinstance(call, Terminate | MarkDown | PowerDown | Reboot | Requeue)):
+    if not (kills or isinstance(call, Terminate | _GivingUp | Reboot | Requeue)):
         return None
     if scheduler is None:
         return "the scheduler cannot be read"
@@ -50,7 +52,7 @@ def probes_for(action: Action, snapshot: Snapshot, settings: Settings) -> Sequen
 
 
 def _liveness_if_needed(action: Action, snapshot: Snapshot, settings: Settings) -> Liveness | None:
-    node = snapshot.node(action.call.node.name) if isinstance(action.call, MarkDown | PowerDown) else None
+    node = snapshot.node(action.call.node.name) if isinstance(action.call, _GivingUp) else None
     if not node or not snapshot.scheduler or _has_nothing_to_lose(snapshot.scheduler, node, action.consent):
         return None
     return liveness(snapshot, settings, node)

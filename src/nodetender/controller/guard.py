@@ -36,6 +36,10 @@ class Refused:
     ground: Ground
     detail: str = ""
 
+    @property
+    def in_words(self) -> str:
+        return f"{self.ground} ({self.detail})" if self.detail else self.ground
+
 
 @dataclass
 class Verdict:

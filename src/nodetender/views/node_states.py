@@ -30,6 +30,7 @@ class State(StrEnum):
 _CLOSED_FOR = {
     Purpose.SET_ASIDE: State.NEEDS_PERSON,
     Purpose.PARKED: State.PARKED,
+    Purpose.STOPPED: State.PARKED,
     Purpose.RETIRING: State.LEAVING,
     Purpose.NOTICE: State.LEAVING,
 }

@@ -13,6 +13,7 @@ VERBS = {
     "down": ("mark {} down", "Marked {} down"),
     "drain": ("drain {}", "Drained {}"),
     "fallback": ("let {} fall back", "Let {} fall back"),
+    "forget": ("forget {}", "Forgot {}"),
     "hold": ("hold {}", "Held {}"),
     "ignore": ("ignore {}", "Began to ignore {}"),
     "keep-drain": ("keep the drain on {}", "Kept the drain on {}"),
@@ -56,8 +57,12 @@ SIGHTS = {
     "adopted": "Adopted {}",
     "boot-failed": "{} failed to boot",
     "drained": "{} was drained",
+    "dropped": "{} is no longer watched",
     "ended": "{} ended",
     "interrupted": "{} was interrupted",
+    "reappeared": "{} is back",
+    "released": "{} has no node any more",
+    "spared": "{} is spared",
     "up": "{} is up",
 }
 

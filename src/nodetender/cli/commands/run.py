@@ -45,9 +45,9 @@ def plan(context: typer.Context, as_json: AsJson = False) -> None:
     rows = [(action.name, action.target.name, action.why) for action in verdict.allowed]
     rows += [("report", report.target.name, report.why) for report in verdict.reports]
     rows += [
-        ("report", r.action.target.name, f"{r.action.why}; would {r.action.name}, but {r.ground}")
+        ("report", r.action.target.name, f"{r.action.why}; would {r.action.name}, but {r.in_words}")
         for r in verdict.refused
-        if r.ground in (Ground.REPORT_ONLY, Ground.BREAKER, Ground.BUDGET) or not as_json
+        if r.ground in (Ground.REPORT_ONLY, Ground.BREAKER, Ground.BUDGET, Ground.UNSAFE) or not as_json
     ]
     if as_json:
         print_json([dict(zip(("action", "target", "why"), row, strict=True)) for row in rows])

@@ -17,9 +17,7 @@ def keep_minimum(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
             continue
         nodes = nodes_of(snapshot, settings, name)
         usable = (
-            node
-            for node in nodes
-            if not node.closed_by_others and not node.closed_for(Purpose.SET_ASIDE, Purpose.STOPPED)
+            node for node in nodes if not node.closed_by_others and not node.closed_for(Purpose.SET_ASIDE)
         )
         for node in islice(usable, pool.min_instances):
             free = (

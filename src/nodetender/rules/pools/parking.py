@@ -69,6 +69,7 @@ def prompt_the_queue(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
         if waiting := _waiting_jobs(snapshot.scheduler, list(nodes_of(snapshot, settings, pool))):
             # Its age in the queue starts afresh, so take the job that has least to lose.
             job = max(waiting, key=lambda job: job.submitted_at or 0)
+            job = job.task(job.tasks[0]) if job.tasks else job
             why = f"it waits for nodes, and some have returned to pool {pool}"
             yield Action("prompt", Target.of_job(job.id), why, "lost_nodes", StartNow(job), patience=None)
 
@@ -83,6 +84,8 @@ def _is_spare(snapshot: Snapshot, node: Node) -> bool:
         or node.closed_for(Purpose.SET_ASIDE)
     ):
         return False
+    if node.closed_for(Purpose.STOPPED) and not all(view.counted for view in snapshot.providers.values()):
+        return False  # its kept instance may be one that a lost ledger knew
     ledger = snapshot.ledger
     return node.name not in ledger.backing and node.name not in ledger.repairs_of(TAKING_DOWN)
 

@@ -59,7 +59,7 @@ class NodeChanges:
             return "Grid Engine cannot reboot a host"
         if isinstance(call, calls.PostReport):
             return None if name in self._roll.hosts else f"Grid Engine has no host {name}"
-        if node is None or (call.node.closure, call.node.power) != (node.closure, node.power):
+        if node is None or _state_of(call.node) != _state_of(node):
             return OVERTAKEN
         if isinstance(call, calls.PowerUp | calls.PowerDown) and name not in self._roll.site.groups:
             return f"{name} is in no pool"
@@ -163,3 +163,7 @@ def _outlives_its_host(node: Node) -> bool:
     return node.closure is not None and (
         node.closure.by is not Closer.US or node.closed_for(Purpose.SET_ASIDE)
     )
+
+
+def _state_of(node: Node) -> tuple[object, ...]:
+    return node.closure, node.power, node.understood

@@ -60,6 +60,8 @@ def _look_and_update(
 
 def _is_overtaken(call: NodeCall, now: Node) -> bool:
     seen = call.node
+    if seen.understood and not now.understood:
+        return True  # a garbled row shows neither a person's drain nor the site's own text
     if isinstance(call, calls.PostReport):
         return False
     if isinstance(call, calls.GiveAddress | calls.MarkSingleUse) and seen.powered and now.powered:
