@@ -115,6 +115,30 @@ def test_one_task_of_a_group_is_moved_or_noted_alone(lab):
     }
 
 
+def test_an_arrays_tasks_are_listed_again_only_when_its_row_may_hide_one(lab):
+    array, listings = lab.submit("true", STATIC, LATER, "--array=1-50"), []
+    tools = HeadTools(lab, lambda *command: listings.extend(word for word in command if word == "--array"))
+    tools.elapsed = lambda: 0
+    slurm = Slurm(tools)
+
+    def ids():
+        return sorted(job.id.partition("_")[2] for job in slurm.read().jobs.values() if job.array == array)
+
+    assert ids() == ids() == ["[1-50]"]
+    lab.run("scancel", f"{array}_1")
+    assert ("[2-50]" in ids(), len(listings)) == (True, 1)
+    lab.run("scontrol", "update", f"jobid={array}_2", "comment=unseen")
+    tools.elapsed = lambda: 60
+    assert {"2", "[3-50]"} <= set(ids())
+
+
+def test_a_hold_on_one_task_is_seen_at_the_next_read(lab):
+    array, slurm = lab.submit("true", STATIC, LATER, "--array=1-50"), Slurm(HeadTools(lab))
+    slurm.read()
+    lab.run("scontrol", "hold", f"{array}_7")
+    assert [job.id for job in slurm.read().jobs.values() if job.held] == [f"{array}_7"]
+
+
 def test_hundreds_of_tasks_with_records_of_their_own_are_each_listed(lab):
     array = lab.submit("true", STATIC, LATER, "--array=1-400")
     lab.run("scontrol", "hold", f"{array}_[1-350]")

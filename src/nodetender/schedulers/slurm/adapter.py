@@ -81,6 +81,7 @@ class Slurm:
         return names_of_this_host(self._tools)
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
+        self._reader.check_arrays_again()
         nodes = change_nodes(self._tools, [call for call in calls if isinstance(call, NodeCall)])
         jobs = change_jobs(self._tools, [call for call in calls if isinstance(call, JobCall)])
         return [nodes.get(call) if isinstance(call, NodeCall) else jobs.get(call) for call in calls]

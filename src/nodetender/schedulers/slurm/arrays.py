@@ -21,15 +21,13 @@ _ROWS = re.compile(
 )
 _EACH_TASK = ("--noheader", "--local", "--all", "--states=all", "--array", "--Format=JobID:_,ArrayTaskID:")
 _FEWEST_IN_STEPS = 5  # Slurm writes six tasks or more so, and lists all but one
-_MOST_ASKED_ALONE = 4
 _MOST_IN_A_CALL = 5000  # the kernel limits an argument to 128 KiB
 _MOST_SCATTERED = 25  # in one group, so that a batch of their ids keeps within that limit too
 
 
 def in_few_calls(raw_ids: Collection[str]) -> list[str]:
-    """Options that name these jobs. squeue fetches the whole queue unless it is given exactly one."""
-    size = 1 if len(raw_ids) <= _MOST_ASKED_ALONE else _MOST_IN_A_CALL
-    return [f"--jobs={','.join(batch)}" for batch in batches(sorted(raw_ids), size)]
+    """Options that name these jobs."""
+    return [f"--jobs={','.join(batch)}" for batch in batches(sorted(raw_ids), _MOST_IN_A_CALL)]
 
 
 def read_tasks(

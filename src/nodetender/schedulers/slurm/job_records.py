@@ -60,7 +60,8 @@ _JUDGEMENT = re.compile(r"after(?:not)?ok:(\d+)_\*")
 _ID = re.compile(r"[0-9]{1,10}")
 _LEADER = re.compile(r"N/A|[0-9]{1,10}")
 _TASKS = re.compile(r"N/A|[0-9][0-9,:.%-]*")
-_STEPS = re.compile(r"([0-9]{1,7})-([0-9]{1,7}):([1-9][0-9]{0,6})(?:%[0-9]+)?")
+_RANGE = re.compile(r"([0-9]{1,7})-([0-9]{1,7})(?::([1-9][0-9]{0,6}))?(?:%[0-9]+)?")
+_FURTHER_REASON = re.compile(r",(?! )")
 _FLAG = re.compile(r"[0-9]{1,5}")
 _STATE = re.compile(r"[A-Z_]{1,30}")
 _EXIT_CODE = re.compile(r"(?:-?[0-9]{1,10}|[0-9]{1,3}:[0-9]{1,3})?")
@@ -185,14 +186,16 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         cancelled=cancelled,
         cancelled_by_us=cancelled and job_marks.is_our_cancellation(comment, ended_at),
         annotation=comment,
-        tasks=_tasks_in_steps(fields["ArrayTaskID"]),
+        tasks=_tasks(fields) if id.endswith(SEVERAL_TASKS) else (),
     )
 
 
-def _tasks_in_steps(text: str) -> Sequence[int]:
-    """From "1-99:2". Only this form of a row's tasks is sure to be whole, and to take in no other record."""
-    found = _STEPS.fullmatch(text) if ":" in text else None
-    return range(int(found[1]), int(found[2]) + 1, int(found[3])) if found else ()
+def _tasks(fields: Mapping[str, str]) -> Sequence[int]:
+    """From "1-99" or "1-99:2", unless the row's reasons show that it takes in other records."""
+    found = _RANGE.fullmatch(fields["ArrayTaskID"])
+    if found is None or _FURTHER_REASON.search(fields["Reason"]):
+        return ()
+    return range(int(found[1]), int(found[2]) + 1, int(found[3] or 1))
 
 
 def _holder(reason: str, claims: Collection[Claim], *, failed_since_hold: bool) -> Holder:

@@ -12,6 +12,7 @@ from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
+_CHECK_SECONDS = 60  # each command parses slurm.conf, which takes 0.4 s if that has 10,000 lines
 _COMPARISONS_IN_A_ROW = 200  # squeue compares so many ids with `--jobs` in the time that it prints one row
 
 
@@ -26,6 +27,12 @@ class JobReader:
         self._known: dict[str, Job] = {}  # by record, from the last read
         self._parsed: dict[str, Job] = {}  # likewise, from this one
         self._requeue_delay, self._now = 0, 0.0
+        self._checked: dict[str, Sequence[int]] = {}  # by array: tasks that were all in one record
+        self._period = 0.0  # in which that was seen
+
+    def check_arrays_again(self) -> None:
+        """After a change, which may have given a task a record of its own."""
+        self._checked = {}
 
     def read(self, requeue_delay: int, *filters: str, each_task: bool = False) -> dict[str, Job]:
         """Jobs that have ended stay listed for MinJobAge, which is how we learn their exit codes.
@@ -41,8 +48,14 @@ class JobReader:
 
     def _with_tasks(self, jobs: Sequence[Job], arrays: dict[str, Job], states: Sequence[str]) -> list[Job]:
         """squeue shows an array's pending tasks in one row, even those that are requeued, held or changed."""
-        tasks, unreadable = read_tasks(self._tools, [id for id in arrays if not arrays[id].tasks], *states)
-        groups = self._groups.of({job: job.tasks or tasks.get(raw_id, ()) for raw_id, job in arrays.items()})
+        period = self._tools.elapsed() // _CHECK_SECONDS
+        checked = self._checked if period == self._period else {}
+        plain = {id: row.tasks for id, row in arrays.items() if _is_one_record(row.tasks, checked.get(id))}
+        tasks, unreadable = read_tasks(self._tools, arrays.keys() - plain.keys(), *states)
+        agreed = {id: row.tasks for id, row in arrays.items() if row.tasks == tasks.get(id)}
+        self._checked = {id: each for id, each in (plain | agreed).items() if each[-1] - each[0] < len(each)}
+        self._period = period
+        groups = self._groups.of({row: plain.get(id) or tasks.get(id, ()) for id, row in arrays.items()})
         listed = [each for job in jobs for each in groups.get(job.id, (job,))]
         hidden = tasks.keys() - arrays.keys() - {job.raw_id for job in jobs if job.array}
         rows = sum(map(len, tasks.values()))
@@ -108,6 +121,17 @@ def read_named_jobs(
 
 def parse_jobs(output: str, fence: str, requeue_delay: int, now: float) -> dict[str, Job]:
     return _by_id([parse_job(record, fence, requeue_delay, now) for record in _split(output, fence)])
+
+
+def _is_one_record(tasks: Sequence[int], checked: Sequence[int] | None) -> bool:
+    """Whether a row's range needs no check. squeue never writes one in steps that takes in other records.
+
+    A range that has only shrunk since its check hides no task that was seen to run. At worst, a task that
+    somebody changed shows as its group does until the next check, and every call looks again first.
+    """
+    if len(tasks) < 2:
+        return False
+    return tasks[1] - tasks[0] > 1 or (checked is not None and tasks[0] in checked and tasks[-1] in checked)
 
 
 def _split(output: str, fence: str) -> list[str]:
