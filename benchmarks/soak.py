@@ -1,16 +1,24 @@
 """Jobs of mixed kinds on real Slurm, under random power cuts, notices, unkillable processes and kills.
 
-Exits non-zero unless every requeueable job completed exactly once and no instance, drain or hold is left.
+Exits non-zero unless every requeueable job completed, none ran twice, and no instance, drain or hold is left.
+A second end is excused only if a killed slurmctld forgot the first, and this run's control shows Slurm alone
+running a job twice after such a kill.
 """
 
 import argparse
 import random
-import re
 import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.double_runs import (
+    Kills,
+    double_runs,
+    forgotten_by,
+    slurm_alone_runs_a_job_twice,
+    with_heartbeat,
+)
 from nodetender.lab.cluster import Lab
 from nodetender.lab.errors import LabError, NotRepaired
 from nodetender.lab.notices import with_notices
@@ -38,6 +46,8 @@ class Soak:
     def __init__(self, lab, seed):
         self.lab, self.random = lab, random.Random(seed)
         self.logs = {}  # of each job that must complete
+        self.other_logs = {}  # of those that may not be requeued
+        self.slurmctld_killed_at = []
         self.after = {}  # a dependent job's predecessor
         self.submitted = 0
         self.faults = Counter()
@@ -67,12 +77,14 @@ class Soak:
             case "once":
                 options = ["--no-requeue"]
         job = self.lab.submit(
-            ("#SBATCH --signal=B:USR1@60\n" if work.saves_on else "") + work.script, *options
+            ("#SBATCH --signal=B:USR1@60\n" if work.saves_on else "") + with_heartbeat(work), *options
         )
         self.submitted += 4 if kind == "array" else 1
         if kind == "array":
             self.logs |= {f"{job}_{task}": f"{log}_{task}" for task in range(1, 5)}
-        elif kind != "once":
+        elif kind == "once":
+            self.other_logs[job] = f"{log}_"
+        else:
             self.logs[f"{job}+0" if kind == "heterogeneous" else job] = f"{log}_"
         if kind == "dependent" and plain:
             self.after[job] = plain[-1]
@@ -82,6 +94,8 @@ class Soak:
         if fault in ("controller", "slurmctld"):
             daemon = getattr(lab, fault)
             daemon.kill()
+            if fault == "slurmctld":
+                self.slurmctld_killed_at.append(lab.now())
             lab.sleep(self.random.uniform(1, 10))
             daemon.start()
         else:
@@ -112,33 +126,19 @@ class Soak:
         closed = (node for node in lab.nodes() if node.flags & {"DOWN", "DRAIN"})
         yield from (f"{node.name} is closed: {node.reason}" for node in closed)
 
-    def mishaps(self, excused):
+    def marks_by_job(self):
+        return {job: marks(self.lab.read(log)) for job, log in (self.logs | self.other_logs).items()}
+
+    def mishaps(self):
         states = {job.id: job.state for job in self.lab.jobs()}
         ends = {job: marks(self.lab.read(log), "finished") for job, log in self.logs.items()}
         for job, finished in ends.items():
-            if states.get(job) != "COMPLETED" or len(finished) not in (1, 1 + (job in excused)):
+            if states.get(job) != "COMPLETED" or not finished:
                 yield f"job {job} is {states.get(job)}, and reached its end {len(finished)} times"
         for job, first in self.after.items():
             starts = marks(self.lab.read(self.logs[job]), "started")
             if starts and (not ends[first] or starts[0].at < ends[first][0].at):
                 yield f"job {job} started before job {first} had reached its end"
-
-
-def forgotten_by(slurmctld_log):
-    """Jobs whose end slurmctld logged, and which it then recovered as running.
-
-    It saves its jobs up to 5 s late. Killed in between, it takes them for running, with nodetender or
-    without, and they are requeued when their node next registers or goes.
-    """
-    done, forgotten = set(), set()
-    for line in slurmctld_log.splitlines():
-        if found := re.search(r"_job_complete: JobId=([\d_+]+)\S* done", line):
-            done.add(found[1])
-        elif found := re.search(r"Requeuing JobId=([\d_+]+)", line):
-            done.discard(found[1])
-        elif found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line):
-            forgotten |= done & {found[1], f"{found[1]}+0"}  # this line names no component
-    return forgotten
 
 
 def main():
@@ -157,17 +157,23 @@ def main():
             soak.strike()
         with suppress(NotRepaired):
             lab.wait_until("all is over", lambda: not any(soak.leftovers()), 600)
-        forgotten = forgotten_by(lab.slurmctld.log())
-        problems = [*soak.leftovers(), *soak.mishaps(forgotten)]
-        print(f"Ends that a killed slurmctld forgot, so that the job may have run twice: {sorted(forgotten)}")
+        kills, logs = Kills(soak.slurmctld_killed_at, forgotten_by(lab.slurmctld.log())), soak.marks_by_job()
+        problems = [*soak.leftovers(), *soak.mishaps()]
         restarts = sum(job.restarts for job in lab.jobs())
         print(f"{soak.submitted} jobs, {len(soak.logs)} of them requeueable; {restarts} restarts")
         print(f"{len(lab.cloud.instances())} instances; faults: {dict(soak.faults)}")
         if options.logs:
             keep_logs(lab, soak, options.logs)
+    print("Running the control, which takes up to five minutes", flush=True)
+    control = slurm_alone_runs_a_job_twice(SPEC)
+    print(f"Control: after a kill of slurmctld, Slurm alone ran a job {'twice' if control else 'only once'}")
+    if excused := [job for job, log in logs.items() if control and kills.explain(job, log)]:
+        print(f"Ran again because a killed slurmctld forgot their ends: {', '.join(excused)}")
+    problems += [problem for job, log in logs.items() for problem in double_runs(job, log, kills, control)]
     print(
         "\n".join(problems)
-        or "Every other requeueable job ran to its end once. No instance, drain or hold is left."
+        or f"Every requeueable job completed, and no {'other ' * bool(excused)}job ran twice. "
+        "No instance, drain or hold is left."
     )
     return bool(problems)
 

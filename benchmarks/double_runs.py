@@ -1,0 +1,111 @@
+"""Whether a job of the soak ran twice, and whether Slurm alone is to blame for that."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from nodetender.lab.cluster import Lab
+from nodetender.lab.errors import NotRepaired
+from nodetender.lab.spec import Spec
+from nodetender.lab.work import Mark, Work, marks
+
+_UNSAVED_SECONDS = 8  # slurmctld saves its jobs up to 5 s late, and takes a moment to hear of an end
+_CONTROL_SECONDS = 12  # so that its start has long been saved
+_MISSED_AFTER_SECONDS = 25  # a new slurmctld misses no job within BatchStartTimeout and MessageTimeout
+_CONTROL_TRIES = 3
+_HEARTBEAT = 'while sleep 1 && kill -0 $$; do mark alive; done & trap "kill $!" EXIT'
+
+
+@dataclass(frozen=True)
+class Kills:
+    """When slurmctld was killed, and the jobs whose ends it forgot by that."""
+
+    times: Sequence[float]
+    forgotten: Collection[str]
+
+    def explain(self, job: str, log: Sequence[Mark]) -> bool:
+        """True if the job ended more than once, and each end but the last was lost in a kill."""
+        lost = [mark.at for mark in log if mark.event == "finished"][:-1]
+        in_time = all(any(0 <= kill - end <= _UNSAVED_SECONDS for kill in self.times) for end in lost)
+        return bool(lost) and in_time and job in self.forgotten
+
+
+def with_heartbeat(work: Work) -> str:
+    """Its script, which also leaves a mark every second, so that a copy shows even if it never ends."""
+    before, after = work.script.split("\nmark started\n")
+    return "\n".join([before, "mark started", _HEARTBEAT, after])
+
+
+def double_runs(job: str, log: Sequence[Mark], kills: Kills, slurm_alone_does_it: bool) -> Iterator[str]:
+    """Each way in which the job ran twice with no excuse. Nothing excuses two copies at once."""
+    if pair := _two_at_once(log):
+        old, new = pair
+        yield (
+            f"job {job} ran twice at once: run {old.run} was alive on {old.node} "
+            f"{old.at - new.at:.1f} s after run {new.run} had started on {new.node}"
+        )
+    ends = sum(mark.event == "finished" for mark in log)
+    if ends > 1 and not kills.explain(job, log):
+        yield f"job {job} reached its end {ends} times, and no kill of slurmctld explains that"
+    elif ends > 1 and not slurm_alone_does_it:
+        yield f"job {job} reached its end {ends} times after a kill of slurmctld, but the control did not"
+
+
+def _two_at_once(log: Sequence[Mark]) -> tuple[Mark, Mark] | None:
+    """A mark of an earlier copy, and the start of the later one that came before it."""
+    start = None
+    for mark in sorted(log, key=lambda mark: mark.at):
+        if mark.event == "started":
+            start = mark
+        elif start and (mark.run, mark.node) != (start.run, start.node):
+            return mark, start
+    return None
+
+
+def forgotten_by(slurmctld_log: str) -> set[str]:
+    """Jobs whose end slurmctld logged, and which it then recovered as running.
+
+    They are requeued when their node next registers or goes.
+    """
+    done, forgotten = set(), set()
+    for line in slurmctld_log.splitlines():
+        if found := re.search(r"_job_complete: JobId=([\d_+]+)\S* done", line):
+            done.add(found[1])
+        elif found := re.search(r"Requeuing JobId=([\d_+]+)", line):
+            done.discard(found[1])
+        elif found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line):
+            forgotten |= done & {found[1], f"{found[1]}+0"}  # this line names no component
+    return forgotten
+
+
+def slurm_alone_runs_a_job_twice(spec: Spec) -> bool:
+    """The control: the same kill under the same slurm.conf lines, with no controller, agent or hook."""
+    bare = Spec(static_nodes="n[1-2]", controller=False, agents=False, prolog=False)
+    with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
+        for log in (f"control{n}" for n in range(_CONTROL_TRIES)):
+            job, kills = _kill_just_after_an_end(lab, log)
+            if job in kills.forgotten:
+                _lose_its_node(lab, log)
+                return kills.explain(job, marks(lab.read(log)))
+    return False
+
+
+def _kill_just_after_an_end(lab: Lab, log: str) -> tuple[str, Kills]:
+    job = lab.submit(Work(_CONTROL_SECONDS, rerun_seconds=1, log=log).script)
+    [start] = lab.wait_until("the job starts", lambda: marks(lab.read(log), "started"))
+    lab.sleep(max(start.at + _CONTROL_SECONDS - 1 - lab.now(), 0))
+    lab.submit("true", "--hold")  # slurmctld saves at once, and then not for 5 s
+    lab.wait_until("the job ends", lambda: lab.job(job).state == "COMPLETED")
+    lab.slurmctld.kill()
+    killed_at = lab.now()
+    lab.slurmctld.start()
+    return job, Kills([killed_at], forgotten_by(lab.slurmctld.log()))
+
+
+def _lose_its_node(lab: Lab, log: str) -> None:
+    """Until then the job only seems to run. It may then sit out Slurm's requeue delay."""
+    lab.sleep(_MISSED_AFTER_SECONDS)
+    lab.inject("reboot", marks(lab.read(log))[0].node)
+    with suppress(NotRepaired):
+        lab.wait_until("it ends again", lambda: len(marks(lab.read(log), "finished")) > 1, 240)
