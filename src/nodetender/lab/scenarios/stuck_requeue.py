@@ -1,6 +1,5 @@
 """A requeued job that Slurm holds for ever, and one that keeps losing its spot node."""
 
-from nodetender.lab.errors import LabError
 from nodetender.lab.scenarios import Scenario
 from nodetender.lab.spec import Pool, Spec
 from nodetender.lab.stage import JobView, Stage, expect
@@ -9,9 +8,8 @@ from nodetender.lab.work import Work, marks
 CURE_SECONDS = 30
 INTERRUPTIONS = 2
 
-_TRIES = 4
 _SCHEDULING_SECONDS = 5
-_FIRST_CHECK_SECONDS = 32  # slurmctld's first check of time limits, 30 s after its start, frees stalled jobs
+_CHECK_SECONDS = 32  # slurmctld checks time limits every 30 s
 _IMITATION = "x\nJobId=1 JobState=PENDING Reason=BadConstraints Priority=0 Restarts=1"
 
 
@@ -21,7 +19,6 @@ def play(stage: Stage) -> None:
 
 
 def _cure_a_stuck_job(stage: Stage) -> None:
-    checked_at = stage.now() + _FIRST_CHECK_SECONDS
     work = Work(600, rerun_seconds=1, log="stuck").script
     job = stage.submit(work, "--exclusive", "--cpus-per-task=1")
     node = _running(stage, job, 0).nodes[0]
@@ -32,8 +29,7 @@ def _cure_a_stuck_job(stage: Stage) -> None:
     stage.wait_until("the job is requeued", lambda: stage.job(job).state == "PENDING")
     if not _stalls(stage, job):
         stage.say("This Slurm is free of the bug that would wedge it. It has other ways to BadConstraints.")
-        stage.sleep(max(checked_at - stage.now(), 0))
-        job = _stall_otherwise(stage)
+        job = _stall_otherwise(stage, node)
     dependent = stage.submit(Work(log="dependent").script, f"--dependency=afterok:{job}")
     stage.say(f"Job {job} is PENDING (BadConstraints) at priority 0, and job {dependent} waits for it.")
 
@@ -62,20 +58,20 @@ def _stalls(stage: Stage, job: str) -> bool:
     return False
 
 
-def _stall_otherwise(stage: Stage) -> str:
-    """Now and then 24.11 starts the job by itself once the node is back, which leaves nothing to cure."""
-    for _ in range(_TRIES):
-        stage.controller.start()
-        job = stage.submit(Work(600, rerun_seconds=1, log="stuck").script, "--nodelist=sp4")
-        _running(stage, job, 0)
-        stage.controller.stop()
-        stage.say(f"Job {job} asks for sp4, and is requeued while that node is briefly out of its partition.")
-        stage.inject("repartition", "sp4")
-        stage.sleep(_SCHEDULING_SECONDS + 1)
-        if stage.job(job).reason == "BadConstraints":
-            return job
-        stage.say(f"Slurm has not held job {job}.")
-    raise LabError(f"none of {_TRIES} jobs stalled; the last is {stage.job(job)}")
+def _stall_otherwise(stage: Stage, reclaimed: str) -> str:
+    """After its own start, and after a node has powered down, slurmctld's next check frees stalled jobs."""
+    stage.wait_until(f"{reclaimed} is off", lambda: "POWERED_DOWN" in stage.node(reclaimed).flags, 90)
+    checked_at = stage.now() + _CHECK_SECONDS
+    stage.controller.start()
+    job = stage.submit(Work(600, rerun_seconds=1, log="stuck").script, "--nodelist=sp4")
+    _running(stage, job, 0)
+    stage.controller.stop()
+    stage.sleep(max(checked_at - stage.now(), 0))
+    stage.say(f"Job {job} asks for sp4, and is requeued while that node is briefly out of its partition.")
+    stage.inject("repartition", "sp4")
+    stage.sleep(_SCHEDULING_SECONDS + 1)
+    expect(stage.job(job).reason == "BadConstraints", f"Slurm has not held the job: {stage.job(job)}")
+    return job
 
 
 def _started_since(stage: Stage, job: str, moment: float) -> bool:
