@@ -84,7 +84,8 @@ class SimulatedTools(SlurmTools):
 
     def _garble(self, text: str, garbled: Garbled, tool: str, arguments: Sequence[str]) -> str:
         slurm = self._slurm
-        if tool == "scontrol" and garbled.name in slurm.nodes:
+        if tool == "scontrol" and text.startswith("NodeName=") and garbled.name in slurm.nodes:
+            text += "\n"  # as Slurm ends its last record, which shows that none is missing
             record = listings.show_nodes([slurm.nodes[garbled.name]])
             pattern, replacement = _NODE_GARBLES[garbled.variant % len(_NODE_GARBLES)]
         elif tool == "squeue" and text and garbled.name in slurm.queue.jobs:
