@@ -78,7 +78,7 @@ class Deadlines:
 
     def _may_act(self, node: Node) -> bool:
         cluster, people = self._cluster, self._people
-        held_back = people.edits or people.ignores(node) or people.is_paused()
+        held_back = people.edits or people.keeps_off(node) or people.is_paused()
         occupied = node.maintenance or node.reboot or node.name in people.damaged
         tripped = Topic.BREAKER in cluster.books.view().memos
         return not (held_back or occupied or tripped) and self._is_understood(node)

@@ -282,7 +282,9 @@ def _ignore(moment: Moment) -> None:
 
 
 def _jump_clock(moment: Moment) -> None:
-    moment.cluster.timeline.skew += moment.choose((-600, -30, 30, 600, 3600))
+    seconds = moment.choose((-600, -30, 30, 600, 3600))
+    moment.cluster.timeline.skew += seconds
+    moment.people.notice_clock_jump(seconds)
     moment.cluster.slurmctld.changed()
     moment.cluster.controller.reload()
 
@@ -384,7 +386,7 @@ HAPPENINGS = {
     "person holds": Happening(2, lambda m: m.people.hold(m.job())),
     "person defers": Happening(2, lambda m: m.people.defer(m.job())),
     "person cancels": Happening(2, lambda m: m.people.cancel(m.job())),
-    "person pauses": Happening(1, lambda m: m.people.pause(m.seconds)),
+    "person pauses": Happening(1, lambda m: m.people.controls.pause(span=f"{m.seconds:g}s")),
     "person ignores": Happening(3, _ignore),
     "person keeps a stopped instance": Happening(3, _keep_stopped),
     # Never drawn by itself: a plot adds it to some of its notices.

@@ -29,10 +29,9 @@ class People:
         self.drained_at: dict[Node, float] = {}  # when they last did, even if the drain is gone
         self.edits: dict[str, Edit] = {}  # of the settings, by what they are about
         self.edited_at = 0.0
-        self.ignored: dict[Node, tuple[float, float]] = {}  # since when, and until when by the head's clock
+        self.ignored: dict[Node, tuple[float, float]] = {}  # since when, and until when
         self.damaged: set[str] = set()  # the subjects of rows in the ledger that they have damaged
         self.former_installations: set[str] = set()
-        self._paused_until = 0.0  # by the head's clock
 
     @property
     def controls(self) -> Controls:
@@ -87,25 +86,29 @@ class People:
             del self.edits[subject]
             self._reload()
 
-    def pause(self, seconds: float) -> None:
-        self.controls.pause(span=f"{seconds:g}s")
-        self._paused_until = max(self._paused_until, self._cluster.timeline.head_clock() + seconds)
-
     def is_paused(self) -> bool:
-        """Whether it may be. A restored ledger can bring a pause back."""
-        return self._cluster.timeline.head_clock() < self._paused_until
+        """The ledger is where a pause stands, and a restored one can bring it back."""
+        return Topic.PAUSED in self._cluster.books.view().memos
 
     def ignore(self, node: Node, seconds: float) -> None:
         self.controls.ignore(node.name, span=f"{seconds:g}s")
-        self.ignored[node] = self._cluster.now(), self._cluster.timeline.head_clock() + seconds
+        now = self._cluster.now()
+        self.ignored[node] = now, now + seconds
 
     def unignore(self, node: Node) -> None:
         self.controls.unignore(node.name)
         self.ignored.pop(node, None)
 
     def ignores(self, node: Node, *, for_seconds: float = 0) -> bool:
+        """True if it certainly is ignored, and has been for so long."""
         since, until = self.ignored.get(node, (0, 0))
-        return self._cluster.timeline.head_clock() < until and self._cluster.now() - since >= for_seconds
+        return since + for_seconds <= self._cluster.now() < until
+
+    def notice_clock_jump(self, seconds: float) -> None:
+        """What lasts until a time by the head node's clock ends sooner when that jumps ahead."""
+        self.ignored = {
+            node: (since, until - max(seconds, 0)) for node, (since, until) in self.ignored.items()
+        }
 
     def keeps_off(self, node: Node) -> bool:
         """Whether they may have told nodetender to leave it alone. A restored ledger can tell it so too."""
