@@ -155,9 +155,9 @@ REMOVALS = {
         "_is_overtaken",
         always(False),
         ("person's drain",),
-        ("person drains",),
+        ("submit",),
         {"interval": 10, "boot_seconds": 2},
-        (SLOW_READS, Step(30, "storm of reclaims")),
+        (SLOW_READS, Step(30, "storm of reclaims"), Step(60, "person drains")),
     ),
     "6, a person's hold": Removal(
         job_records, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)
