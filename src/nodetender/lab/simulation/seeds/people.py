@@ -97,7 +97,9 @@ class People:
 
     def unignore(self, node: Node) -> None:
         self.controls.unignore(node.name)
-        self.ignored.pop(node, None)
+        if node in self.ignored:
+            since, until = self.ignored[node]
+            self.ignored[node] = since, min(until, self._cluster.now())
 
     def ignores(self, node: Node, *, for_seconds: float = 0) -> bool:
         """True if it certainly is ignored, and has been for so long."""
@@ -111,9 +113,13 @@ class People:
         }
 
     def keeps_off(self, node: Node) -> bool:
-        """Whether they may have told nodetender to leave it alone. A restored ledger can tell it so too."""
-        scope, memos = self._cluster.settings.scope.nodes, self._cluster.books.view().memos
-        return node.name in memos.get(Topic.IGNORED, ()) or (scope is not None and node.name not in scope)
+        """Whether they may have told nodetender to leave it alone."""
+        scope = self._cluster.settings.scope.nodes
+        return self.has_ignore(node) or (scope is not None and node.name not in scope)
+
+    def has_ignore(self, node: Node) -> bool:
+        """Whether the ledger holds one. A restored ledger can bring it back."""
+        return node.name in self._cluster.books.view().memos.get(Topic.IGNORED, ())
 
     def answer_calls_for_help(self) -> bool:
         """Do what nodetender asks of a person when it has stopped. True if it had a breaker to reset."""

@@ -217,9 +217,16 @@ class Safety(Witness):
         # While a stale listing shows a dead instance as alive, nobody can tell whose its address is.
         trusted = map(self._cluster.cloud.instance, self._vouched_for - self._doomed)
         ghosts = {(each.node, each.address) for each in trusted if not each.alive}
+        # A person has asked that an ignored node's entry be left as it is.
+        ghosts |= {(m.node, m.address) for m in self._cluster.files.members if self._was_just_ignored(m.node)}
         addresses = [member.address for member in members if (member.node, member.address) not in ghosts]
         if len(set(addresses)) < len(addresses):
             raise Violation("one address", f"two nodes were listed at one address: {sorted(members)}")
+
+    def _was_just_ignored(self, name: str) -> bool:
+        node, people = self._slurm.nodes[name], self._people
+        _, until = people.ignored.get(node, (0, 0))
+        return people.has_ignore(node) or self._cluster.now() < until + _DECIDING_SECONDS
 
     # The scheduler
 
