@@ -1,11 +1,13 @@
 """Pools and providers are reshaped, renamed and removed under a running cluster."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodetender.model.instances import InstanceState, Offering
-from nodetender.model.nodes import Power
+from nodetender.model.nodes import Power, Purpose
 from nodetender.model.records import Launch
-from tests.rules.builders import NOW, POOL, Table, instance, job, node, record
+from tests.rules.builders import NOW, POOL, Table, instance, job, node, ours, record
 
 BUSY = [node(busy=True)], [job("1", "sp-1")], [instance()]
 RELEASED = [node(power=Power.RELEASED)], [], [instance()]
@@ -91,3 +93,17 @@ def test_a_name_that_has_gone_to_a_machine_outside_the_pools_is_not_given_the_ol
         for action in table.look([node(address=address)], [], [instance()], later=600)
     ] == []
     assert any(report.needs_person for report in table.reports.values())
+
+
+def test_under_a_providers_new_name_an_instance_is_all_that_it_was():
+    row = record(terminate_at=NOW, end_reason="why", offering=Offering(market="spot"))
+    table = Table(CHANGES["provider renamed"], row)
+    table.look(None, [], None)
+    assert table.look(*RELEASED) == TERMINATE
+    assert table.ledger.view().backing["sp-1"] == replace(row, provider="cloud", recorded_at=table.now)
+    assert table.reports == {}
+
+
+def test_a_node_that_has_left_its_pool_is_not_reopened_while_its_instance_lives():
+    retiring = node(power=Power.OFF, closure=ours(Purpose.RETIRING))
+    assert Table(CHANGES["shrunk"], record()).look([retiring], [], None) == []

@@ -50,7 +50,8 @@ def test_the_node_stays_closed_until_its_instance_has_booted_and_then_returns():
     assert table.look([node(**CLOSED)], [], [instance()]) == []
     assert table.look([node(**CLOSED | {"booted_at": table.now})], [], [instance()]) == [("return", "sp-1")]
     assert table.look([node(booted_at=table.now)], [], [instance()]) == []
-    assert table.look([node(power=Power.RELEASED)], [], [instance()]) == [TERMINATE]
+    released = [node(power=Power.RELEASED)], [], [instance()]
+    assert [*table.look(*released), *table.look(*released)] == [TERMINATE]
 
 
 def test_a_person_can_remove_it():
@@ -83,3 +84,10 @@ def test_the_reason_that_the_scheduler_gives_at_its_boot_is_not_taken_for_a_cras
     table.look([node(power=Power.OFF, closure=closure)], [], STOPPED)
     booted = node(down=True, closure=schedulers(Cause.REBOOTED), booted_at=table.now)
     assert table.look([booted], [], [instance()]) == [(taken, "sp-1")]
+
+
+@pytest.mark.parametrize(("listing", "taken"), [(STOPPED, []), ([instance()], [TERMINATE])])
+def test_a_drained_nodes_instance_is_listed_once_more_after_its_power_down(listing, taken):
+    table, released = Table(POOL, record()), [node(power=Power.RELEASED, closure=theirs())]
+    assert table.look(released, [], [instance()]) == []
+    assert table.look(released, [], listing) == taken

@@ -104,9 +104,8 @@ def test_a_node_in_an_unknown_state_is_not_retired(power):
 
 
 def test_a_persons_drain_counts_as_that_closing():
-    assert (
-        Table(POOL, record()).look([node(power=Power.OFF, closure=theirs())], [], [instance()]) == TERMINATE
-    )
+    table, drained = Table(POOL, record()), ([node(power=Power.OFF, closure=theirs())], [], [instance()])
+    assert [*table.look(*drained), *table.look(*drained)] == TERMINATE
 
 
 def test_that_closing_does_not_write_over_a_persons_reason():

@@ -49,7 +49,10 @@ def told_after(seconds, table, *cluster):
         node("n-1", Power.OFF, closure=ours(Purpose.PARKED)),
         node("n-1", Power.OFF, closure=ours(Purpose.STOPPED)),
         node("n-1", rebooting=True),
+        node("n-1", closure=theirs("")),
+        node("n-1", down=True, closure=theirs("patch : reboot timed out"), reboot_timed_out=True),
         node("sp-1"),
+        node("sp-1", closure=ours(Purpose.PARKED)),
     ],
 )
 def test_a_node_that_neither_serves_nor_could_start_is_shown_after_the_grace(seen):

@@ -9,7 +9,7 @@ from nodetender.controller.journal import Journal
 from nodetender.model.decisions import Action, Decision, Kind, LookAgain, Note, Probe, Report, Target
 from nodetender.model.records import Write
 from nodetender.model.snapshot import LedgerView, Snapshot
-from nodetender.rules.isolation import each
+from nodetender.rules.isolation import failure
 from nodetender.rules.order import BOOKKEEPERS, RULES, Rule
 from nodetender.rules.unexplained import report_unexplained
 from nodetender.settings.root import Settings
@@ -53,8 +53,10 @@ def decide(
 
 
 def _run(rule: Rule, snapshot: Snapshot, settings: Settings) -> list[Decision]:
-    target = Target(Kind.CLUSTER, rule.__name__)
-    return list(each([rule], lambda _: rule(snapshot, settings), lambda _: target))
+    try:
+        return list(rule(snapshot, settings))
+    except Exception as error:
+        return [failure(error, Target(Kind.CLUSTER, rule.__name__))]
 
 
 def _catch_all(verdict: Verdict, snapshot: Snapshot, settings: Settings) -> list[Decision]:

@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from ClusterShell.NodeSet import NodeSet
+from nodetender import hostlists
 
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.errors import LabError
@@ -64,7 +64,7 @@ class GridEngineOnHead:
         return list(jobs.values())
 
     def nodes(self) -> list[NodeView]:
-        pooled = (name for pool in self._spec.pools for name in NodeSet(pool.nodes))
+        pooled = (name for pool in self._spec.pools for name in hostlists.expand(pool.nodes))
         nodes = {
             name: NodeView(name, frozenset({"IDLE", "CLOUD", "POWERED_DOWN"}), "", "") for name in pooled
         }

@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from ClusterShell.NodeSet import NodeSet
+from nodetender import hostlists
 
 from nodetender.lab.accounting import Accounting
 from nodetender.lab.daemon import Daemon
@@ -78,7 +78,7 @@ def _slurmctld(host: Host, spec: Spec) -> Daemon:
 
 def _job(line: str) -> JobView:
     job_id, state, reason, restarts, nodes, partition, status, _ = line.split("|")
-    return JobView(job_id, state, reason, int(restarts), tuple(NodeSet(nodes)), partition, _exit_code(status))
+    return JobView(job_id, state, reason, int(restarts), hostlists.hostnames(nodes) if nodes else (), partition, _exit_code(status))
 
 
 def _exit_code(status: str) -> int:

@@ -4,7 +4,7 @@ import re
 import sysconfig
 from ipaddress import IPv4Address
 
-from ClusterShell.NodeSet import NodeSet
+from nodetender import hostlists
 
 from nodetender.lab.rack import LAB
 from nodetender.lab.slurm_releases import Release
@@ -52,7 +52,7 @@ def _program(name: str) -> str:
 
 def _hostlist(nodes: str) -> str:
     """Slurm 22.05 takes nothing after a bracket, as in n[1-2].lab, so such names are written out."""
-    return ",".join(NodeSet(nodes)) if re.search(r"\][^,]", nodes) else nodes
+    return ",".join(hostlists.expand(nodes)) if re.search(r"\][^,]", nodes) else nodes
 
 
 def _general(spec: Spec) -> list[str]:

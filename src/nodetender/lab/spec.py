@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ClusterShell.NodeSet import NodeSet
+from nodetender import hostlists
 
 from nodetender.errors import UsageError
 
@@ -63,4 +63,4 @@ class Spec:
 
     @property
     def static_names(self) -> list[str]:
-        return list(NodeSet(self.static_nodes))
+        return list(hostlists.expand(self.static_nodes)) if self.static_nodes else []

@@ -84,6 +84,7 @@ class Node:
     leaving: bool = False  # will be released once it is idle
     in_maintenance: bool = False
     rebooting: bool = False
+    reboot_timed_out: bool = False  # the scheduler has stopped waiting for it, and nobody has spoken since
     booted_at: float | None = None
     single_use: bool = False  # carries the mark that tells the prolog to close it behind its first job
     question: Question | None = None  # the controller's, to the node's agent

@@ -23,6 +23,8 @@ from nodetender.model.records import (
     Topic,
 )
 
+_CLOCK_SLACK = 10  # seconds between this machine's clock and the scheduler's
+
 
 @dataclass(frozen=True)
 class SchedulerView:
@@ -241,5 +243,7 @@ class Snapshot:
         """The scheduler cannot reach the node, and has been up for long enough to know."""
         if self.scheduler is None or node.reachable:
             return False
-        since = max(self.scheduler_back_at, self.scheduler.started_at or 0)
+        started_at = self.scheduler.started_at or 0
+        # A start that is still to come was before the clock was set back.
+        since = max(self.scheduler_back_at, started_at if started_at < self.now + _CLOCK_SLACK else 0)
         return self.now - since >= self.scheduler.hearing_time

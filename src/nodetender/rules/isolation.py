@@ -21,11 +21,11 @@ def each(
         try:
             decisions = list(decide(item))
         except Exception as error:
-            decisions = [_failure(error, target_of(item))]
+            decisions = [failure(error, target_of(item))]
         yield from decisions
 
 
-def _failure(error: Exception, target: Target) -> Report:
+def failure(error: Exception, target: Target) -> Report:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     cause = printable(f"{type(error).__name__}: {error}", 200)
     why = (

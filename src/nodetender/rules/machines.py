@@ -33,9 +33,10 @@ def is_anothers(snapshot: Snapshot, instance: Instance | InstanceRecord) -> bool
 
 def is_vouched_for(snapshot: Snapshot, record: InstanceRecord) -> bool:
     """True unless only the ledger, which may be an old one, says that this instance is there."""
-    if record.up_at is None and snapshot.now - record.launched_at < SLOWEST_LISTING:
-        return True  # it may not be listed yet
-    return snapshot.provider(record.provider).counted and record.missing_since is None
+    too_new_to_be_listed = record.up_at is None and snapshot.now - record.launched_at < SLOWEST_LISTING
+    return snapshot.provider(record.provider).counted and (
+        record.missing_since is None or too_new_to_be_listed
+    )
 
 
 def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:

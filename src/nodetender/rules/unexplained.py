@@ -81,7 +81,10 @@ def _of_node(
 ) -> _Amiss | None:
     if not node.understood:
         return _Amiss("it is in a state that nodetender does not know")
-    if node.in_maintenance or node.closed_by_others or node.closed_for(Purpose.BY_HAND, Purpose.SET_ASIDE):
+    if node.reboot_timed_out and node.closed_by_others and not node.in_maintenance:
+        return _Amiss("it did not come back from a reboot that somebody asked for")
+    theirs = node.closed_by_others and node.closure and node.closure.text  # a person must give a reason
+    if node.in_maintenance or theirs or node.closed_for(Purpose.BY_HAND, Purpose.SET_ASIDE):
         return None  # in a person's hands
     if node.power in (Power.WANTED, Power.RELEASED) and not node.down:
         return None  # the scheduler puts a limit on both
@@ -93,9 +96,9 @@ def _of_node(
         return _Amiss(f"job {stuck[0].id} is stuck completing on it")
     if node.closure is None:
         return _of_open_node(snapshot, settings, node)
-    if _is_closed_for_a_while(snapshot, settings, node) and not held_back:
+    if (node.leaving and node.busy) or (_is_closed_for_a_while(snapshot, settings, node) and not held_back):
         return None
-    return _Amiss(f'it takes no job ("{node.closure.text}")')
+    return _Amiss(f"it takes no job ({node.closure.text or 'no reason is given'})")
 
 
 def _of_open_node(snapshot: Snapshot, settings: Settings, node: Node) -> _Amiss | None:
@@ -116,7 +119,7 @@ def _of_open_node(snapshot: Snapshot, settings: Settings, node: Node) -> _Amiss 
 def _is_closed_for_a_while(snapshot: Snapshot, settings: Settings, node: Node) -> bool:
     """True if we closed it, and what it waits for is still to come."""
     if node.closed_for(Purpose.PARKED):
-        return node.name in settings.pool_of and settings.repairs.lost_nodes != "off"
+        return not node.powered and node.name in settings.pool_of and settings.repairs.lost_nodes != "off"
     if node.closed_for(Purpose.STOPPED):
         record = snapshot.ledger.backing.get(node.name)
         return record is not None and is_kept(snapshot, settings, record)

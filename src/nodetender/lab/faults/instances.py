@@ -1,6 +1,6 @@
 """Faults that happen in the cloud."""
 
-from ClusterShell.NodeSet import NodeSet
+from nodetender import hostlists
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.errors import LabError
@@ -26,7 +26,7 @@ def power_on(stage: Stage, node: str) -> None:
 
 def orphan(lab: Lab, node: str) -> None:
     for pool in lab.spec.pools:
-        if node in NodeSet(pool.nodes):
+        if node in hostlists.expand(pool.nodes):
             lab.cloud.add(node, pool=pool.name, token=f"stray-{len(lab.cloud.instances(None))}")
             return
     raise LabError(f"{node} is in no pool")

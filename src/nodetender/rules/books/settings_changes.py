@@ -1,12 +1,12 @@
 """The ledger follows the settings when pools and providers are renamed, reshaped or removed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from nodetender.model.decisions import Note, Target, note
-from nodetender.model.instances import SLOWEST_LISTING, InstanceState
+from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState, Offering
 from nodetender.model.nodes import Power
-from nodetender.model.records import InstanceRecord, Memo, Topic
+from nodetender.model.records import InstanceRecord, Memo, Topic, known_fields
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.root import Settings
 
@@ -30,6 +30,19 @@ def follow_settings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             yield note(replace(launch, open=False))
 
 
+def taken_up(snapshot: Snapshot, provider: str, instance: Instance) -> InstanceRecord | None:
+    """The row that an instance had before its provider was renamed, or left the settings for a while."""
+    memo = snapshot.memo(Topic.UNWATCHED, instance.id)
+    if memo is None or instance.node not in (None, memo.data.get("node")):
+        return None
+    offering = Offering(**known_fields(Offering, memo.data["offering"]))
+    now = {"provider": provider, "state": instance.state, "offering": offering, "recorded_at": snapshot.now}
+    record = InstanceRecord(**known_fields(InstanceRecord, {**memo.data, **now}))
+    launch = snapshot.ledger.launching.get(record.node or "")
+    taken = record.node in snapshot.ledger.backing or (launch is not None and launch.token != record.token)
+    return replace(record, backs_node=record.backs_node and not taken)
+
+
 def _has_lost_its_node(scheduler: SchedulerView, record: InstanceRecord) -> bool:
     node = scheduler.nodes.get(record.node or "")
     if node is None:
@@ -38,12 +51,12 @@ def _has_lost_its_node(scheduler: SchedulerView, record: InstanceRecord) -> bool
 
 
 def _drop(now: float, record: InstanceRecord) -> Note:
-    """Marked as missing, it is taken up again should its provider come back."""
+    """The memo keeps the row, for whichever provider lists the instance next."""
     if not record.exists:
         return note(replace(record, open=False))
     why = f"its provider {record.provider} is no longer in the settings"
     return note(
         replace(record, state=InstanceState.UNKNOWN, missing_since=now, open=False),
-        Memo(Topic.UNWATCHED, record.id, now, text=why, data={"node": record.node}),
+        Memo(Topic.UNWATCHED, record.id, now, text=why, data=asdict(record)),
         Target.of_instance(record).event(now, "dropped", why),
     )

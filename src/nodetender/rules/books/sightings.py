@@ -6,8 +6,9 @@ from dataclasses import replace
 from nodetender.model.decisions import Note, Probe, Target, note
 from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
 from nodetender.model.nodes import Power
-from nodetender.model.records import InstanceRecord, Launch, Memo, Topic
+from nodetender.model.records import Forget, InstanceRecord, Launch, Memo, Topic
 from nodetender.model.snapshot import ProviderView, Snapshot
+from nodetender.rules.books.settings_changes import taken_up
 from nodetender.rules.machines import fresh_answer, is_anothers, is_at
 from nodetender.settings.root import Settings
 
@@ -68,7 +69,13 @@ def _first_sight(
 ) -> Iterator[Note]:
     closed = snapshot.ledger.closed.get((provider, instance.id))
     launch = snapshot.ledger.launches.get(instance.token or "")
-    if closed:
+    if earlier := taken_up(snapshot, provider, instance):
+        why = f"provider {provider} lists it"
+        event = Target.of_instance(earlier).event(snapshot.now, "adopted", why)
+        yield note(
+            _as_seen(earlier, instance, snapshot.now), Forget(Memo(Topic.UNWATCHED, earlier.id, 0)), event
+        )
+    elif closed:
         if instance.state is not InstanceState.TERMINATED and _has_reappeared(snapshot, closed, seen_at):
             yield _reopen(snapshot, closed, instance, seen_at)
     elif launch and launch.provider == provider:
@@ -94,7 +101,7 @@ def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:
     node = snapshot.node(instance.node)
     if node is None or node.name in snapshot.ledger.backing or node.name in snapshot.ledger.launching:
         return False
-    return node.power is Power.ON and is_at(instance, node)
+    return node.power is Power.ON and is_at(instance, node) and not instance.state.ended
 
 
 def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:

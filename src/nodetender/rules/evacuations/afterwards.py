@@ -30,16 +30,13 @@ def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
 
 def reopen_outlived(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
-        if (
-            node.closure
-            and node.understood
-            and (why := _outlived(snapshot, node, node.name in settings.pool_of))
-        ):
+        if node.closure and node.understood and (why := _outlived(snapshot, settings, node)):
             target = Target.of_node(node.name, snapshot.ledger.backing.get(node.name))
             yield Action("reopen", target, why, "evacuations", Reopen(node))
 
 
-def _outlived(snapshot: Snapshot, node: Node, in_pool: bool) -> str | None:
+def _outlived(snapshot: Snapshot, settings: Settings, node: Node) -> str | None:
+    in_pool = node.name in settings.pool_of or node.name in snapshot.ledger.backing
     if node.power is Power.OFF and not in_pool and not node.busy:  # a pool returns its own names
         gone = node.closed_for(Purpose.NOTICE, Purpose.EVACUATING, Purpose.RETIRING)
         return "the machine that it was closed for is gone" if gone else None

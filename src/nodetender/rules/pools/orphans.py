@@ -66,7 +66,12 @@ def _doubt(
             return f"{node.name} is in a state that nodetender does not know"
         backer = snapshot.ledger.backing.get(node.name)
         served = backer and backer.alive and is_at(backer, node)
-        in_use = node.power is Power.ON or (node.powered and node.name not in settings.pool_of)
+        if node.name in settings.pool_of:
+            in_use = node.power is Power.ON and not (
+                node.down and scheduler.is_idle(node) and record.orphan_since
+            )
+        else:
+            in_use = node.powered
         if record.alive and in_use and not served:
             return f"it may be what runs {node.name}"
     return None

@@ -45,7 +45,7 @@ def report_left_behind(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
             yield Report("left-pool", Target.of_instance(record), why, needs_person=True)
     views = [snapshot.provider(name) for name in settings.providers]
     for name, memo in snapshot.ledger.memos.get(Topic.UNWATCHED, {}).items():
-        if any(view.sighting(name) for view in views):
+        if any((provider, name) in snapshot.ledger.instances for provider in settings.providers):
             yield note(Forget(memo))
         elif all(view.counted for view in views):
             why = (

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nodetender.model.calls import Terminate
-from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target
+from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
 from nodetender.model.node_calls import Close
 from nodetender.model.nodes import OUR_PREFIX, Cause, Node, Power, Purpose
-from nodetender.model.records import InstanceRecord
+from nodetender.model.records import InstanceRecord, Memo
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.rules.pools.lost_nodes import kept_reason
-from nodetender.rules.pools.stopped import is_kept
+from nodetender.rules.pools.stopped import is_kept, would_be_kept
 from nodetender.settings.root import Settings
 
 _PATIENCE = 15
 _KEEN_SECONDS = 20
-_DONE_WITH = (Purpose.RETIRING, Purpose.LOST)
+_DONE_WITH = (Purpose.RETIRING, Purpose.LOST, Purpose.PARKED)  # a parked node is on only if it booted unasked
+_RELEASED = "released while keepable"  # an instance
+_SLOWEST_READ = 600
 
 
 def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -34,6 +36,10 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
             why = f"{record.id} has outlived its power-down, and must take no job before it is terminated"
             target = Target.of_node(name, record)
             yield Action("retire", target, why, "power_downs", Close(node, reason))
+            continue
+        at_stake = record.alive and record.terminate_at is None and would_be_kept(snapshot, settings, record)
+        if at_stake and (waiting := list(_await_listing(snapshot, record))):
+            yield from waiting
             continue
         # A node that never booted has had its job requeued by the scheduler, with the usual delay.
         first = record.up_at is None and record.terminate_at is None and node.closure is not None
@@ -67,6 +73,15 @@ def terminate(
     )
     if record.terminate_at is not None and snapshot.now - record.terminate_at < _KEEN_SECONDS:
         yield LookAgain(1, record.provider)  # its name and its place under the cap are waited for
+
+
+def _await_listing(snapshot: Snapshot, record: InstanceRecord) -> Iterator[Decision]:
+    """It may have been stopped since it was last listed, and so be one to keep."""
+    now, memo = snapshot.now, snapshot.memo(_RELEASED, record.id)
+    if memo is None:
+        yield note(Memo(_RELEASED, record.id, now, now + _SLOWEST_READ))
+    if memo is None or all(each.began_at < memo.at for each in snapshot.provider(record.provider).readings):
+        yield LookAgain(1, record.provider)
 
 
 def is_left_over(node: Node, record: InstanceRecord) -> bool:

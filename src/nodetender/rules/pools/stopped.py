@@ -27,8 +27,10 @@ def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> b
         return False
     if snapshot.memo(Topic.KEPT, record.id):
         return True
-    if record.state is not InstanceState.STOPPED:
-        return False
+    return record.state is InstanceState.STOPPED and would_be_kept(snapshot, settings, record)
+
+
+def would_be_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
     pool, node = settings.pools.get(record.pool or ""), snapshot.node(record.node)
     return bool(pool and pool.keep_stopped) or (node is not None and _asks_to_keep(node))
 
@@ -58,7 +60,9 @@ def remember_kept(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             reason = _REASON if resumed else kept_reason(_closure_of(node)) or (memo or fresh).text
             if memo is None or memo.text != reason:
                 yield note(replace(memo or fresh, text=reason))
-    yield from (note(Forget(memo)) for memo in memos.values())
+    yield from (
+        note(Forget(memo)) for name, memo in memos.items() if not snapshot.memo(Topic.UNWATCHED, name)
+    )
 
 
 def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:

@@ -26,7 +26,7 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
         return
     memos = snapshot.ledger.memos.get(_TOPIC, {})
     haunted = {record.node for record in snapshot.ledger.instances.values() if record.exists}
-    for name in settings.pool_of:
+    for name in {**settings.pool_of, **snapshot.ledger.backing, **memos}:  # some may have left their pool
         node, memo = snapshot.node(name), memos.get(name)
         if node is None:
             continue

@@ -14,7 +14,7 @@ from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.extra import read_report
-from nodetender.schedulers.slurm.reasons import closure_from
+from nodetender.schedulers.slurm.reasons import REBOOT_TIMED_OUT, closure_from
 from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
@@ -226,6 +226,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         leaving="POWER_DOWN" in flags,
         in_maintenance="MAINTENANCE" in flags or "MAINT" in flags,
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,
+        reboot_timed_out=closed and reason.endswith(REBOOT_TIMED_OUT),
         booted_at=field.time(fields, "BootTime"),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
         question=Question.decode(marks.read_mark(comment, marks.QUESTION)),

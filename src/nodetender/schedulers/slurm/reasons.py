@@ -21,7 +21,8 @@ _CAUSES = (
         Cause.LAUNCH_FAILED,
     ),
 )
-_REBOOT_NOTES = ("reboot issued", "reboot complete", "reboot timed out")
+REBOOT_TIMED_OUT = "reboot timed out"
+_REBOOT_NOTES = ("reboot issued", "reboot complete", REBOOT_TIMED_OUT)
 
 
 def closure_from(reason: str, since: float | None) -> Closure:
