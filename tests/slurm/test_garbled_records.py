@@ -142,7 +142,7 @@ def test_a_future_node_is_unknown_and_yet_not_garbled(tools):
 
 
 def test_a_mark_with_an_absurd_number_is_no_mark():
-    assert not job_marks.is_our_requeue(f"nodetender:cancel-and-requeue={'9' * 5000}", 1000)
+    assert not job_marks.is_our_cancellation(f"nodetender:cancel-and-requeue={'9' * 5000}", 1000)
 
 
 def test_other_clusters_jobs_are_never_asked_for(tools):

@@ -4,7 +4,6 @@ import re
 from xml.etree import ElementTree
 
 from nodetender import hostlists
-
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.errors import LabError
 from nodetender.lab.host import Host

@@ -4,7 +4,6 @@ import re
 from functools import partial
 
 from nodetender import hostlists
-
 from nodetender.lab.accounting import Accounting
 from nodetender.lab.daemon import Daemon
 from nodetender.lab.host import Host
@@ -78,7 +77,15 @@ def _slurmctld(host: Host, spec: Spec) -> Daemon:
 
 def _job(line: str) -> JobView:
     job_id, state, reason, restarts, nodes, partition, status, _ = line.split("|")
-    return JobView(job_id, state, reason, int(restarts), hostlists.hostnames(nodes) if nodes else (), partition, _exit_code(status))
+    return JobView(
+        job_id,
+        state,
+        reason,
+        int(restarts),
+        hostlists.hostnames(nodes) if nodes else (),
+        partition,
+        _exit_code(status),
+    )
 
 
 def _exit_code(status: str) -> int:

@@ -5,7 +5,6 @@ import sysconfig
 from ipaddress import IPv4Address
 
 from nodetender import hostlists
-
 from nodetender.lab.rack import LAB
 from nodetender.lab.slurm_releases import Release
 from nodetender.lab.spec import BACKUP_HEAD, CLUSTER, STATIC_PARTITION, Spec

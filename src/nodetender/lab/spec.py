@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nodetender import hostlists
-
 from nodetender.errors import UsageError
 
 CLUSTER = "lab"  # Slurm's name for the cluster, and the tag on its instances

@@ -1,7 +1,6 @@
 """Faults that happen in the cloud."""
 
 from nodetender import hostlists
-
 from nodetender.lab.cluster import Lab
 from nodetender.lab.errors import LabError
 from nodetender.lab.faults import Fault

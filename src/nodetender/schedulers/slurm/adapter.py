@@ -21,6 +21,7 @@ from nodetender.schedulers.slurm.job_memory import JobMemory
 from nodetender.schedulers.slurm.jobs import JobReader
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
+from nodetender.schedulers.slurm.short_conf import FEWEST_NODES, ShortConfTools
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
 _CONFIG_SECONDS = 60
@@ -29,8 +30,10 @@ _CONFIG_SECONDS = 60
 class Slurm:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
-        self._nodes = AllNodes(tools)
-        self._reader = JobReader(tools)
+        self._listing_tools = ShortConfTools(tools)
+        self._nodes = AllNodes(self._listing_tools)
+        self._reader = JobReader(self._listing_tools)
+        self._is_large = False
         self._memory = JobMemory(tools)
         self._jobs: Mapping[str, Job] = {}
         self._config: SlurmConfig | None = None
@@ -38,7 +41,10 @@ class Slurm:
 
     def read(self) -> SchedulerView:
         with self._current_config() as config:
+            if self._is_large:
+                self._listing_tools.refresh(config)
             nodes, garbled = self._nodes.read(_port(config))
+            self._is_large |= len(nodes) >= FEWEST_NODES
             jobs = self._reader.read(config.requeue_delay)
             garbled += fill_in_jobs(jobs, self._jobs, nodes)
             self._jobs = jobs

@@ -7,7 +7,7 @@ from functools import cache
 from nodetender import hostlists
 from nodetender.model.job_calls import JobCall, Resubmit, Unstall
 from nodetender.model.jobs import Job, Stall
-from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm import job_marks
 from nodetender.schedulers.slurm.job_edits import C, JobEdits, not_put_off
 from nodetender.schedulers.slurm.job_needs import read_needs
@@ -17,12 +17,9 @@ from nodetender.schedulers.slurm.partitions import misfit_in, read_partitions
 
 def unstall(edits: JobEdits, cures: Sequence[Unstall]) -> None:
     edits.require(cures, _still_stalled)
-    # Under the mark of a cure that was cut short, a person's hold reads as a stall. The next look will tell.
-    marked = [call for call in edits.sound(cures) if _is_marked(edits.now(call))]
-    edits.annotate(marked, _unmarked)
-    edits.errors.update(dict.fromkeys(edits.sound(marked), OVERTAKEN))
     _keep_off(edits, [call for call in cures if call.avoid])
     wedged = _wedged(edits, cures)
+    edits.annotate(cures, _unmarked)
     edits.update(wedged, lambda call: f"admincomment={edits.now(call).annotation}")
     edits.command([call for call in cures if call not in wedged], "release")
 
@@ -87,10 +84,6 @@ def _keep_off(edits: JobEdits, cures: Sequence[Unstall]) -> None:
 
 def _still_stalled(call: JobCall, job: Job) -> bool:
     return job.stall is not None and (job.stall, job.restarts) == (call.job.stall, call.job.restarts)
-
-
-def _is_marked(job: Job) -> bool:
-    return job_marks.with_cancellation(job.annotation, None) != job.annotation
 
 
 def _unmarked(call: JobCall, comment: str) -> str:

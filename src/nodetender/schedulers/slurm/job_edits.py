@@ -105,7 +105,10 @@ class JobEdits:
             return
         if finished.status != 0:
             named = set(re.findall(r"\d+(?:_\d+)?", finished.stderr))
-            failed = [call for call in batch if call.job.id in named] or batch
+            arrays = {each.partition("_")[0] for each in named}  # a group's tasks are named in many ways
+            failed = [
+                c for c in batch if c.job.id in named or (c.job.tasks and c.job.array in arrays)
+            ] or batch
             self.errors.update(dict.fromkeys(failed, finished.complaint))
 
 

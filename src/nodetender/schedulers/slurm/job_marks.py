@@ -86,12 +86,6 @@ def is_our_cancellation(comment: str, ended_at: float | None) -> bool:
     return late is not None and abs(late) <= _CANCEL_SECONDS
 
 
-def is_our_requeue(comment: str, submitted_at: float | None) -> bool:
-    """The mark is still there, so the release that should have followed never came."""
-    late = _since_cancellation(comment, submitted_at)
-    return late is not None and 0 <= late <= _CANCEL_SECONDS
-
-
 def _since_cancellation(comment: str, moment: float | None) -> float | None:
     value = read_mark(comment, _CANCELLING)
     return moment - int(value) if moment and value and re.fullmatch(r"\d{1,12}", value) else None

@@ -134,8 +134,6 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
     dependency = field.text(fields, "Dependency")
     failed = "(failed)" in dependency and read_mark(comment, job_marks.WAITS_FOR) is not None
     on_hold = priority == 0 and not ended
-    if on_hold and reason != "JobHeldUser" and job_marks.is_our_requeue(comment, submitted):
-        reason = "BadConstraints"  # its priority stays 0, while Slurm soon gives another reason
     holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
     held = pending and holder is not None
     dependency = "" if ended or dependency == "(null)" else dependency

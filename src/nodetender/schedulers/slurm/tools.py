@@ -1,5 +1,6 @@
 """Running Slurm's commands so that their output is the same for everybody."""
 
+import copy
 import os
 import secrets
 import shutil
@@ -27,6 +28,17 @@ class SlurmTools:
         self._env |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC"}
         if conf:
             self._env["SLURM_CONF"] = str(conf)
+
+    @property
+    def conf(self) -> Path | None:
+        """The slurm.conf that the commands are given, if they do not look for it themselves."""
+        conf = self._environment().get("SLURM_CONF")
+        return Path(conf) if conf else None
+
+    def with_conf(self, conf: Path) -> "SlurmTools":
+        other = copy.copy(self)
+        other._env = {**self._env, "SLURM_CONF": str(conf)}
+        return other
 
     def now(self) -> float:
         """The adapter's only clocks are these two, so that a simulation can replace them."""
