@@ -123,6 +123,8 @@ class Deadlines:
             return True
         pool = cluster.settings.pools.get(cluster.settings.pool_of.get(node.name, ""))
         instances = [each for each in cluster.cloud.alive() if each.node == node.name]
+        if any(map(people.keeps, instances)):
+            return True
         if pool is None:
             return node.cloud and not instances
         if pool.keep_stopped and any(each.state == "stopped" for each in instances):

@@ -208,15 +208,25 @@ def _lose_ledger(moment: Moment) -> None:
 
 
 def _lose_state_folder(moment: Moment) -> None:
-    controller = moment.cluster.controller
-    moment.people.former_installations.add(controller.installation)
-    controller.installation = f"{int(controller.installation, 16) + 1:012x}"
+    _become(f"{len(moment.people.former_installations) + 2:012x}", moment)
     _lose_ledger(moment)
 
 
 def _restore_ledger(moment: Moment) -> None:
-    backup = moment.cluster.books.backup()
-    moment.afterwards(lambda: _swap_ledger(backup, moment.choose((0, 3, 20)), moment))
+    backup, installation = moment.cluster.books.backup(), moment.cluster.controller.installation
+
+    def restore() -> None:
+        _become(installation, moment)  # the ledger holds the id too, and comes before the file
+        _swap_ledger(backup, moment.choose((0, 3, 20)), moment)
+
+    moment.afterwards(restore)
+
+
+def _become(installation: str, moment: Moment) -> None:
+    controller = moment.cluster.controller
+    if installation != controller.installation:
+        moment.people.former_installations.add(controller.installation)
+        controller.installation = installation
 
 
 def _swap_ledger(backup: Backup | None, stopped_for: float, moment: Moment) -> None:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from nodetender.controller.controls import Controls
+from nodetender.lab.cloud_model import Instance
 from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.lab.simulation.seeds.edits import Edit
 from nodetender.lab.simulation.slurm.state import Job, Node
@@ -32,6 +33,7 @@ class People:
         self.ignored: dict[Node, tuple[float, float]] = {}  # since when, and until when
         self.damaged: set[str] = set()  # the subjects of rows in the ledger that they have damaged
         self.former_installations: set[str] = set()
+        self._kept_by_pool: set[str] = set()  # instances that were stopped when `keep_stopped` was taken out
 
     @property
     def controls(self) -> Controls:
@@ -121,6 +123,11 @@ class People:
         """Whether the ledger holds one. A restored ledger can bring it back."""
         return node.name in self._cluster.books.view().memos.get(Topic.IGNORED, ())
 
+    def keeps(self, instance: Instance) -> bool:
+        """True for a stopped instance whose node they had drained, or that its pool was told to keep."""
+        drained = self._cluster.slurmctld.nodes[instance.node or ""] in self.drained_at
+        return instance.state == "stopped" and (drained or instance.id in self._kept_by_pool)
+
     def answer_calls_for_help(self) -> bool:
         """Do what nodetender asks of a person when it has stopped. True if it had a breaker to reset."""
         books, nodes = self._cluster.books.view(), self._cluster.slurmctld.nodes
@@ -141,8 +148,12 @@ class People:
         return asked
 
     def _reload(self) -> None:
-        self.edited_at = self._cluster.now()
-        self._cluster.reload({key: table for edit in self.edits.values() for key, table in edit.items()})
+        cluster = self._cluster
+        if any(pool.keep_stopped for pool in cluster.settings.pools.values()):
+            self._kept_by_pool.update(each.id for each in cluster.cloud.alive() if each.state == "stopped")
+            self._kept_by_pool.update(cluster.books.view().memos.get(Topic.KEPT, ()))  # or were called so
+        self.edited_at = cluster.now()
+        cluster.reload({key: table for edit in self.edits.values() for key, table in edit.items()})
 
     def _end_former_instances(self) -> None:
         """Those launched before the state folder was lost, as far as no node runs on them."""
@@ -150,7 +161,11 @@ class People:
         for instance in cluster.cloud.alive():
             node = cluster.slurmctld.nodes[instance.node or ""]
             in_use = node.power == "ON" and node.responds and node.host and node.host.instance == instance.id
-            if installation_of(instance.token) in self.former_installations and not in_use:
+            if (
+                installation_of(instance.token)
+                in self.former_installations - {cluster.controller.installation}
+                and not in_use
+            ):
                 cluster.cloud.end(instance.id)
 
     def _reboot_kept(self, instance: str) -> None:
@@ -161,14 +176,10 @@ class People:
             cluster.hosts.start(host)
 
     def _end_kept_instances(self) -> None:
-        """A stopped instance whose node they had drained is theirs to be done with."""
+        """It is for them to be done with those."""
         cluster = self._cluster
         for instance in cluster.cloud.alive():
-            theirs = (
-                instance.state == "stopped"
-                and cluster.slurmctld.nodes[instance.node or ""] in self.drained_at
-            )
-            if theirs and cluster.now() - (instance.ended_at or 0) > _KEEPING_SECONDS:
+            if self.keeps(instance) and cluster.now() - (instance.ended_at or 0) > _KEEPING_SECONDS:
                 cluster.cloud.end(instance.id)
 
     def _mend(self, node: Node) -> None:
