@@ -329,4 +329,172 @@ PINNED = {
             Step(116.8, "head node is cut off", 71, 140),
         ),
     ),
+    "a full pool is renamed": Plot(
+        306,
+        Site(cap=3),
+        (
+            Step(1.5, "submit", 886, 140),
+            Step(13.1, "submit", 539, 50),
+            Step(19.5, "submit", 424, 15),
+            Step(50.5, "pool is renamed", 858, 50),
+        ),
+    ),
+    "a working instance is listed as ended": Plot(
+        130,
+        Site(keeps_files=True, interval=10),
+        (
+            Step(0.6, "submit", 770, 50),
+            Step(65.0, "listings contradict", 942, 140),
+        ),
+    ),
+    "an instance that was given up registers on a parked node": Plot(
+        662,
+        Site(always_on=True, resume_keeps_reason=True, boot_seconds=40),
+        (Step(23.9, "head node is cut off", 906, 140),),
+    ),
+    "several instances that were given up come back under one name": Plot(
+        742,
+        Site(always_on=True, boot_seconds=40),
+        (
+            Step(1.7, "submit", 279, 50),
+            Step(3.4, "submit", 745, 50),
+            Step(6.1, "submit", 504, 3),
+            Step(50.2, "botched reclaim", 580, 50),
+            Step(62.8, "listings contradict", 781, 50),
+        ),
+    ),
+    "the provider is renamed while an instance is being terminated": Plot(
+        1634,
+        Site(agents=True),
+        (
+            Step(9.5, "submit", 540, 50),
+            Step(48.5, "controller crashes at a call", 8, 15),
+            Step(50.6, "notice", 948, 50),
+            Step(58.8, "provider is renamed", 437, 3),
+            Step(59.8, "controller crashes at a call", 577, 50),
+        ),
+    ),
+    "the provider is renamed while a node powers down": Plot(
+        1632,
+        Site(always_on=True, single_use=True, census_period=60, boot_seconds=40),
+        (
+            Step(1.6, "submit", 36, 15),
+            Step(15.6, "submit", 962, 50),
+            Step(76.3, "storm of reclaims", 902, 50),
+            Step(125.5, "repairs are held back", 692, 15),
+            Step(128.5, "provider is renamed", 755, 50),
+            Step(128.9, "storm of reclaims", 66, 3),
+        ),
+    ),
+    "the provider is renamed while an instance is stopped": Plot(
+        1351,
+        Site(cap=3, always_on=True),
+        (
+            Step(12.1, "terminations are refused", 91, 140),
+            Step(12.5, "instance stops for a while", 802, 15),
+            Step(14.4, "provider is renamed", 326, 800),
+            Step(16.8, "submit", 909, 50),
+            Step(89.3, "clock jumps", 809, 3),
+        ),
+    ),
+    "the provider is removed while a node is under notice": Plot(
+        6159,
+        Site(always_on=True, agents=True),
+        (
+            Step(77.4, "notice", 435, 3),
+            Step(78.5, "provider is removed", 844, 15),
+        ),
+    ),
+    "a node leaves its pool while its instance cannot be terminated": Plot(
+        1762,
+        Site(single_use=True, idle_on_node_suspend=True),
+        (
+            Step(6.4, "submit", 86, 140),
+            Step(19.2, "submit", 99, 50),
+            Step(57.5, "pool is shrunk", 578, 700),
+            Step(67.4, "host resets", 157, 140),
+            Step(67.4, "listings fail or leave out", 932, 15),
+        ),
+    ),
+    "a restored ledger names an address that has passed on": Plot(
+        1905,
+        Site(keeps_files=True, reuses_addresses=True),
+        (
+            Step(0.2, "submit", 168, 140),
+            Step(3.8, "submit", 143, 50),
+            Step(23.2, "ledger is restored", 813, 140),
+            Step(107.0, "storm of reclaims", 718, 15),
+        ),
+    ),
+    "a drained node's instance stops just before Slurm powers it down": Plot(
+        1522,
+        Site(nodes=5, agents=True, keeps_files=True, boot_seconds=40),
+        (
+            Step(1.2, "submit", 746, 140),
+            Step(9.6, "reclaim", 152, 50),
+            Step(10.7, "submit", 785, 50),
+            Step(12.3, "person drains", 732, 140),
+            Step(13.0, "submit", 276, 3),
+            Step(79.3, "shutdown", 513, 3),
+        ),
+    ),
+    "a static node dies as the clock is set back": Plot(
+        2348,
+        Site(static_node=True, boot_seconds=2),
+        (
+            Step(2.2, "submit", 73, 50),
+            Step(6.0, "submit", 650, 15),
+            Step(50.3, "storm of reclaims", 922, 50),
+            Step(52.2, "reclaim", 580, 50),
+            Step(53.3, "clock jumps", 780, 140),
+        ),
+    ),
+    "Slurm wipes a person's reason while the node is in no pool": Plot(
+        2719,
+        Site(nodes=5, boot_seconds=40),
+        (
+            Step(8.6, "submit", 478, 140),
+            Step(15.2, "submit", 987, 140),
+            Step(121.8, "pool is shrunk", 513, 140),
+            Step(130.0, "instance stops for a while", 937, 15),
+            Step(142.6, "pool is shrunk", 728, 140),
+            Step(142.7, "person drains", 524, 3),
+        ),
+    ),
+    "a static node is lost in a person's reboot": Plot(
+        3639,
+        Site(static_node=True),
+        (
+            Step(32.0, "reclaim", 674, 50),
+            Step(32.2, "person reboots", 215, 140),
+        ),
+    ),
+    "a pool node is lost in a person's reboot": Plot(
+        3921,
+        Site(nodes=3),
+        (
+            Step(12.6, "submit", 482, 3),
+            Step(48.4, "reclaim", 882, 3),
+            Step(60.4, "person reboots", 213, 3),
+        ),
+    ),
+    "the state folder is lost while an instance is stopped": Plot(
+        4270,
+        Site(),
+        (
+            Step(1.0, "submit", 332, 50),
+            Step(19.6, "shutdown", 390, 50),
+            Step(54.4, "state folder is lost", 602, 3),
+        ),
+    ),
+    "Slurm appends to the blank reason of a node that we returned": Plot(
+        2879,
+        Site(always_on=True, static_node=True, agents=True, resume_keeps_reason=True),
+        (
+            Step(6.1, "submit", 288, 140),
+            Step(6.1, "submit", 583, 50),
+            Step(64.4, "image is broken", 956, 15),
+            Step(99.5, "notice", 982, 15),
+        ),
+    ),
 }
