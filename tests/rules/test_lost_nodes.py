@@ -170,3 +170,24 @@ def test_a_node_that_will_not_go_down_is_tried_ever_more_slowly_and_a_person_is_
     tries = [table.look([node()], [], gone, later=5) for _ in range(80)]
     assert tries.count([("down", "sp-1")]) == 8
     assert table.reports["no-effect"].needs_person
+
+
+@pytest.mark.parametrize(("requeueable", "taken"), [(True, [("down", "sp-1")]), (False, [])])
+def test_an_instance_said_to_have_stopped_in_its_boot_is_not_terminated_while_a_job_could_start(
+    requeueable, taken
+):
+    table, stopped = Table(POOL, record(up_at=None)), [instance(state=InstanceState.STOPPED)]
+    waiting = job("1", "sp-1", phase=Phase.CONFIGURING, requeueable=requeueable)
+    assert table.look([node(power=Power.WANTED, busy=True)], [waiting], stopped) == taken
+    given_up = node(power=Power.WANTED, down=True, closure=ours(Purpose.LOST))
+    assert ("terminate", "i-sp-1") in table.look([given_up], [], stopped)
+
+
+@pytest.mark.parametrize(("erased", "taken"), [(theirs(), "keep-drain"), (None, "unmark")])
+def test_a_persons_drain_is_put_back_even_if_the_ledger_is_lost_after_our_power_down(erased, taken):
+    table = Table(POOL, record())
+    table.look([node(closure=theirs())], [], RECLAIMED)
+    table.look([node(closure=theirs(), down=True)], [], RECLAIMED)
+    assert table.calls[0].keep_drain
+    released = node(power=Power.RELEASED, erased_closure=erased, drain_to_keep=True)
+    assert Table().look([released]) == [(taken, "sp-1")]

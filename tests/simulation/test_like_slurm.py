@@ -118,5 +118,7 @@ def test_nodes_and_jobs_pass_through_the_same_states(start_lab):
 
 def test_the_same_powered_down_nodes_take_jobs_after_a_reconfigure(start_lab):
     lab = start_lab(SPEC)
+    # A reconfigure is sent to booting nodes too, and slurmctld stalls on a name that does not resolve.
+    lab.run("sh", "-c", "echo 127.0.0.2 n1 n2 n3 n4 n5 n6 n7 n8 >>/etc/hosts")
     play_on_both(lab, (open_while_off, end_power_downs, submit_to_one_resumed, reconfigure_and_submit))
     assert [job.id for job in lab.jobs() if job.state == "PENDING"] in (["2", "3"], ["3", "2"])

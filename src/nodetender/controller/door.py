@@ -15,6 +15,7 @@ from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.machines import Liveness, is_anothers, is_at, liveness
+from nodetender.rules.pools.power_down import is_left_over
 from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
@@ -97,6 +98,12 @@ def _against_terminating(
             yield f"it may be what runs {name}, which is not drained and idle"
         elif any(job.phase is not Phase.CONFIGURING for job in scheduler.jobs_on(name)):
             yield f"it may be what runs {name}, which holds a job"
+        elif node.power is Power.WANTED and not node.down and _is_booting_for(record, node):
+            yield f"{name} may come up on it at any moment, and start a job"
+
+
+def _is_booting_for(record: InstanceRecord, node: Node) -> bool:
+    return record.backs_node and record.node == node.name and not is_left_over(node, record)
 
 
 def _has_another_machine(snapshot: Snapshot, node: Node, instance: str) -> bool:

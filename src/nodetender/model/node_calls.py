@@ -43,6 +43,13 @@ class MarkDown(NodeCall):
 class PowerDown(NodeCall):
     """Release a node that is down."""
 
+    keep_drain: bool = False  # mark it so, since the scheduler may erase the drain and the ledger be lost
+
+
+@dataclass(frozen=True, slots=True)
+class UnmarkDrain(NodeCall):
+    """Take away the mark that PowerDown left. Close does so too."""
+
 
 @dataclass(frozen=True, slots=True)
 class PowerDownAgain(NodeCall):

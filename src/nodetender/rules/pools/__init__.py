@@ -23,6 +23,7 @@ RULES = (
     wiped_reasons.restore_wiped_reasons,
     wiped_reasons.keep_nodes_set_aside,
     lost_nodes.finish_taking_down,
+    lost_nodes.keep_marked_drains,
     stopped.keep_stopped_instances,
     lost_nodes.take_down_lost_nodes,
     unresolved.resolve_launches,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from nodetender.model.decisions import Action, Decision, Inference, LookAgain, Target, note
-from nodetender.model.node_calls import Close, MarkDown, PowerDown
+from nodetender.model.node_calls import Close, MarkDown, PowerDown, UnmarkDrain
 from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Repair, Topic
 from nodetender.model.snapshot import Snapshot
@@ -18,6 +18,7 @@ from nodetender.settings.root import Settings
 TAKING_DOWN = "taking down"
 
 _REASON = Purpose.LOST.reason("its instance has ended")  # the same for all, so that one command serves many
+_NOT_OURS = "powering it down clears a drain, and this one is not ours to undo"
 _KEEN_SECONDS = 20
 _KEPT = (Purpose.SET_ASIDE, Purpose.STOPPED)
 
@@ -25,12 +26,24 @@ _KEPT = (Purpose.SET_ASIDE, Purpose.STOPPED)
 def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     for name, record in snapshot.ledger.backing.items():
         node = None if record.alive else snapshot.node(name)
-        # A node that is still wanted has run nothing yet. It simply gets another instance.
-        if node is None or node.power is not Power.ON or is_past_first_step(snapshot, node):
+        if node is None or is_past_first_step(snapshot, node):
+            continue
+        if node.power is not Power.ON and not _waits_in_vain(snapshot, node, record):
             continue
         if not may_have_been_started(snapshot, node, record) and not snapshot.memo(Topic.KEPT, record.id):
             why = f"its instance {record.id} has ended ({record.end_reason})"
             yield take_down(snapshot, node, Target.of_node(name, record), why, "lost_nodes")
+
+
+def _waits_in_vain(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
+    """A node that is still wanted has run nothing yet, and simply gets another instance once its own is gone.
+
+    One that only stopped must be terminated first, and that is safe only once the node cannot start a job.
+    """
+    assert snapshot.scheduler
+    stopped_in_boot = record.exists and record.up_at is None and record.terminate_at is None
+    jobs = snapshot.scheduler.jobs_on(node.name)
+    return node.power is Power.WANTED and stopped_in_boot and all(job.requeueable for job in jobs)
 
 
 def may_have_been_started(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
@@ -88,18 +101,29 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
         if snapshot.now - row.started_at < _KEEN_SECONDS:
             yield LookAgain(1)
     elif node.powered and node.down:
-        yield Action(
-            "power-down", target, "no instance is behind it", repair, PowerDown(node), continues=True
-        )
+        down = PowerDown(node, keep_drain=kept is not None)
+        yield Action("power-down", target, "no instance is behind it", repair, down, continues=True)
     elif not node.powered and kept:
         # Had its owner resumed it meanwhile, the reason would be gone too.
-        why = "powering it down clears a drain, and this one is not ours to undo"
-        call = Close(node, kept)
-        yield Action("keep-drain", target, why, repair, call, after=(Forget(row),), continues=True)
+        yield Action(
+            "keep-drain", target, _NOT_OURS, repair, Close(node, kept), after=(Forget(row),), continues=True
+        )
     else:
         # Either it is done, or it never went down; then the rule that began this decides afresh.
         yield note(Forget(row))
         yield LookAgain(0)
+
+
+def keep_marked_drains(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """For a node whose row was lost with the ledger between its power-down and the return of its drain."""
+    under_way = snapshot.ledger.repairs_of(TAKING_DOWN)
+    for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
+        if node.drain_to_keep and node.understood and not node.leaving and node.name not in under_way:
+            target, kept = Target.of_node(node.name), kept_reason(node.closure or node.erased_closure)
+            if kept and not node.powered:
+                yield Action("keep-drain", target, _NOT_OURS, None, Close(node, kept))
+            else:
+                yield Action("unmark", target, "its drain needs no restoring", None, UnmarkDrain(node))
 
 
 def kept_reason(closure: Closure | None) -> str | None:

@@ -112,7 +112,7 @@ def _why(scheduler: SchedulerView, node: Node, record: InstanceRecord) -> str | 
             return None
     elif node.completing or any(job.phase is not Phase.CONFIGURING for job in scheduler.jobs_on(node.name)):
         return None
-    if node.power is Power.WANTED and record.alive and not is_left_over(node, record):
+    if node.power is Power.WANTED and (record.alive or not node.down) and not is_left_over(node, record):
         return None
     if not record.alive:
         return "it has stopped, and would never be started again"

@@ -2,6 +2,7 @@
 
 import re
 
+KEEP_DRAIN = "keep-drain"
 SINGLE_USE = "single-use"
 QUESTION = "question"
 REPORT = "report"

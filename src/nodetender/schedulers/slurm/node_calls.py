@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from nodetender.batches import batches
 from nodetender.model import node_calls as calls
 from nodetender.model.node_calls import NodeCall
-from nodetender.model.nodes import Node, Power
+from nodetender.model.nodes import Closer, Node, Power, Purpose
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.extra import with_report
@@ -17,6 +17,7 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 _BATCH = 1000  # names in one command; the kernel limits an argument to 128 KiB
 # Slurm ignores an empty reason, and from 23.11 to 25.11 a resume clears the old one only with accounting.
 _NO_REASON = 'reason=" "'
+_NO_INSTANCE = Purpose.LOST.reason("no instance is behind it")
 
 Updates = tuple[tuple[str, ...], ...]  # the arguments of one `scontrol update` after another
 
@@ -87,7 +88,8 @@ def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> N
 def _updates(call: NodeCall, node: Node) -> Updates:
     match call:
         case calls.Close(reason=reason):
-            return (_state("drain", reason),)
+            unmark = _mark(node, marks.KEEP_DRAIN, None) if node.drain_to_keep and not node.powered else ()
+            return ((*_state("drain", reason), *unmark),)
         case calls.Park(reason=reason):
             # Clearing DOWN opens the node. That starts no scheduling pass at once, so the drain is in time.
             return (*([("state=idle",)] if node.down else []), _state("drain", reason))
@@ -95,10 +97,13 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             return (_state("power_down_asap", reason),)
         case calls.MarkDown(reason=reason):
             return (_state("down", reason),)
-        case calls.PowerDown():
+        case calls.PowerDown(keep_drain=keep_drain):
             # Plain power_down would wait for a node that is still powering up. Forcing one that is not DOWN
             # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.
-            return (_state("power_down_force", node.closure.text if node.closure else ""),)
+            closure = node.closure
+            reason = closure.text if closure and closure.by is not Closer.SCHEDULER else _NO_INSTANCE
+            mark = _mark(node, marks.KEEP_DRAIN, "") if keep_drain else ()
+            return ((*_state("power_down_force", reason), *mark),)
         case calls.PowerDownAgain():
             # The flag is set already. Setting it anew withholds the node from jobs, and unlike a drain
             # does nothing to one that has just got it.
@@ -145,6 +150,8 @@ def _text_update(call: NodeCall, node: Node) -> tuple[str, ...]:
     match call:
         case calls.MarkSingleUse(single_use=wanted):
             return _mark(node, marks.SINGLE_USE, "" if wanted else None)
+        case calls.UnmarkDrain():
+            return _mark(node, marks.KEEP_DRAIN, None)
         case calls.Ask(question=question):
             return _mark(node, marks.QUESTION, question.encode() if question else None)
         case calls.PostReport():
