@@ -19,6 +19,7 @@ from nodetender.rules.pools.power_down import is_left_over
 from nodetender.rules.pools.stopped import is_kept
 from nodetender.settings.root import Settings
 
+_AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
 _GivingUp = MarkDown | PowerDown | PowerDownAgain
 
 
@@ -64,7 +65,7 @@ def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozense
     listed = scheduler.jobs_on(node.name)
     phases = {job.phase for job in listed if job.id not in consent}
     if node.power is not Power.ON or node.down:
-        return phases.isdisjoint((Phase.RUNNING, Phase.UNKNOWN))
+        return phases.isdisjoint(_AT_WORK)
     if node.closure is None or (node.busy and not listed):
         return False
     # A job that is completing may be writing its checkpoint, unless the agent has seen it outlive SIGKILL.
@@ -96,7 +97,7 @@ def _against_terminating(
             continue
         elif node.power is Power.ON and not (node.closure and scheduler.is_idle(node)):
             yield f"it may be what runs {name}, which is not drained and idle"
-        elif any(job.phase is not Phase.CONFIGURING for job in scheduler.jobs_on(name)):
+        elif node.completing or any(job.phase in _AT_WORK for job in scheduler.jobs_on(name)):
             yield f"it may be what runs {name}, which holds a job"
         elif node.power is Power.WANTED and not node.down and _is_booting_for(record, node):
             yield f"{name} may come up on it at any moment, and start a job"

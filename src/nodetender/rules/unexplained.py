@@ -131,7 +131,7 @@ def _is_closed_for_a_while(snapshot: Snapshot, settings: Settings, node: Node) -
 def _of_instance(
     snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, record: InstanceRecord
 ) -> _Amiss | None:
-    if not record.backs_node:
+    if snapshot.ledger.backing.get(record.node or "") is not record:
         return _Amiss("it backs no node, and has not been terminated", grace_of(settings, record))
     if record.state is InstanceState.UNKNOWN:
         return _Amiss("its provider shows it in a state that nodetender does not know")

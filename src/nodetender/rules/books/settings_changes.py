@@ -40,7 +40,12 @@ def taken_up(snapshot: Snapshot, provider: str, instance: Instance) -> InstanceR
     record = InstanceRecord(**known_fields(InstanceRecord, {**memo.data, **now}))
     launch = snapshot.ledger.launching.get(record.node or "")
     taken = record.node in snapshot.ledger.backing or (launch is not None and launch.token != record.token)
-    return replace(record, backs_node=record.backs_node and not taken)
+    # An instance that was missed when the provider came back may have been given a successor since.
+    succeeded = any(
+        other.at > memo.at and other.data.get("node") == record.node and other.data.get("backs_node")
+        for other in snapshot.ledger.memos[Topic.UNWATCHED].values()
+    )
+    return replace(record, backs_node=record.backs_node and not (taken or succeeded))
 
 
 def _has_lost_its_node(scheduler: SchedulerView, record: InstanceRecord) -> bool:
