@@ -172,7 +172,9 @@ def _unkillable(moment: Moment) -> None:
 
 def _botch_reclaim(moment: Moment) -> None:
     """The script requeues whatever is on the node, even a job that is ending because it was cancelled."""
-    _inject("botched-reclaim", moment)
+    name = moment.live_node()
+    moment.cluster.inject("botched-reclaim", name)
+    moment.people.drained.pop(moment.cluster.slurmctld.nodes[name], None)  # it has overwritten their reason
     moment.people.cancelled = {job for job in moment.people.cancelled if job.ended}
 
 
