@@ -145,7 +145,13 @@ REMOVALS = {
         LedgerView, "launching", property(always({})), ("no duplicate", "cap"), ("launch replies are lost",)
     ),
     "5, live instances are adopted": Removal(
-        adoption, "_instance_of", always(None), ("leak",), ("ledger is lost",), {"always_on": True}
+        adoption,
+        "_instance_of",
+        always(None),
+        ("leak", "stale entry"),
+        ("ledger is lost",),
+        {"always_on": True, "keeps_files": True},
+        (Step(0, "files are read-only", 0, 200),),
     ),
     "6, a person's drain": Removal(
         Node, "closed_by_others", property(always(False)), ("person's drain",), ("person drains", RECLAIM)
