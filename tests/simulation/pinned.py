@@ -543,4 +543,25 @@ PINNED = {
             Step(103.3, "listings contradict", 649, 50),
         ),
     ),
+    "two rows come back for one node after the provider is renamed": Plot(
+        3989,
+        Site(always_on=True, census_period=60),
+        (
+            Step(32.7, "listings fail or leave out", 273, 3),
+            Step(32.7, "instance stops for a while", 320, 15),
+            Step(33.1, "provider is renamed", 576, 15),
+        ),
+    ),
+    "an instance is listed again while its node's last job completes elsewhere": Plot(
+        102888,
+        Site(nodes=3, census_period=60, interval=10),
+        (
+            Step(6.5, "submit", 125, 140),
+            Step(11.0, "submit", 936, 140),
+            Step(18.4, "submit", 315, 15),
+            Step(63.9, "host is partitioned", 272, 50),
+            Step(101.3, "reclaim", 931, 140),
+            Step(103.1, "host is partitioned", 771, 140),
+        ),
+    ),
 }
