@@ -63,7 +63,8 @@ LISTINGS = {
     "empty": [],
     "terminated": [ENDED],
     "stopped": [instance(state=InstanceState.STOPPED)],
-    "under another name": [instance(node=None)],
+    "with no name": [instance(node=None)],
+    "with another installation's id": [instance(token=new_token("ffffffffffff", 1))],
 }
 
 

@@ -131,12 +131,12 @@ def test_another_installations_instances_are_reported_and_never_reaped():
     assert table.rows == {}
 
 
-def test_they_do_not_pass_for_a_booting_node_or_for_one_whose_address_they_have_taken():
+def test_they_are_adopted_neither_for_a_booting_node_nor_for_one_whose_address_they_have_taken():
     table = Table(POOL, record(id="i-ours"))
     listing = [instance(token=ANOTHERS), instance("sp-2", token=ANOTHERS)]
     ended = instance(id="i-ours", state=InstanceState.TERMINATED)
     nodes = [*BUSY[0], node("sp-2", Power.WANTED)]
-    assert table.look(nodes, BUSY[1], [*listing, ended]) == [("down", "sp-1"), ("launch", "sp-2")]
+    assert table.look(nodes, BUSY[1], [*listing, ended]) == [("launch", "sp-2")]
     assert list(table.rows) == ["i-ours"]
 
 

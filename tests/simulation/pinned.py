@@ -564,4 +564,14 @@ PINNED = {
             Step(103.1, "host is partitioned", 771, 140),
         ),
     ),
+    "a restored ledger has another id than the instance behind a busy node": Plot(
+        104753,
+        Site(boot_seconds=40),
+        (
+            Step(5.7, "submit", 954, 140),
+            Step(44.3, "ledger is restored", 953, 50),
+            Step(44.4, "state folder is lost", 532, 15),
+            Step(48.1, "reclaim", 467, 140),
+        ),
+    ),
 }

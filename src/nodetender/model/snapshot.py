@@ -205,9 +205,9 @@ class Snapshot:
         return index
 
     @cached_property
-    def live_addresses(self) -> frozenset[str]:
-        """Those of the listed instances that have not ended, and whose tag names a node."""
-        return frozenset(instance.address for instance in self._live if instance.address and instance.node)
+    def nodes_by_address(self) -> Mapping[str, str]:
+        """For the address of each listed instance that has not ended, the node that its tag names."""
+        return {each.address: each.node for each in self._live if each.address and each.node}
 
     @cached_property
     def _live(self) -> Sequence[Instance]:

@@ -49,8 +49,8 @@ def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
     if provider and not (snapshot.provider(provider).counted and snapshot.provider(provider).readings):
         return Liveness(False, f"provider {provider} cannot be read")
     for instance in snapshot.live_by_node.get(node.name, ()):
-        anothers = record is not None and record.id != instance.id and is_anothers(snapshot, instance)
-        if not anothers and (node.address is None or instance.address in (None, node.address)):
+        perhaps = None in (node.address, instance.address) and not is_anothers(snapshot, instance)
+        if perhaps or is_at(instance, node):
             return Liveness(False, f"its provider lists {instance.id} as {instance.state}")
     if node.port is None:
         unheard = snapshot.unreachable(node)
@@ -59,7 +59,7 @@ def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
     if node.address is None and record and record.address:
         addresses.append(record.address)
     # What answers at an address that has passed to another node's instance is not this node.
-    addresses = [each for each in addresses if each not in snapshot.live_addresses]
+    addresses = [each for each in addresses if snapshot.nodes_by_address.get(each, node.name) == node.name]
     if not addresses:
         return Liveness(True)
     brief = record is not None and not record.alive and record.missing_since is None

@@ -148,7 +148,8 @@ def _of_instance(
         )
     if node.powered or not node.understood:
         return None
-    return _Amiss(f"it runs, although its node {node.name} is powered down")
+    advice = "; if it is meant to, restart its slurmd" if is_kept(snapshot, settings, record) else ""
+    return _Amiss(f"it runs, although its node {node.name} is powered down{advice}")
 
 
 def _of_job(snapshot: Snapshot, job: Job, refused: Collection[Target]) -> _Amiss | None:
