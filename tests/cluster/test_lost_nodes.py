@@ -120,3 +120,6 @@ def test_a_node_that_a_person_drained_keeps_their_reason_when_it_is_lost(start_l
     lab.sleep(3)
     assert "DRAIN" in lab.node(name).flags
     assert lab.node(name).reason == reason
+    lab.wait_until(
+        "our mark is gone", lambda: "keep-drain" not in lab.run("scontrol", "show", "nodes").stdout
+    )

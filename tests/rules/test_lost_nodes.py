@@ -189,5 +189,5 @@ def test_a_persons_drain_is_put_back_even_if_the_ledger_is_lost_after_our_power_
     table.look([node(closure=theirs())], [], RECLAIMED)
     table.look([node(closure=theirs(), down=True)], [], RECLAIMED)
     assert table.calls[0].keep_drain
-    released = node(power=Power.RELEASED, erased_closure=erased, drain_to_keep=True)
+    released = node(power=Power.RELEASED, erased_closure=erased, drain_to_keep="bad DIMM")
     assert Table().look([released]) == [(taken, "sp-1")]

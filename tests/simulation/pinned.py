@@ -574,4 +574,78 @@ PINNED = {
             Step(48.1, "reclaim", 467, 140),
         ),
     ),
+    "another installation takes a dead node's address just after the id is lost": Plot(
+        121780,
+        Site(reuses_addresses=True, boot_seconds=40),
+        (
+            Step(2.9, "submit", 885, 15),
+            Step(90.4, "reclaim", 600, 140),
+            Step(94.6, "state folder is lost", 117, 50),
+            Step(97.0, "another installation", 965, 140),
+        ),
+    ),
+    "a kept instance boots on a node that is off": Plot(
+        122581,
+        Site(always_on=True, boot_seconds=40),
+        (
+            Step(39.7, "instance stops for a while", 67, 50),
+            Step(51.8, "stopped instances are kept", 375, 50),
+        ),
+    ),
+    "a job's batch host is garbled during its evacuation": Plot(
+        122673,
+        Site(agents=True, boot_seconds=40),
+        (
+            Step(11.1, "submit", 308, 50),
+            Step(13.1, "submit", 520, 50),
+            Step(112.3, "a record is garbled", 203, 50),
+            Step(112.9, "shutdown", 787, 15),
+            Step(113.1, "shutdown", 512, 140),
+            Step(124.6, "a record is garbled", 46, 50),
+        ),
+    ),
+    "a kept instance wipes a person's reason after the ledger was restored": Plot(
+        122710,
+        Site(boot_seconds=40),
+        (
+            Step(1.4, "submit", 282, 50),
+            Step(17.8, "submit", 667, 3),
+            Step(18.4, "person keeps a stopped instance", 138, 3),
+            Step(21.5, "ledger is restored", 634, 50),
+        ),
+    ),
+    "the ledger is lost just after Slurm has wiped a person's reason": Plot(
+        106179,
+        Site(agents=True, keeps_files=True, boot_seconds=10),
+        (
+            Step(2.4, "submit", 852, 140),
+            Step(9.8, "submit", 237, 140),
+            Step(10.8, "submit", 402, 140),
+            Step(41.6, "shutdown", 717, 15),
+            Step(71.9, "person keeps a stopped instance", 314, 50),
+            Step(135.4, "state folder is lost", 186, 3),
+        ),
+    ),
+    "a restored ledger names a stopped instance while Slurm is unread": Plot(
+        120647,
+        Site(
+            nodes=3,
+            always_on=True,
+            agents=True,
+            keeps_files=True,
+            resume_keeps_reason=True,
+            census_period=60,
+            boot_seconds=40,
+        ),
+        (
+            Step(7.8, "shutdown", 537, 3),
+            Step(8.9, "submit", 700, 140),
+            Step(10.6, "ledger is restored", 42, 50),
+            Step(18.6, "submit", 523, 140),
+            Step(116.2, "agent crashes at a step", 673, 3),
+            Step(117.1, "ledger is restored", 200, 15),
+            Step(117.6, "shutdown", 524, 50),
+            Step(119.5, "ledger is restored", 708, 50),
+        ),
+    ),
 }

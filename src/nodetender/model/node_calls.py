@@ -48,7 +48,7 @@ class PowerDown(NodeCall):
 
 @dataclass(frozen=True, slots=True)
 class UnmarkDrain(NodeCall):
-    """Take away the mark that PowerDown left. Close does so too."""
+    """Take away the mark that PowerDown left."""
 
 
 @dataclass(frozen=True, slots=True)

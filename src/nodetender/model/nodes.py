@@ -87,7 +87,7 @@ class Node:
     reboot_timed_out: bool = False  # the scheduler has stopped waiting for it, and nobody has spoken since
     booted_at: float | None = None
     single_use: bool = False  # carries the mark that tells the prolog to close it behind its first job
-    drain_to_keep: bool = False  # carries our mark that we powered it down under a drain that must stay
+    drain_to_keep: str = ""  # from our mark: the reason under which we powered it down, and which must stay
     question: Question | None = None  # the controller's, to the node's agent
     report: NodeReport | None = None  # the agent's; it outlives a reboot and a power cycle
     comment: str = ""  # shared with the site; only the adapter looks inside

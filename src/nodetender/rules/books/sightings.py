@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 from nodetender.model.decisions import Note, Probe, Target, note
 from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
@@ -13,6 +14,7 @@ from nodetender.rules.machines import fresh_answer, is_anothers, is_at
 from nodetender.settings.root import Settings
 
 _DAY = 86400
+_CLOCK_SLACK = 10
 _REAPPEARED = "it was taken for gone, and is listed again"
 
 
@@ -101,7 +103,9 @@ def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:
     node = snapshot.node(instance.node)
     if node is None or node.name in snapshot.ledger.backing or node.name in snapshot.ledger.launching:
         return False
-    return node.power is Power.ON and is_at(instance, node) and not instance.state.ended
+    # One that was launched since the node booted has only taken its address.
+    too_young = (instance.launched_at or 0) > (node.booted_at or inf) + _CLOCK_SLACK
+    return node.power is Power.ON and is_at(instance, node) and not (instance.state.ended or too_young)
 
 
 def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:

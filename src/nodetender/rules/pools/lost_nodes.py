@@ -115,15 +115,24 @@ def _next_step(snapshot: Snapshot, node: Node, target: Target, row: Repair) -> I
 
 
 def keep_marked_drains(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
-    """For a node whose row was lost with the ledger between its power-down and the return of its drain."""
-    under_way = snapshot.ledger.repairs_of(TAKING_DOWN)
-    for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
-        if node.drain_to_keep and node.understood and not node.leaving and node.name not in under_way:
-            target, kept = Target.of_node(node.name), kept_reason(node.closure or node.erased_closure)
-            if kept and not node.powered:
-                yield Action("keep-drain", target, _NOT_OURS, None, Close(node, kept))
-            else:
-                yield Action("unmark", target, "its drain needs no restoring", None, UnmarkDrain(node))
+    """A drain that we powered down is put back from our mark on the node, should the ledger be lost.
+
+    The mark stays while an instance of that name could boot, since that wipes the reason.
+    """
+    nodes = snapshot.scheduler.nodes.values() if snapshot.scheduler else ()
+    marked = [node for node in nodes if node.drain_to_keep and node.understood and not node.leaving]
+    if not marked:
+        return
+    counted = all(view.counted for view in snapshot.providers.values())
+    could_boot = {record.node for record in snapshot.ledger.instances.values() if record.exists}
+    for node in marked:
+        target, closure = Target.of_node(node.name), node.closure
+        if node.name in snapshot.ledger.repairs_of(TAKING_DOWN) or (closure and not closure.text):
+            continue
+        if not node.powered and (erased := kept_reason(node.erased_closure)):
+            yield Action("keep-drain", target, _NOT_OURS, None, Close(node, erased))
+        elif node.powered or closure is None or (counted and node.name not in could_boot):
+            yield Action("unmark", target, "its drain needs no restoring", None, UnmarkDrain(node))
 
 
 def kept_reason(closure: Closure | None) -> str | None:

@@ -85,14 +85,13 @@ def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:
 
 
 def _may_be_live(snapshot: Snapshot, settings: Settings, member: Member) -> bool:
-    if record := snapshot.ledger.backing.get(member.node):
-        if record.alive:
-            # An old ledger may name another instance than the one that the scheduler reaches.
-            node = snapshot.node(member.node)
-            if node is None:
-                return not is_vouched_for(snapshot, record)
-            return node.address == member.address != record.address and node.busy and node.power is Power.ON
-        return _may_work_on(snapshot, settings, member, record)
+    record = snapshot.ledger.backing.get(member.node)
+    if record and record.address == member.address:
+        return not record.alive and _may_work_on(snapshot, settings, record)
+    if record and record.alive and is_vouched_for(snapshot, record):
+        node = snapshot.node(member.node)
+        return node is not None and node.power is Power.ON and node.busy and node.address == member.address
+    # The ledger, which may be an old one, knows nothing of this address.
     if snapshot.scheduler is None:
         return True
     node = snapshot.scheduler.nodes.get(member.node)
@@ -103,10 +102,10 @@ def _may_be_live(snapshot: Snapshot, settings: Settings, member: Member) -> bool
     return not node.understood or (node.power is Power.ON and node.address in (None, member.address))
 
 
-def _may_work_on(snapshot: Snapshot, settings: Settings, member: Member, ended: InstanceRecord) -> bool:
+def _may_work_on(snapshot: Snapshot, settings: Settings, ended: InstanceRecord) -> bool:
     """An end that the provider reports counts once the node is given up, or its machine is silent."""
     node, view = _if_in_service(snapshot, ended), snapshot.scheduler
-    if node is None or member.address not in (ended.address, node.address):
+    if node is None:
         return False
     # Its name stays for the one pass in which a scheduler that needs it is told.
     needed = view and view.needs_names and snapshot.now - (ended.ended_at or 0) < _LAST_SECONDS

@@ -25,7 +25,10 @@ _RESUMING_SECONDS = 300  # an instance that was hibernated comes back with its o
 def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
     if not record.exists or record.terminate_at is not None or snapshot.is_removed(record):
         return False
-    if snapshot.memo(Topic.KEPT, record.id):
+    node = snapshot.node(record.node)
+    if snapshot.memo(Topic.KEPT, record.id) or (
+        record.backs_node and node and node.closed_for(Purpose.STOPPED)
+    ):
         return True
     return record.state is InstanceState.STOPPED and would_be_kept(snapshot, settings, record)
 
@@ -48,13 +51,20 @@ def _closure_of(node: Node) -> Closure | None:
 def remember_kept(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     """The memo holds the node's reason, which the scheduler may erase at a power-down or at the next boot."""
     memos = dict(snapshot.ledger.memos.get(Topic.KEPT, {}))
-    for record in snapshot.ledger.backing.values():
-        if (record.id in memos or not record.alive) and is_kept(snapshot, settings, record):
-            memo, node = memos.pop(record.id, None), snapshot.node(record.node)
+    for name, record in snapshot.ledger.backing.items():
+        node = snapshot.node(name)
+        if (record.id in memos or not record.alive or (node and node.closure)) and is_kept(
+            snapshot, settings, record
+        ):
+            memo = memos.pop(record.id, None)
             if node is None:
                 continue
             fresh = Memo(
-                Topic.KEPT, record.id, snapshot.now, text=_REASON, data={"booted_at": node.booted_at}
+                Topic.KEPT,
+                record.id,
+                snapshot.now,
+                text=_REASON,
+                data={"booted_at": None if record.alive else node.booted_at},
             )
             resumed = node.closure is None and node.power is Power.ON
             reason = _REASON if resumed else kept_reason(_closure_of(node)) or (memo or fresh).text

@@ -32,7 +32,7 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
             continue
         if _was_wiped(node) and (node.powered or memo):
             why = "the scheduler wiped its reason when an instance booted unasked"
-            call = Close(node, memo.text if memo else _UNKNOWN)
+            call = Close(node, memo.text if memo else node.drain_to_keep or _UNKNOWN)
             yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)
         elif node.closure and not node.powered and (name in haunted or kept_reason(node.closure)):
             reason = kept_reason(node.closure) or _LATE

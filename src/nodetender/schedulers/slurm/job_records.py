@@ -142,6 +142,9 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
     delayed = bool(restarts and submitted and eligible and abs(eligible - submitted - requeue_delay) <= 1)
     cancelled, ended_at = state == "CANCELLED", field.time(fields, "EndTime") if ended else None
     leader, batch_host = field.text(fields, "HetJobID", _LEADER), fields.get("BatchHost", "n/a")
+    nodes = () if pending else field.hosts(fields, "NodeList")
+    if phase is Phase.RUNNING and batch_host not in ("n/a", *nodes):
+        raise GarbledField("BatchHost", batch_host)  # the job would be warned from afar, with no exit gate
     suspended, has_script = state == "SUSPENDED", field.text(fields, "BatchFlag", _FLAG) != "0"
     return Job(
         id=id,
@@ -150,7 +153,7 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         user=field.text(fields, "UserName"),
         raw_id=field.text(fields, "JobID", _ID),
         partitions=tuple(field.text(fields, "Partition").split(",")),
-        nodes=() if pending else field.hosts(fields, "NodeList"),
+        nodes=nodes,
         leader=None if leader in ("N/A", "0") else leader,
         array=fields["ArrayJobID"] if "_" in id else None,
         has_script=has_script,

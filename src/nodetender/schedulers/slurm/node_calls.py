@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from urllib.parse import quote
 
 from nodetender.batches import batches
 from nodetender.model import node_calls as calls
@@ -88,8 +89,7 @@ def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> N
 def _updates(call: NodeCall, node: Node) -> Updates:
     match call:
         case calls.Close(reason=reason):
-            unmark = _mark(node, marks.KEEP_DRAIN, None) if node.drain_to_keep and not node.powered else ()
-            return ((*_state("drain", reason), *unmark),)
+            return (_state("drain", reason),)
         case calls.Park(reason=reason):
             # Clearing DOWN opens the node. That starts no scheduling pass at once, so the drain is in time.
             return (*([("state=idle",)] if node.down else []), _state("drain", reason))
@@ -102,7 +102,7 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.
             closure = node.closure
             reason = closure.text if closure and closure.by is not Closer.SCHEDULER else _NO_INSTANCE
-            mark = _mark(node, marks.KEEP_DRAIN, "") if keep_drain else ()
+            mark = _mark(node, marks.KEEP_DRAIN, quote(reason, safe="")) if keep_drain else ()
             return ((*_state("power_down_force", reason), *mark),)
         case calls.PowerDownAgain():
             # The flag is set already. Setting it anew withholds the node from jobs, and unlike a drain

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from nodetender.model.nodes import Node, Power
 from nodetender.model.ports import SchedulerError
@@ -229,7 +230,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         reboot_timed_out=closed and reason.endswith(REBOOT_TIMED_OUT),
         booted_at=field.time(fields, "BootTime"),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
-        drain_to_keep=marks.read_mark(comment, marks.KEEP_DRAIN) is not None,
+        drain_to_keep=unquote(marks.read_mark(comment, marks.KEEP_DRAIN) or ""),
         question=Question.decode(marks.read_mark(comment, marks.QUESTION)),
         report=read_report(fields.get("Extra", "")),
         comment=comment,
