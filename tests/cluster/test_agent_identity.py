@@ -124,7 +124,8 @@ def test_an_instance_that_was_replaced_leaves_its_successor_alone_though_its_old
     lab.inject("unplug", "sp1")
     lab.cloud.faults.listing = "empty"
     lab.wait_until("it is replaced", lambda: len(lab.cloud.alive()) == 2, 120)
-    lab.cloud.mend()
+    lab.cloud.faults.terminate_error = "throttled"  # or the old one would be terminated once it is listed
+    lab.cloud.faults.listing = None
     reached(lab, "run", "started 1", 120)
     lab.controller.stop()
     if addressed == "by its name":
