@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 from nodetender.lab.cluster import Lab
 from nodetender.lab.errors import NotRepaired
@@ -15,6 +17,13 @@ _CONTROL_SECONDS = 12  # so that its start has long been saved
 _MISSED_AFTER_SECONDS = 25  # a new slurmctld misses no job within BatchStartTimeout and MessageTimeout
 _CONTROL_TRIES = 3
 _HEARTBEAT = 'while sleep 1 && kill -0 $$; do mark alive; done & trap "kill $!" EXIT'
+
+
+class Control(NamedTuple):
+    """What Slurm alone did after a kill of slurmctld, in this run."""
+
+    ends_twice: bool
+    starts_twice: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,16 @@ class Kills:
         in_time = all(any(0 <= kill - end <= _UNSAVED_SECONDS for kill in self.times) for end in lost)
         return bool(lost) and in_time and job in self.forgotten
 
+    def lost_starts(self, log: Sequence[Mark]) -> list[Mark]:
+        """Starts just before a kill that were repeated after it under the same number, so with no requeue."""
+        starts = sorted((mark for mark in log if mark.event == "started"), key=lambda mark: mark.at)
+        return [
+            first
+            for first, second in pairwise(starts)
+            if first.run == second.run
+            and any(abs(kill - first.at) <= _UNSAVED_SECONDS and kill < second.at for kill in self.times)
+        ]
+
 
 def with_heartbeat(work: Work) -> str:
     """Its script, which also leaves a mark every second, so that a copy shows even if it never ends."""
@@ -37,9 +56,10 @@ def with_heartbeat(work: Work) -> str:
     return "\n".join([before, "mark started", _HEARTBEAT, after])
 
 
-def double_runs(job: str, log: Sequence[Mark], kills: Kills, slurm_alone_does_it: bool) -> Iterator[str]:
-    """Each way in which the job ran twice with no excuse. Nothing excuses two copies at once."""
-    if pair := _two_at_once(log):
+def double_runs(job: str, log: Sequence[Mark], kills: Kills, control: Control) -> Iterator[str]:
+    """Each way in which the job ran twice with no excuse."""
+    lost = {(start.run, start.node) for start in kills.lost_starts(log) if control.starts_twice}
+    if pair := _two_at_once([mark for mark in log if (mark.run, mark.node) not in lost]):
         old, new = pair
         yield (
             f"job {job} ran twice at once: run {old.run} was alive on {old.node} "
@@ -48,7 +68,7 @@ def double_runs(job: str, log: Sequence[Mark], kills: Kills, slurm_alone_does_it
     ends = sum(mark.event == "finished" for mark in log)
     if ends > 1 and not kills.explain(job, log):
         yield f"job {job} reached its end {ends} times, and no kill of slurmctld explains that"
-    elif ends > 1 and not slurm_alone_does_it:
+    elif ends > 1 and not control.ends_twice:
         yield f"job {job} reached its end {ends} times after a kill of slurmctld, but the control did not"
 
 
@@ -79,16 +99,41 @@ def forgotten_by(slurmctld_log: str) -> set[str]:
     return forgotten
 
 
-def slurm_alone_runs_a_job_twice(spec: Spec) -> bool:
-    """The control: the same kill under the same slurm.conf lines, with no controller, agent or hook."""
+def run_control(spec: Spec) -> Control:
+    """The same kills under the same slurm.conf lines, with no controller, agent or hook."""
     bare = Spec(static_nodes="n[1-2]", controller=False, agents=False, prolog=False)
     with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
-        for log in (f"control{n}" for n in range(_CONTROL_TRIES)):
-            job, kills = _kill_just_after_an_end(lab, log)
-            if job in kills.forgotten:
-                _lose_its_node(lab, log)
-                return kills.explain(job, marks(lab.read(log)))
+        ends_twice = _ends_twice(lab)
+    with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
+        return Control(ends_twice, any(_starts_twice(lab, f"start{n}") for n in range(_CONTROL_TRIES)))
+
+
+def _ends_twice(lab: Lab) -> bool:
+    for log in (f"control{n}" for n in range(_CONTROL_TRIES)):
+        job, kills = _kill_just_after_an_end(lab, log)
+        if job in kills.forgotten:
+            _lose_its_node(lab, log)
+            return kills.explain(job, marks(lab.read(log)))
     return False
+
+
+def _starts_twice(lab: Lab, log: str) -> bool:
+    """The job waits behind two others, and starts on n2 just before the kill. Meanwhile n1 comes free."""
+    for node in ("n1", "n2"):
+        lab.submit(f"until [ -e {log}-{node} ]; do sleep 0.1; done", "--exclusive", f"--nodelist={node}")
+    lab.submit(with_heartbeat(Work(60, log=log)), "--exclusive")
+    lab.sleep(_CONTROL_SECONDS)
+    lab.submit("true", "--hold")  # slurmctld saves at once, and then not for 5 s
+    lab.write(f"{log}-n2", "")
+    lab.wait_until("the job starts", lambda: marks(lab.read(log), "started"))
+    lab.slurmctld.kill()
+    kills = Kills([lab.now()], ())
+    lab.write(f"{log}-n1", "")
+    lab.slurmctld.start()
+    with suppress(NotRepaired):
+        lab.wait_until("it starts again", lambda: kills.lost_starts(marks(lab.read(log))), 40)
+    lab.run("scancel", "--user=user1")
+    return bool(kills.lost_starts(marks(lab.read(log))))
 
 
 def _kill_just_after_an_end(lab: Lab, log: str) -> tuple[str, Kills]:

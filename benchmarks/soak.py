@@ -1,8 +1,8 @@
 """Jobs of mixed kinds on real Slurm, under random power cuts, notices, unkillable processes and kills.
 
 Exits non-zero unless every requeueable job completed, none ran twice, and no instance, drain or hold is left.
-A second end is excused only if a killed slurmctld forgot the first, and this run's control shows Slurm alone
-running a job twice after such a kill.
+A second run is excused only if a killed slurmctld forgot the first one's start or end, and this run's control
+shows Slurm alone doing the same after such a kill.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from benchmarks.double_runs import (
     Kills,
     double_runs,
     forgotten_by,
-    slurm_alone_runs_a_job_twice,
+    run_control,
     with_heartbeat,
 )
 from nodetender.lab.cluster import Lab
@@ -164,15 +164,18 @@ def main():
         print(f"{len(lab.cloud.instances())} instances; faults: {dict(soak.faults)}")
         if options.logs:
             keep_logs(lab, soak, options.logs)
-    print("Running the control, which takes up to five minutes", flush=True)
-    control = slurm_alone_runs_a_job_twice(SPEC)
-    print(f"Control: after a kill of slurmctld, Slurm alone ran a job {'twice' if control else 'only once'}")
-    if excused := [job for job, log in logs.items() if control and kills.explain(job, log)]:
-        print(f"Ran again because a killed slurmctld forgot their ends: {', '.join(excused)}")
+    print("Running the control, which takes up to eight minutes", flush=True)
+    control = run_control(SPEC)
+    print(f"Slurm alone, after a kill of slurmctld: {control}")
+    ends = [job for job, log in logs.items() if control.ends_twice and kills.explain(job, log)]
+    starts = [job for job, log in logs.items() if control.starts_twice and kills.lost_starts(log)]
+    for what, jobs in (("ends", ends), ("starts", starts)):
+        if jobs:
+            print(f"Ran again because a killed slurmctld forgot their {what}: {', '.join(jobs)}")
     problems += [problem for job, log in logs.items() for problem in double_runs(job, log, kills, control)]
     print(
         "\n".join(problems)
-        or f"Every requeueable job completed, and no {'other ' * bool(excused)}job ran twice. "
+        or f"Every requeueable job completed, and no {'other ' * bool(ends or starts)}job ran twice. "
         "No instance, drain or hold is left."
     )
     return bool(problems)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.double_runs import Kills, double_runs, forgotten_by, with_heartbeat
+from benchmarks.double_runs import Control, Kills, double_runs, forgotten_by, with_heartbeat
 from nodetender.lab.work import Work, marks
 
 TWO_ENDS = "started 0 a 0\nfinished 0 a 20\nstarted 1 b 40\nfinished 1 b 60\n"
@@ -13,7 +13,7 @@ LOST_END = Kills([22], {"7"})
 
 
 def verdict(log, kills=LOST_END, control=True):
-    return list(double_runs("7", marks(log), kills, control))
+    return list(double_runs("7", marks(log), kills, Control(control, control)))
 
 
 def test_a_job_that_was_cut_short_and_started_again_ran_once():
@@ -46,9 +46,24 @@ def test_one_kill_excuses_one_end():
 
 
 @pytest.mark.parametrize("later", ["1 b", "1 a", "0 b"])
-def test_two_copies_at_once_are_never_excused_though_only_one_ends(later):
+def test_two_copies_at_once_are_not_excused_though_only_one_ends(later):
     [problem] = verdict(f"started 0 a 0\nstarted {later} 10\nalive 0 a 11\nfinished {later} 20\n")
     assert "twice at once" in problem
+
+
+@pytest.mark.parametrize(
+    ("second", "kills", "control", "excused"),
+    [
+        ("0 b", [3], True, True),
+        ("0 b", [3], False, False),
+        ("0 b", [30], True, False),
+        ("1 b", [3], True, False),
+    ],
+    ids=["forgotten", "the control disagrees", "no kill in between", "requeued"],
+)
+def test_a_second_start_is_excused_only_if_a_kill_lost_the_first(second, kills, control, excused):
+    log = f"started 0 a 0\nstarted {second} 10\nalive 0 a 11\nfinished {second} 20\n"
+    assert (verdict(log, Kills(kills, set()), control) == []) is excused
 
 
 def test_only_a_job_that_was_recovered_after_its_end_counts_as_forgotten():
