@@ -76,14 +76,13 @@ def test_so_it_does_if_the_node_was_still_on():
     assert ("return", "sp-1") in [action for _ in range(3) for action in table.look(released, [], gone)]
 
 
-@pytest.mark.parametrize(
-    ("closure", "taken"), [(theirs(), "restore-reason"), (ours(Purpose.STOPPED, "x"), "return")]
-)
-def test_the_reason_that_the_scheduler_gives_at_its_boot_is_not_taken_for_a_crash(closure, taken):
+@pytest.mark.parametrize("closure", [theirs(), ours(Purpose.STOPPED)])
+def test_the_reason_that_the_scheduler_gives_at_its_boot_is_not_taken_for_a_crash(closure):
     table = Table(POOL, record())
     table.look([node(power=Power.OFF, closure=closure)], [], STOPPED)
     booted = node(down=True, closure=schedulers(Cause.REBOOTED), booted_at=table.now)
-    assert table.look([booted], [], [instance()]) == [(taken, "sp-1")]
+    assert table.look([booted], [], [instance()]) == [("restore-reason", "sp-1")]
+    assert table.calls[0].reason == closure.text
 
 
 @pytest.mark.parametrize(("listing", "taken"), [(STOPPED, []), ([instance()], [TERMINATE])])

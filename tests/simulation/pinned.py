@@ -648,4 +648,65 @@ PINNED = {
             Step(119.5, "ledger is restored", 708, 50),
         ),
     ),
+    "a kept instance is started, and hangs": Plot(
+        9461,
+        Site(),
+        (
+            Step(5.2, "submit", 929, 50),
+            Step(66.1, "person keeps a stopped instance", 956, 15),
+            Step(95.3, "host hangs", 48, 50),
+        ),
+    ),
+    "a person defers a job that is stalled": Plot(
+        9814,
+        Site(),
+        (
+            Step(9.1, "submit", 348, 50),
+            Step(13.1, "submit", 781, 50),
+            Step(20.0, "submit", 77, 50),
+            Step(63.4, "botched reclaim", 480, 15),
+            Step(64.3, "reclaim", 888, 140),
+            Step(65.4, "botched reclaim", 62, 50),
+            Step(65.6, "person defers", 527, 3),
+        ),
+    ),
+    "a restored ledger and a listing in unknown states share an address": Plot(
+        11272,
+        Site(keeps_files=True, reuses_addresses=True),
+        (
+            Step(16.5, "submit", 849, 140),
+            Step(52.4, "instance stops for a while", 377, 15),
+            Step(81.6, "instance stops for a while", 355, 140),
+            Step(81.8, "ledger is restored", 88, 3),
+            Step(82.7, "listings mislead", 231, 140),
+        ),
+    ),
+    "an instance that was called ended stops as the clock is set back": Plot(
+        15306,
+        Site(),
+        (
+            Step(6.6, "listings contradict", 749, 50),
+            Step(7.1, "submit", 993, 15),
+            Step(15.8, "shutdown", 287, 15),
+            Step(20.2, "clock jumps", 210, 50),
+        ),
+    ),
+    "an orphan that never boots is listed as stopped": Plot(
+        19091,
+        Site(),
+        (
+            Step(61.5, "stopped instances are kept", 737, 50),
+            Step(71.6, "orphan", 542, 15),
+            Step(71.7, "listings contradict", 734, 140),
+        ),
+    ),
+    "two instances that were called ended boot on a drained node": Plot(
+        22033,
+        Site(boot_seconds=40),
+        (
+            Step(17.3, "submit", 782, 3),
+            Step(26.4, "listings contradict", 537, 140),
+            Step(38.6, "person drains", 152, 15),
+        ),
+    ),
 }

@@ -148,7 +148,9 @@ def _of_instance(
         )
     if node.powered or not node.understood:
         return None
-    advice = "; if it is meant to, restart its slurmd" if is_kept(snapshot, settings, record) else ""
+    advice = (
+        "; restart its slurmd, or `nodetender remove` the node" if is_kept(snapshot, settings, record) else ""
+    )
     return _Amiss(f"it runs, although its node {node.name} is powered down{advice}")
 
 

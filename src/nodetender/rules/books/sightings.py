@@ -114,6 +114,8 @@ def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:
 
 
 def _has_reappeared(snapshot: Snapshot, closed: InstanceRecord, seen_at: float) -> bool:
+    if closed.recorded_at > snapshot.now + _CLOCK_SLACK:
+        return True  # the clock has been set back, so no listing would count for as long as the jump
     if closed.missing_since is not None:
         return seen_at > (closed.ended_at or 0)
     # After an end that the provider confirmed, a listing that says otherwise is most likely stale.

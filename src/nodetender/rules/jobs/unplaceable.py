@@ -120,7 +120,12 @@ def _watch(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> Ite
     elif row.step != Step.RELEASED:
         why = f"the scheduler still holds it as unplaceable: {_FAILURES[Step(row.step)]}"
         yield Report("still-unplaceable", target, why, needs_person=True)
-    elif job.misfit is not None and not job.deferred:  # a requeue would forget the chosen time
+    elif job.deferred:
+        why = (
+            "the scheduler holds it as unplaceable, and the cure waits, since it would forget its start time"
+        )
+        yield Report("still-unplaceable", target, why, needs_person=True)
+    elif job.misfit is not None:
         yield from _escalate(snapshot, settings, job, row)
 
 

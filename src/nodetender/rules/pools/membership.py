@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nodetender.hostlists import fold
 from nodetender.model.calls import Publish
 from nodetender.model.decisions import Action, Decision, Kind, Report, Target
+from nodetender.model.instances import InstanceState
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord, Topic
@@ -71,7 +72,8 @@ def perhaps_live(snapshot: Snapshot, settings: Settings, view: MembershipView) -
 
 
 def _may_have_ended(record: InstanceRecord) -> bool:
-    return record.terminate_at is not None or record.missing_since is not None
+    unknown = record.state is InstanceState.UNKNOWN or record.missing_since is not None
+    return unknown or record.terminate_at is not None
 
 
 def _is_in_doubt(snapshot: Snapshot, member: Member) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from nodetender.model.decisions import Action, Decision, Note, Report, Target, note
 from nodetender.model.instances import InstanceState
 from nodetender.model.node_calls import Close, MarkDown, Reopen
-from nodetender.model.nodes import Cause, Closer, Closure, Node, Power, Purpose
+from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo, Topic
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
@@ -49,7 +49,7 @@ def _closure_of(node: Node) -> Closure | None:
 
 
 def remember_kept(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
-    """The memo holds the node's reason, which the scheduler may erase at a power-down or at the next boot."""
+    """The memo holds the node's reason, which the scheduler may erase at a power-down."""
     memos = dict(snapshot.ledger.memos.get(Topic.KEPT, {}))
     for name, record in snapshot.ledger.backing.items():
         node = snapshot.node(name)
@@ -85,12 +85,17 @@ def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[D
             why = f"it is stopped, and is kept. Start it again, or run `nodetender remove {name}`"
             yield Report("kept", Target.of_instance(record), why)
             yield from _close(snapshot, node, record, memo.text) if name not in under_way else ()
-        elif _is_back(snapshot, node, record, memo):
-            yield _hand_back(node, record, memo)
+        elif not _is_back(snapshot, node, record, memo):
+            yield from () if node.powered else _close(snapshot, node, record, memo.text)
+        elif node.closed_for(Purpose.STOPPED):
+            why = f"{record.id} has been started again"
+            yield Action("return", Target.of_node(name, record), why, "lost_nodes", Reopen(node))
+        else:
+            yield note(Forget(memo))
 
 
 def _close(snapshot: Snapshot, node: Node, record: InstanceRecord, reason: str) -> Iterator[Action]:
-    target, why = Target.of_node(node.name, record), f"its instance {record.id} is stopped"
+    target, why = Target.of_node(node.name, record), f"its instance {record.id} was stopped"
     closed = kept_reason(node.closure) is not None
     if node.power is Power.WANTED:
         yield take_down(snapshot, node, target, why, "lost_nodes", reason=reason)
@@ -100,16 +105,6 @@ def _close(snapshot: Snapshot, node: Node, record: InstanceRecord, reason: str) 
             yield Action("down", target, why, "lost_nodes", MarkDown(node, reason), jobs)
     elif not closed:
         yield Action("drain", target, why, "lost_nodes", Close(node, reason))
-
-
-def _hand_back(node: Node, record: InstanceRecord, memo: Memo) -> Decision:
-    target, why = Target.of_node(node.name, record), f"{record.id} has been started again"
-    overwritten = node.closed_because(Cause.REBOOTED)  # as Slurm has it, if the node was powered down
-    if node.closed_for(Purpose.STOPPED) or (overwritten and memo.text.startswith(Purpose.STOPPED.reason(""))):
-        return Action("return", target, why, "lost_nodes", Reopen(node))
-    if overwritten:
-        return Action("restore-reason", target, why, "lost_nodes", Close(node, memo.text))
-    return note(Forget(memo))
 
 
 def _is_back(snapshot: Snapshot, node: Node, record: InstanceRecord, memo: Memo) -> bool:

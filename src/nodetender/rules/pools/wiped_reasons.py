@@ -1,15 +1,15 @@
 """Putting back what Slurm wipes from a pool node in the course of power saving.
 
 An instance that boots after its node was powered down costs the node its reason. It stays closed, and would
-pass for a person's for good. So the reason is remembered: ours while an instance of that name may still turn
-up, and a person's always, since even an instance that was taken for gone can come back.
+pass for a person's, or for a crash. So the reason is remembered: ours while an instance of that name may
+still turn up, and a person's always, since even an instance that was taken for gone can come back.
 """
 
 from collections.abc import Iterator
 
 from nodetender.model.decisions import Action, Decision, Target, note
 from nodetender.model.node_calls import Close
-from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.nodes import Cause, Node, Power, Purpose
 from nodetender.model.records import Forget, Memo
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.pools.lost_nodes import kept_reason
@@ -30,7 +30,8 @@ def restore_wiped_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[De
         node, memo = snapshot.node(name), memos.get(name)
         if node is None:
             continue
-        if _was_wiped(node) and (node.powered or memo):
+        overwritten = node.closed_because(Cause.REBOOTED) and (memo or node.drain_to_keep)
+        if overwritten or (_was_wiped(node) and (node.powered or memo)):
             why = "the scheduler wiped its reason when an instance booted unasked"
             call = Close(node, memo.text if memo else node.drain_to_keep or _UNKNOWN)
             yield Action("restore-reason", Target.of_node(name), why, "lost_nodes", call, continues=True)

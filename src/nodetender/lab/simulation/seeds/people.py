@@ -169,10 +169,15 @@ class People:
                 cluster.cloud.end(instance.id)
 
     def _reboot_kept(self, instance: str) -> None:
-        """It was started while Slurm was powering its node down, so that its slurmd has to register anew."""
+        """It runs behind a powered-down node. Its slurmd has to register anew; with none, it is of no use."""
         cluster = self._cluster
         host = cluster.hosts.by_instance.get(instance)
-        if host and host.up and cluster.slurmctld.nodes[host.node].power == "POWERED_DOWN":
+        if host is None:
+            cluster.cloud.end(instance)
+        elif (
+            cluster.cloud.instance(instance).state == "running"
+            and cluster.slurmctld.nodes[host.node].power == "POWERED_DOWN"
+        ):
             cluster.hosts.start(host)
 
     def _end_kept_instances(self) -> None:
