@@ -126,7 +126,10 @@ def test_an_instance_taken_for_gone_that_reappears_is_terminated_at_once():
     table.look([node(reachable=False, down=True)], [], [])
     off = [node(power=Power.OFF)]
     table.look(off, [], [])
-    assert table.look(off, [], [instance()]) == [("terminate", "i-sp-1")]
+    assert table.look(off, [], [instance()]) == [("retire", "sp-1")]
+    assert table.look([node(power=Power.OFF, closure=ours(Purpose.RETIRING))], [], [instance()], later=0) == [
+        ("terminate", "i-sp-1")
+    ]
 
 
 def test_many_vanishing_at_once_trip_the_breaker_while_confirmed_reclaims_go_on():

@@ -30,6 +30,7 @@ from tests.rules.ward import DIRTY, Ward
 
 BUSY = [node(busy=True)], [job("1", "sp-1")]
 OFF = [node(power=Power.OFF)]
+RELEASED = [node(power=Power.RELEASED)]
 OLD = record(id="i-old", address="192.0.2.200")
 ANOTHERS = new_token("ffffffffffff", 7)
 
@@ -95,16 +96,18 @@ def test_a_closed_row_is_not_overwritten_while_its_launch_is_still_open():
 
 def test_an_instance_that_lives_on_after_its_confirmed_end_is_terminated_once_it_answers():
     table = Table(POOL, record())
-    table.look(OFF, [], [instance(state=InstanceState.TERMINATED, reason="preempted")])
-    assert table.look(OFF, [], [instance()], probes=probed(table, False, "sp-1")) == []  # a stale listing
+    table.look(RELEASED, [], [instance(state=InstanceState.TERMINATED, reason="preempted")])
+    assert table.look(RELEASED, [], [instance()], probes=probed(table, False, "sp-1")) == []  # it is stale
     assert table.rows["i-sp-1"].end_reason == "preempted"
-    assert table.look(OFF, [], [instance()], probes=probed(table, True, "sp-1")) == [("terminate", "i-sp-1")]
+    assert table.look(RELEASED, [], [instance()], probes=probed(table, True, "sp-1")) == [
+        ("terminate", "i-sp-1")
+    ]
 
 
 def test_one_that_never_answers_is_terminated_once_no_listing_could_be_that_stale():
     table = Table(POOL, record())
     table.look(OFF, [], [instance(state=InstanceState.TERMINATED)])
-    assert table.look(OFF, [], [instance()], later=301) == [("terminate", "i-sp-1")]
+    assert table.look(RELEASED, [], [instance()], later=301) == [("terminate", "i-sp-1")]
 
 
 @pytest.mark.parametrize("ended_at", [-62135596800.0, 253402300799.0])

@@ -709,4 +709,48 @@ PINNED = {
             Step(38.6, "person drains", 152, 15),
         ),
     ),
+    "a host resets in the second in which its agent drains it": Plot(
+        25318,
+        Site(always_on=True, static_node=True, agents=True),
+        (
+            Step(8.6, "submit", 815, 50),
+            Step(13.2, "submit", 760, 140),
+            Step(54.6, "submit", 772, 50),
+            Step(58.8, "notice", 369, 3),
+            Step(60.3, "host resets", 805, 3),
+        ),
+    ),
+    "an instance that was given up registers just as it is listed again": Plot(
+        27085,
+        Site(static_node=True, boot_seconds=10, interval=10),
+        (
+            Step(4.1, "submit", 243, 140),
+            Step(15.6, "instance stops for a while", 701, 15),
+            Step(24.6, "listings fail or leave out", 981, 50),
+            Step(24.6, "pool is split", 277, 140),
+            Step(67.1, "instance stops for a while", 65, 3),
+        ),
+    ),
+    "a person stops an instance whose termination a crash cut off": Plot(
+        27975,
+        Site(boot_seconds=10),
+        (
+            Step(7.4, "submit", 769, 50),
+            Step(8.0, "submit", 392, 50),
+            Step(122.9, "controller crashes at a call", 778, 3),
+            Step(137.1, "person keeps a stopped instance", 436, 3),
+            Step(145.1, "person keeps a stopped instance", 240, 15),
+        ),
+    ),
+    "a full pool and its provider are renamed together": Plot(
+        30478,
+        Site(cap=3),
+        (
+            Step(10.1, "submit", 665, 50),
+            Step(18.1, "submit", 147, 3),
+            Step(18.1, "submit", 101, 3),
+            Step(51.2, "provider is renamed", 90, 140),
+            Step(58.7, "pool is renamed", 901, 3),
+        ),
+    ),
 }

@@ -16,7 +16,7 @@ from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.machines import Liveness, is_anothers, is_at, liveness
 from nodetender.rules.pools.power_down import is_left_over
-from nodetender.rules.pools.stopped import is_kept
+from nodetender.rules.pools.stopped import is_kept, is_stopped_for_keeping
 from nodetender.settings.root import Settings
 
 _AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
@@ -83,7 +83,7 @@ def _against_terminating(
     # After a lost ledger our own instances bear an id that is not ours, and those in use are adopted.
     if is_anothers(snapshot, seen) and record.up_at is None:
         yield "another installation launched it"
-    if is_kept(snapshot, settings, record):
+    if is_kept(snapshot, settings, record) or is_stopped_for_keeping(snapshot, settings, record):
         yield "it was stopped, and is kept"
     names = {record.node, seen.node, *(node.name for node in scheduler.nodes_at(seen.address))}
     for name in sorted(filter(None, names)):

@@ -79,7 +79,7 @@ def _first_sight(
         )
     elif closed:
         if instance.state is not InstanceState.TERMINATED and _has_reappeared(snapshot, closed, seen_at):
-            yield _reopen(snapshot, closed, instance, seen_at)
+            yield _reopen(snapshot, closed, instance, seen_at, claimed)
     elif launch and launch.provider == provider:
         yield note(launched(snapshot, launch, instance, claimed))
     elif instance.state is not InstanceState.TERMINATED and _may_be_ours(snapshot, instance):
@@ -128,7 +128,9 @@ def _has_reappeared(snapshot: Snapshot, closed: InstanceRecord, seen_at: float) 
     return seen_at > closed.recorded_at + SLOWEST_LISTING
 
 
-def _reopen(snapshot: Snapshot, closed: InstanceRecord, instance: Instance, seen_at: float) -> Note:
+def _reopen(
+    snapshot: Snapshot, closed: InstanceRecord, instance: Instance, seen_at: float, claimed: set[str]
+) -> Note:
     now = snapshot.now
     back = replace(
         closed, open=True, backs_node=False, orphan_since=None, terminate_at=None, recorded_at=seen_at
@@ -138,6 +140,16 @@ def _reopen(snapshot: Snapshot, closed: InstanceRecord, instance: Instance, seen
     if closed.exists:
         return note(back, event)  # only its provider had left the settings
     given_up = [Memo(Topic.GIVEN_UP, closed.id, now, now + _DAY)] if closed.backs_node else []
+    node, ledger = snapshot.node(closed.node), snapshot.ledger
+    if (
+        given_up
+        and node
+        and not node.powered
+        and not any(node.name in names for names in (ledger.backing, ledger.launching, claimed))
+    ):
+        # It could register as that node at any moment, so the node must be closed before it goes.
+        claimed.add(node.name)
+        return note(replace(back, backs_node=True), event, *given_up)
     return note(replace(back, orphan_since=seen_at), event, *given_up)
 
 

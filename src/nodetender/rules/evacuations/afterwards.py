@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nodetender.evacuation.marks import awaits_rerun
 from nodetender.evacuation.nodes import closed_before_boot
+from nodetender.evacuation.timing import STALE_NOTICE
 from nodetender.model.decisions import Action, Decision, Target
 from nodetender.model.node_calls import Reopen
 from nodetender.model.nodes import OUR_PREFIX, Node, Power, Purpose
@@ -47,6 +48,11 @@ def _outlived(snapshot: Snapshot, settings: Settings, node: Node) -> str | None:
     in_force = notice and (
         node.current_report or (notice.kind != "shutdown" and (notice.deadline or 0) > snapshot.now)
     )
-    if in_force or not node.reachable or node.leaving or not closed_before_boot(node):
+    if in_force or not node.reachable or node.leaving:
         return None
-    return "it has booted again since it was evacuated"
+    if closed_before_boot(node):
+        return "it has booted again since it was evacuated"
+    # Times are whole seconds, so a boot just after the drain does not show.
+    since = node.closure and node.closure.since
+    idle_for_long = since and snapshot.now - since > STALE_NOTICE and not node.busy
+    return "no notice stands for it" if idle_for_long and node.closed_for(Purpose.EVACUATING) else None

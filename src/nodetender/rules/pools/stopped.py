@@ -30,7 +30,13 @@ def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> b
         record.backs_node and node and node.closed_for(Purpose.STOPPED)
     ):
         return True
-    return record.state is InstanceState.STOPPED and would_be_kept(snapshot, settings, record)
+    return is_stopped_for_keeping(snapshot, settings, record)
+
+
+def is_stopped_for_keeping(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
+    """Also true of one whose end we have asked for. It may be on its way out, but is not asked for again."""
+    stopped = record.state is InstanceState.STOPPED and not snapshot.is_removed(record)
+    return stopped and would_be_kept(snapshot, settings, record)
 
 
 def would_be_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:

@@ -30,9 +30,10 @@ class Supply:
 
 def supply_of(snapshot: Snapshot, settings: Settings, pool: str) -> Supply:
     ledger = snapshot.ledger
-    existing = sum(record.exists and record.pool == pool for record in ledger.instances.values())
+    pool_of = settings.pool_of  # a row may still bear its pool's old name
+    existing = sum(pool_of.get(r.node or "", r.pool) == pool and r.exists for r in ledger.instances.values())
     launching = sum(
-        settings.pool_of.get(node, launch.pool) == pool and node not in ledger.backing
+        pool_of.get(node, launch.pool) == pool and node not in ledger.backing
         for node, launch in ledger.launching.items()
     )
     unserved = [
