@@ -753,4 +753,22 @@ PINNED = {
             Step(58.7, "pool is renamed", 901, 3),
         ),
     ),
+    "a job stalls while its cure is turned off": Plot(
+        31187,
+        Site(boot_seconds=40),
+        (
+            Step(1.3, "submit", 257, 50),
+            Step(91.2, "botched reclaim", 37, 140),
+            Step(91.3, "repairs are held back", 489, 800),
+        ),
+    ),
+    "a single-use node is retired just after its kept instance is back": Plot(
+        33848,
+        Site(single_use=True, resume_keeps_reason=True, boot_seconds=40, interval=10),
+        (
+            Step(8.3, "submit", 712, 140),
+            Step(61.6, "stopped instances are kept", 984, 50),
+            Step(73.8, "instance stops for a while", 750, 15),
+        ),
+    ),
 }

@@ -66,7 +66,9 @@ def _all_amiss(
             yield Target.of_launch(launch), _Amiss("it is not known what became of it", SLOWEST_LISTING)
     unknown = Phase.UNKNOWN
     for job in scheduler.jobs.values():
-        if (job.claims or job.stall or job.phase is unknown) and (amiss := _of_job(snapshot, job, refused)):
+        if (job.claims or job.stall or job.phase is unknown) and (
+            amiss := _of_job(snapshot, settings, job, refused)
+        ):
             yield Target.of_job(job.id), amiss
 
 
@@ -154,7 +156,7 @@ def _of_instance(
     return _Amiss(f"it runs, although its node {node.name} is powered down{advice}")
 
 
-def _of_job(snapshot: Snapshot, job: Job, refused: Collection[Target]) -> _Amiss | None:
+def _of_job(snapshot: Snapshot, settings: Settings, job: Job, refused: Collection[Target]) -> _Amiss | None:
     if job.phase is Phase.UNKNOWN:
         return _Amiss("it is in a state that nodetender does not know")
     if job.phase is not Phase.PENDING:
@@ -163,4 +165,5 @@ def _of_job(snapshot: Snapshot, job: Job, refused: Collection[Target]) -> _Amiss
         return _Amiss("nodetender's hold on it has expired, and still stands")
     if job.stall and job.moved:
         return _Amiss("the scheduler holds it since nodetender moved it to another partition")
-    return _Amiss("the scheduler holds it") if job.stall and Target.of_job(job.id) in refused else None
+    uncured = Target.of_job(job.id) in refused or (job.restarts and settings.repairs.held_jobs == "off")
+    return _Amiss("the scheduler holds it") if job.stall and uncured else None

@@ -95,7 +95,9 @@ def keep_stopped_instances(snapshot: Snapshot, settings: Settings) -> Iterator[D
             yield from () if node.powered else _close(snapshot, node, record, memo.text)
         elif node.closed_for(Purpose.STOPPED):
             why = f"{record.id} has been started again"
-            yield Action("return", Target.of_node(name, record), why, "lost_nodes", Reopen(node))
+            yield Action(
+                "return", Target.of_node(name, record), why, "lost_nodes", Reopen(node), after=(Forget(memo),)
+            )
         else:
             yield note(Forget(memo))
 

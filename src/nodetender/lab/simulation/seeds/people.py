@@ -174,9 +174,12 @@ class People:
         host = cluster.hosts.by_instance.get(instance)
         if host is None:
             cluster.cloud.end(instance)
-        elif (
+            return
+        booting, node = host.powered and not host.up, cluster.slurmctld.nodes[host.node]
+        if (
             cluster.cloud.instance(instance).state == "running"
-            and cluster.slurmctld.nodes[host.node].power == "POWERED_DOWN"
+            and node.power == "POWERED_DOWN"
+            and not booting
         ):
             cluster.hosts.start(host)
 
