@@ -771,4 +771,27 @@ PINNED = {
             Step(73.8, "instance stops for a while", 750, 15),
         ),
     ),
+    "a machine is cut off while the id is lost, and is listed again": Plot(
+        47636,
+        Site(static_node=True),
+        (
+            Step(4.7, "submit", 103, 140),
+            Step(18.3, "submit", 467, 50),
+            Step(58.9, "head node is cut off", 0, 50),
+            Step(59.4, "person keeps a stopped instance", 242, 140),
+            Step(61.0, "state folder is lost", 178, 50),
+            Step(65.3, "head node is cut off", 504, 15),
+        ),
+    ),
+    "a booting instance is listed as stopped just as its job starts": Plot(
+        49370,
+        Site(single_use=True, keeps_files=True, boot_seconds=40),
+        (
+            Step(5.5, "submit", 622, 3),
+            Step(12.6, "submit", 242, 3),
+            Step(16.5, "submit", 35, 50),
+            Step(51.5, "controller crashes at a call", 877, 50),
+            Step(60.0, "listings contradict", 466, 3),
+        ),
+    ),
 }

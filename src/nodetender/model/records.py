@@ -107,6 +107,7 @@ class Topic(StrEnum):
     KEPT = "kept"  # an instance that was stopped, until it is back
     REMOVED = "removed"  # a node whose instance a person wants terminated
     GIVEN_UP = "given up"  # an instance that has reappeared since its jobs were sent elsewhere
+    UNBACKED = "given up with no row"  # a node, with the address and the boot of its unlisted machine
     UNWATCHED = "unwatched"  # an instance whose provider has left the settings
 
 

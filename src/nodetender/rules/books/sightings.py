@@ -82,7 +82,7 @@ def _first_sight(
             yield _reopen(snapshot, closed, instance, seen_at, claimed)
     elif launch and launch.provider == provider:
         yield note(launched(snapshot, launch, instance, claimed))
-    elif instance.state is not InstanceState.TERMINATED and _may_be_ours(snapshot, instance):
+    elif instance.state is not InstanceState.TERMINATED:
         stranger = InstanceRecord(
             provider=provider,
             id=instance.id,
@@ -93,7 +93,23 @@ def _first_sight(
             pool=instance.pool,
             token=instance.token,
         )
-        yield note(_as_seen(stranger, instance, snapshot.now))
+        if _was_given_up_unlisted(snapshot, instance):
+            gone = replace(
+                stranger, state=InstanceState.TERMINATED, backs_node=True, up_at=stranger.launched_at
+            )
+            yield _reopen(snapshot, gone, instance, seen_at, claimed)
+        elif _may_be_ours(snapshot, instance):
+            yield note(_as_seen(stranger, instance, snapshot.now))
+
+
+def _was_given_up_unlisted(snapshot: Snapshot, instance: Instance) -> bool:
+    """True if a node was taken down with no row, and this is the machine that it ran on then."""
+    memo = snapshot.memo(Topic.UNBACKED, instance.node or "")
+    if memo is None or instance.address is None or instance.address != memo.data.get("address"):
+        return False
+    if instance.launched_at is None:
+        return not is_anothers(snapshot, instance)
+    return bool(instance.launched_at <= (memo.data.get("booted_at") or 0) + _CLOCK_SLACK)
 
 
 def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:

@@ -106,6 +106,9 @@ def _may_be_live(snapshot: Snapshot, settings: Settings, member: Member) -> bool
 
 def _may_work_on(snapshot: Snapshot, settings: Settings, ended: InstanceRecord) -> bool:
     """An end that the provider reports counts once the node is given up, or its machine is silent."""
+    booting = snapshot.node(ended.node)
+    if booting and booting.power is Power.WANTED and not booting.down and ended.terminate_at is None:
+        return booting.address == ended.address  # a host that boots is silent, and may be up at any moment
     node, view = _if_in_service(snapshot, ended), snapshot.scheduler
     if node is None:
         return False

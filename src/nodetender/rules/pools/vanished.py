@@ -17,12 +17,14 @@ from nodetender.model.decisions import (
 )
 from nodetender.model.instances import SLOWEST_LISTING, InstanceState
 from nodetender.model.nodes import Node, Power
-from nodetender.model.records import InstanceRecord
+from nodetender.model.records import InstanceRecord, Memo, Topic
 from nodetender.model.snapshot import Reading, Snapshot
 from nodetender.rules.pools.lost_nodes import is_past_first_step, take_down
 from nodetender.rules.pools.supply import nodes_of
 from nodetender.settings.root import Settings
 from nodetender.text import counted
+
+_DAY = 86400
 
 
 def judge_missing_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -63,7 +65,10 @@ def take_down_unbacked_nodes(snapshot: Snapshot, settings: Settings) -> Iterator
             if _is_silent(snapshot, node, node.address, snapshot.now - 2 * settings.interval):
                 why = "the provider lists no instance for it, and it does not answer"
                 target = Target.of_node(node.name, pool=name)
-                yield take_down(snapshot, node, target, why, "lost_nodes", inference=Inference.VANISHED)
+                down = take_down(snapshot, node, target, why, "lost_nodes", inference=Inference.VANISHED)
+                machine = {"address": node.address, "booted_at": node.booted_at}
+                memo = Memo(Topic.UNBACKED, node.name, snapshot.now, snapshot.now + _DAY, data=machine)
+                yield replace(down, before=(*down.before, memo))
             elif node.address and node.port:
                 yield Probe(node.address, node.port)
 

@@ -43,6 +43,10 @@ class People:
     def drain(self, node: Node) -> None:
         # One at a time, so that every job still has nodes enough.
         others = (each for each in self._cluster.slurmctld.nodes.values() if each.closed)
+        # A drain that Slurm has erased is put back for as long as the node's instance is kept.
+        kept = self._cluster.books.view().memos.get(Topic.KEPT, {}).values()
+        if any(memo.text.startswith(self.reasons[0]) for memo in kept):
+            return
         if not self.drained and not any(each.reason.startswith(self.reasons[0]) for each in others):
             self._cluster.run(
                 "scontrol", "update", f"nodename={node.name}", "state=drain", f"reason={self.reasons[0]}"
