@@ -143,9 +143,9 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
     cancelled, ended_at = state == "CANCELLED", field.time(fields, "EndTime") if ended else None
     leader, batch_host = field.text(fields, "HetJobID", _LEADER), fields.get("BatchHost", "n/a")
     nodes = () if pending else field.hosts(fields, "NodeList")
-    if phase is Phase.RUNNING and batch_host not in ("n/a", *nodes):
-        raise GarbledField("BatchHost", batch_host)  # the job would be warned from afar, with no exit gate
     suspended, has_script = state == "SUSPENDED", field.text(fields, "BatchFlag", _FLAG) != "0"
+    if has_script and phase is Phase.RUNNING and batch_host not in ("n/a", *nodes):
+        raise GarbledField("BatchHost", batch_host)  # the job would be warned from afar, with no exit gate
     return Job(
         id=id,
         phase=phase,
