@@ -151,7 +151,8 @@ def test_jobs_stuck_completing_on_dead_nodes_are_cleared_and_a_persons_reason_is
     for node in ("st1", "st2"):
         lab.inject("power-cut", node)
     lab.run("scancel", *jobs, user="user1")
-    lab.wait_until("they are cleared", lambda: all(lab.job(job).state == "CANCELLED" for job in jobs), 90)
+    # Slurm may take two rounds of pings, 40 s apart, to notice; the wait and the probe come after that.
+    lab.wait_until("they are cleared", lambda: all(lab.job(job).state == "CANCELLED" for job in jobs), 115)
     assert lab.node("st1").reason.startswith("nodetender: lost")
     assert "DOWN" in lab.node("st1").flags
 
