@@ -1,7 +1,7 @@
 """Whether a job of the soak ran twice, and whether Slurm alone is to blame for that."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,6 +13,7 @@ from nodetender.lab.spec import Spec
 from nodetender.lab.work import Mark, Work, marks
 
 _UNSAVED_SECONDS = 8  # slurmctld saves its jobs up to 5 s late, and takes a moment to hear of an end
+_DOWN_SECONDS = 12  # the longest that the soak leaves slurmctld down, with its start
 _CONTROL_SECONDS = 12  # so that its start has long been saved
 _MISSED_AFTER_SECONDS = 25  # a new slurmctld misses no job within BatchStartTimeout and MessageTimeout
 _CONTROL_TRIES = 3
@@ -24,6 +25,7 @@ class Control(NamedTuple):
 
     ends_twice: bool
     starts_twice: bool
+    misses_ends: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Kills:
 
     times: Sequence[float]
     forgotten: Collection[str]
+    unheard: Collection[str] = ()  # jobs whose node was lost after a kill, before their end was reported
+
+    def missed(self, job: str, log: Sequence[Mark]) -> bool:
+        """True if each end but the last came while slurmctld was down, and its node died before saying so."""
+        lost = [mark.at for mark in log if mark.event == "finished"][:-1]
+        in_time = all(any(0 <= end - kill <= _DOWN_SECONDS for kill in self.times) for end in lost)
+        return bool(lost) and in_time and job in self.unheard
 
     def explain(self, job: str, log: Sequence[Mark]) -> bool:
         """True if the job ended more than once, and each end but the last was lost in a kill."""
@@ -66,6 +75,8 @@ def double_runs(job: str, log: Sequence[Mark], kills: Kills, control: Control) -
             f"{old.at - new.at:.1f} s after run {new.run} had started on {new.node}"
         )
     ends = sum(mark.event == "finished" for mark in log)
+    if control.misses_ends and kills.missed(job, log):
+        return
     if ends > 1 and not kills.explain(job, log):
         yield f"job {job} reached its end {ends} times, and no kill of slurmctld explains that"
     elif ends > 1 and not control.ends_twice:
@@ -99,13 +110,46 @@ def forgotten_by(slurmctld_log: str) -> set[str]:
     return forgotten
 
 
+def unheard_by(slurmctld_log: str) -> set[str]:
+    """Jobs that slurmctld recovered as running, and requeued for a lost node without hearing of an end."""
+    recovered, unheard = set(), set()
+    for line in slurmctld_log.splitlines():
+        if found := re.search(r"Recovered JobId=([\d_+]+)\S* StepId=batch", line):
+            recovered |= {found[1], f"{found[1]}+0"}
+        elif found := re.search(r"_job_complete: JobId=([\d_+]+)", line):
+            recovered.discard(found[1])
+        elif found := re.search(r"Requeuing JobId=([\d_+]+)", line):
+            unheard |= recovered & {found[1]}
+            recovered.discard(found[1])
+    return unheard
+
+
 def run_control(spec: Spec) -> Control:
     """The same kills under the same slurm.conf lines, with no controller, agent or hook."""
     bare = Spec(static_nodes="n[1-2]", controller=False, agents=False, prolog=False)
-    with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
-        ends_twice = _ends_twice(lab)
-    with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
-        return Control(ends_twice, any(_starts_twice(lab, f"start{n}") for n in range(_CONTROL_TRIES)))
+
+    def shows(trial: Callable[[Lab], bool]) -> bool:
+        with Lab(replace(bare, cpus=spec.cpus, slurm_conf=spec.slurm_conf)) as lab:
+            return trial(lab)
+
+    return Control(
+        shows(_ends_twice),
+        shows(lambda lab: any(_starts_twice(lab, f"start{n}") for n in range(_CONTROL_TRIES))),
+        shows(_misses_an_end),
+    )
+
+
+def _misses_an_end(lab: Lab) -> bool:
+    job = lab.submit(Work(_CONTROL_SECONDS, rerun_seconds=1, log="missed").script)
+    [start] = lab.wait_until("the job starts", lambda: marks(lab.read("missed"), "started"))
+    lab.sleep(max(start.at + _CONTROL_SECONDS - 3 - lab.now(), 0))
+    lab.slurmctld.kill()
+    killed_at = lab.now()
+    lab.wait_until("the job ends", lambda: marks(lab.read("missed"), "finished"))
+    lab.inject("power-cut", start.node)
+    lab.slurmctld.start()
+    _lose_its_node(lab, "missed", "power-on")
+    return Kills([killed_at], (), {job}).missed(job, marks(lab.read("missed")))
 
 
 def _ends_twice(lab: Lab) -> bool:
@@ -148,9 +192,9 @@ def _kill_just_after_an_end(lab: Lab, log: str) -> tuple[str, Kills]:
     return job, Kills([killed_at], forgotten_by(lab.slurmctld.log()))
 
 
-def _lose_its_node(lab: Lab, log: str) -> None:
+def _lose_its_node(lab: Lab, log: str, boot: str = "reboot") -> None:
     """Until then the job only seems to run. It may then sit out Slurm's requeue delay."""
     lab.sleep(_MISSED_AFTER_SECONDS)
-    lab.inject("reboot", marks(lab.read(log))[0].node)
+    lab.inject(boot, marks(lab.read(log))[0].node)
     with suppress(NotRepaired):
         lab.wait_until("it ends again", lambda: len(marks(lab.read(log), "finished")) > 1, 240)

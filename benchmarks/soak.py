@@ -1,8 +1,8 @@
 """Jobs of mixed kinds on real Slurm, under random power cuts, notices, unkillable processes and kills.
 
 Exits non-zero unless every requeueable job completed, none ran twice, and no instance, drain or hold is left.
-A second run is excused only if a killed slurmctld forgot the first one's start or end, and this run's control
-shows Slurm alone doing the same after such a kill.
+A second run is excused only if a killed slurmctld forgot or missed the first one's start or end, and this
+run's control shows Slurm alone doing the same after such a kill.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from benchmarks.double_runs import (
     double_runs,
     forgotten_by,
     run_control,
+    unheard_by,
     with_heartbeat,
 )
 from nodetender.lab.cluster import Lab
@@ -157,25 +158,32 @@ def main():
             soak.strike()
         with suppress(NotRepaired):
             lab.wait_until("all is over", lambda: not any(soak.leftovers()), 600)
-        kills, logs = Kills(soak.slurmctld_killed_at, forgotten_by(lab.slurmctld.log())), soak.marks_by_job()
+        said, logs = lab.slurmctld.log(), soak.marks_by_job()
+        kills = Kills(soak.slurmctld_killed_at, forgotten_by(said), unheard_by(said))
         problems = [*soak.leftovers(), *soak.mishaps()]
         restarts = sum(job.restarts for job in lab.jobs())
         print(f"{soak.submitted} jobs, {len(soak.logs)} of them requeueable; {restarts} restarts")
         print(f"{len(lab.cloud.instances())} instances; faults: {dict(soak.faults)}")
         if options.logs:
             keep_logs(lab, soak, options.logs)
-    print("Running the control, which takes up to eight minutes", flush=True)
+    print("Running the control, which takes up to twelve minutes", flush=True)
     control = run_control(SPEC)
     print(f"Slurm alone, after a kill of slurmctld: {control}")
     ends = [job for job, log in logs.items() if control.ends_twice and kills.explain(job, log)]
     starts = [job for job, log in logs.items() if control.starts_twice and kills.lost_starts(log)]
-    for what, jobs in (("ends", ends), ("starts", starts)):
+    missed = [job for job, log in logs.items() if control.misses_ends and kills.missed(job, log)]
+    for what, jobs in (
+        ("forgot their ends", ends),
+        ("forgot their starts", starts),
+        ("missed their ends", missed),
+    ):
         if jobs:
-            print(f"Ran again because a killed slurmctld forgot their {what}: {', '.join(jobs)}")
+            print(f"Ran again because a killed slurmctld {what}: {', '.join(jobs)}")
+    other = "other " if ends or starts or missed else ""
     problems += [problem for job, log in logs.items() for problem in double_runs(job, log, kills, control)]
     print(
         "\n".join(problems)
-        or f"Every requeueable job completed, and no {'other ' * bool(ends or starts)}job ran twice. "
+        or f"Every requeueable job completed, and no {other}job ran twice. "
         "No instance, drain or hold is left."
     )
     return bool(problems)

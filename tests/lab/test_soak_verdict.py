@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.double_runs import Control, Kills, double_runs, forgotten_by, with_heartbeat
+from benchmarks.double_runs import Control, Kills, double_runs, forgotten_by, unheard_by, with_heartbeat
 from nodetender.lab.work import Work, marks
 
 TWO_ENDS = "started 0 a 0\nfinished 0 a 20\nstarted 1 b 40\nfinished 1 b 60\n"
@@ -13,7 +13,7 @@ LOST_END = Kills([22], {"7"})
 
 
 def verdict(log, kills=LOST_END, control=True):
-    return list(double_runs("7", marks(log), kills, Control(control, control)))
+    return list(double_runs("7", marks(log), kills, Control(control, control, control)))
 
 
 def test_a_job_that_was_cut_short_and_started_again_ran_once():
@@ -64,6 +64,15 @@ def test_two_copies_at_once_are_not_excused_though_only_one_ends(later):
 def test_a_second_start_is_excused_only_if_a_kill_lost_the_first(second, kills, control, excused):
     log = f"started 0 a 0\nstarted {second} 10\nalive 0 a 11\nfinished {second} 20\n"
     assert (verdict(log, Kills(kills, set()), control) == []) is excused
+
+
+@pytest.mark.parametrize(
+    ("kill", "control", "excused"), [(15, True, True), (15, False, False), (5, True, False)]
+)
+def test_an_end_while_slurmctld_was_down_is_excused_if_it_never_heard_of_it(kill, control, excused):
+    unheard = unheard_by("Recovered JobId=7 StepId=batch\nRequeuing JobId=7")
+    assert (verdict(TWO_ENDS, Kills([kill], set(), unheard), control) == []) is excused
+    assert not unheard_by("Recovered JobId=7 StepId=batch\n_job_complete: JobId=7 done\nRequeuing JobId=7")
 
 
 def test_only_a_job_that_was_recovered_after_its_end_counts_as_forgotten():
