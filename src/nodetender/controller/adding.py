@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nodetender.controller.by_hand import carry_out, look_in_full, refusal_of
+from nodetender.controller.by_hand import Overtaken, carry_out, look_in_full, refusal_of
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.model.decisions import Action, Target
 from nodetender.model.node_calls import PowerUp
@@ -27,6 +27,16 @@ class Added:
 
 def add_nodes(settings: Settings, pool: str, count: int, name: str | None, who: str, *, waits: bool) -> Added:
     """All or none. `waits` if a controller is there to free a name meanwhile."""
+    try:
+        return _add(settings, pool, count, name, who, waits=waits)
+    except Overtaken:
+        if name is None:
+            raise  # some of the others may have been started
+        # Most likely the scheduler has just powered it up for a job, which a second look shows.
+        return _add(settings, pool, count, name, who, waits=waits)
+
+
+def _add(settings: Settings, pool: str, count: int, name: str | None, who: str, *, waits: bool) -> Added:
     if pool not in settings.pools:
         raise UsageError(f"there is no pool {pool!r}{suggestion(pool, settings.pools)}")
     if name is not None and settings.pool_of.get(name) != pool:

@@ -11,10 +11,15 @@ from nodetender.hooks.wake import wake
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.decisions import Action
 from nodetender.model.node_calls import NodeCall
+from nodetender.model.ports import OVERTAKEN
 from nodetender.model.records import Outcome, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.root import Settings
+
+
+class Overtaken(NodetenderError):
+    """A node changed between the look and the call, and was left as it is."""
 
 
 def look_in_full(settings: Settings) -> tuple[Snapshot, SchedulerView]:
@@ -65,4 +70,5 @@ def carry_out(actions: Sequence[Action], snapshot: Snapshot, settings: Settings)
     wake()
     for action in actions:
         if error := errors.get(action.target):
-            raise NodetenderError(f"could not {action.name} {action.target.name}: {error}")
+            kind = Overtaken if error == OVERTAKEN else NodetenderError
+            raise kind(f"could not {action.name} {action.target.name}: {error}")
