@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+DAY = 86400
+
+_UNITS = {"d": DAY, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*"
-_LONGEST = 3650 * _UNITS["d"]
+_LONGEST = 3650 * DAY
 
 
 def parse_duration(text: str) -> float:
@@ -26,7 +28,7 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     if seconds < 7200:
         return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.0f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"
+    return f"{seconds / 3600:.0f} h" if seconds < 2 * DAY else f"{seconds / DAY:.0f} days"
 
 
 def rfc3339(moment: float | None) -> str | None:

@@ -5,6 +5,7 @@ from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
 from nodetender.model.node_calls import Close, MarkDown
 from nodetender.model.nodes import Power, Purpose
+from nodetender.model.records import Memo, Topic
 from tests.rules.builders import (
     NOW,
     POOL,
@@ -194,3 +195,11 @@ def test_a_persons_drain_is_put_back_even_if_the_ledger_is_lost_after_our_power_
     assert table.calls[0].keep_drain
     released = node(power=Power.RELEASED, erased_closure=erased, drain_to_keep="bad DIMM")
     assert Table().look([released]) == [(taken, "sp-1")]
+
+
+@pytest.mark.parametrize("order", [Memo(Topic.PAUSED, "", NOW), Memo(Topic.IGNORED, "sp-1", NOW)])
+def test_a_drain_that_our_power_down_erased_is_put_back_whatever_holds_us_back(order):
+    table = Table(POOL, order)
+    released = node(power=Power.RELEASED, erased_closure=theirs(), drain_to_keep="bad DIMM")
+    assert table.look([released]) == [("keep-drain", "sp-1")]
+    assert table.calls[0].reason == "bad DIMM"

@@ -198,7 +198,9 @@ REMOVALS = {
     "12, stored data may have unknown keys": Removal(
         tally, "known_fields", lambda _, data: data, ("rule failed",), (RECLAIM, "rows have unknown keys")
     ),
-    "13, the door": Removal(door, "objection", always(None), ("not lost", "busy"), ("listings contradict",)),
+    "13, the door": Removal(
+        door, "check", always(door.Clearance(True)), ("not lost", "busy"), ("listings contradict",)
+    ),
     "13, a person's stopped instance": Removal(
         stopped, "_asks_to_keep", always(False), ("kept",), ("person keeps a stopped instance",)
     ),

@@ -4,19 +4,8 @@ import pytest
 
 from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
 from nodetender.lab.simulation.seeds.trial import Trial
+from tests.simulation.pinned import PINNED
 
-CRASH_BEFORE_THE_LAST_RELEASE = Plot(
-    30367,
-    Site(static_node=True, idle_on_node_suspend=True, census_period=60),
-    (
-        Step(6.6, "submit", 119, 50),
-        Step(13.4, "submit", 148, 50),
-        Step(59.8, "botched reclaim", 152, 50),
-        Step(61.7, "controller crashes at a call", 771, 50),
-        Step(63.9, "botched reclaim", 377, 140),
-        Step(64.8, "controller crashes at a call", 982, 15),
-    ),
-)
 WEDGED = Plot(0, Site(), (Step(5, "submit", 413, 50), Step(54.9, "botched reclaim", 544, 15)))
 
 
@@ -40,7 +29,7 @@ def moments():
 
 
 def test_a_crash_before_the_last_release_leaves_no_hold():
-    trial = Trial(CRASH_BEFORE_THE_LAST_RELEASE)
+    trial = Trial(PINNED["a crash comes just before the last release of a cure"])
     failure = trial.play()
     assert failure is None, str(failure)
     assert "prepare-requeue" in actions(trial)

@@ -14,7 +14,7 @@ def test_without_the_rule_a_seed_fails_that_passes_with_it(rule, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(removal.holder, removal.name, removal.replacement, raising=not is_a_setting)
         if removal.with_the_door:
-            patch.setattr(door, "objection", always(None))
+            patch.setattr(door, "check", always(door.Clearance(True)))
         failures = (Trial(removal.plot(seed)).play() for seed in range(300))
         failure = next((each for each in failures if each and each.rule in removal.caught_as), None)
     assert failure, "no seed noticed"

@@ -104,7 +104,7 @@ def test_a_seed_always_plays_the_same():
 
 def test_a_failure_names_its_seed_and_shrinks_to_the_steps_that_matter(monkeypatch):
     monkeypatch.setattr(vanished, "_is_silent", lambda *_: True)
-    monkeypatch.setattr(door, "objection", lambda *_: None)
+    monkeypatch.setattr(door, "check", lambda *_: door.Clearance(True))
     empty_listing = Step(30, "listings fail or leave out", 3, 50)
     steps = (Step(1, "submit", 0, 140), Step(5, "orphan", 2), empty_listing, Step(35, "person holds"))
     small = shrink(Trial(Plot(77, replace(Site(), two_markets=True), steps)).play())

@@ -45,9 +45,7 @@ def review(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) ->
 
 def _tally(snapshot: Snapshot, inference: Inference, count: int) -> Spending:
     name, now = f"instances {inference}", snapshot.now
-    earlier = snapshot.ledger.spendings.get(name)
-    recent = [at for at in earlier.times if at > now - _WINDOW] if earlier else []
-    return Spending(name, (*recent, *[now] * count), now + _WINDOW)
+    return Spending(name, (*snapshot.uses_of(name, _WINDOW), *[now] * count), now + _WINDOW)
 
 
 def _trip(snapshot: Snapshot, settings: Settings, inference: Inference, count: int) -> Memo | None:

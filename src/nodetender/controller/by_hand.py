@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from nodetender.controller import door, guard
+from nodetender.controller import guard
 from nodetender.controller.concerns import UNREADABLE
 from nodetender.controller.once import look_once
 from nodetender.errors import NodetenderError
@@ -43,14 +43,11 @@ def refusal_of(actions: Iterable[Action], snapshot: Snapshot, settings: Settings
         for a in actions
         if settings.repairs.mode(a.repair) == "off"
     }
-    why = {r.action.target.name: r.in_words for r in verdict.refused}
     # A command sends no probe, so what waits for one is refused.
-    waiting = {
-        a.target.name: "its machine may be at work"
-        for a in actions
-        if door.objection(a, snapshot, settings) == ""
-    }
-    return waiting | off | why
+    probing, refused = (
+        {r.action.target.name: r.in_words for r in rs} for rs in (verdict.probing, verdict.refused)
+    )
+    return probing | off | refused
 
 
 def carry_out(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) -> None:

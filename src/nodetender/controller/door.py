@@ -5,8 +5,9 @@ action here, but never suffices to allow one.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from nodetender.model.calls import Terminate
+from nodetender.model.calls import Call, Terminate
 from nodetender.model.decisions import Action, Probe
 from nodetender.model.job_calls import Requeue
 from nodetender.model.jobs import Job, Phase
@@ -14,18 +15,33 @@ from nodetender.model.node_calls import Ask, MarkDown, NodeCall, PowerDown, Powe
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
-from nodetender.rules.machines import Liveness, is_anothers, is_at, liveness
+from nodetender.rules.machines import is_anothers, is_at, liveness
 from nodetender.rules.pools.power_down import is_left_over
-from nodetender.rules.pools.stopped import is_kept, is_stopped_for_keeping
+from nodetender.rules.pools.stopped import must_be_spared
 from nodetender.settings.root import Settings
 
 _AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
 _GivingUp = MarkDown | PowerDown | PowerDownAgain
 
 
-def objection(action: Action, snapshot: Snapshot, settings: Settings) -> str | None:
-    """None if the action is safe. Empty while the answer to a probe is awaited."""
-    call, scheduler = action.call, snapshot.scheduler
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    passes: bool
+    objection: str = ""  # it has none while it waits for a probe
+    probes: Sequence[Probe] = ()  # those that this rests on, or waits for
+
+
+def check(action: Action, snapshot: Snapshot, settings: Settings) -> Clearance:
+    node = snapshot.node(action.call.node.name) if isinstance(action.call, _GivingUp) else None
+    if node and snapshot.scheduler and not _has_nothing_to_lose(snapshot.scheduler, node, action.consent):
+        machine = liveness(snapshot, settings, node)
+        return Clearance(machine.gone, machine.why, machine.probes)
+    objection = _objection(action.call, snapshot, settings)
+    return Clearance(objection is None, objection or "")
+
+
+def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str | None:
+    scheduler = snapshot.scheduler
     kills = isinstance(call, Ask) and call.question is not None and call.question.kill
     if not (kills or isinstance(call, Terminate | _GivingUp | Reboot | Requeue)):
         return None
@@ -39,25 +55,11 @@ def objection(action: Action, snapshot: Snapshot, settings: Settings) -> str | N
     node = snapshot.node(call.node.name)
     if node is None:
         return f"the state of {call.node.name} is not known"
-    if isinstance(call, Ask):
-        return None if node.may_kill_leftovers else "it is not drained for a repair"
-    if isinstance(call, Reboot):
-        return None if node.closure and scheduler.is_idle(node) else "it is not drained and idle"
-    found = _liveness_if_needed(action, snapshot, settings)
-    return None if found is None or found.gone else found.why
-
-
-def probes_for(action: Action, snapshot: Snapshot, settings: Settings) -> Sequence[Probe]:
-    """Those that the objection to an action, or the lack of one, rests on."""
-    found = _liveness_if_needed(action, snapshot, settings)
-    return found.probes if found else ()
-
-
-def _liveness_if_needed(action: Action, snapshot: Snapshot, settings: Settings) -> Liveness | None:
-    node = snapshot.node(action.call.node.name) if isinstance(action.call, _GivingUp) else None
-    if not node or not snapshot.scheduler or _has_nothing_to_lose(snapshot.scheduler, node, action.consent):
-        return None
-    return liveness(snapshot, settings, node)
+    if isinstance(call, Ask) and not node.may_kill_leftovers:
+        return "it is not drained for a repair"
+    if isinstance(call, Reboot) and not (node.closure and scheduler.is_idle(node)):
+        return "it is not drained and idle"
+    return None
 
 
 def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozenset[str]) -> bool:
@@ -77,13 +79,13 @@ def _against_terminating(
     asked: InstanceRecord, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings
 ) -> Iterator[str]:
     record, view = snapshot.ledger.instances.get(asked.key, asked), snapshot.provider(asked.provider)
-    if not (view.counted and view.readings):
+    if not view.readable:
         yield f"provider {record.provider} cannot be read"
     seen = sighting[0] if (sighting := view.sighting(record.id)) else record
     # After a lost ledger our own instances bear an id that is not ours, and those in use are adopted.
     if is_anothers(snapshot, seen) and record.up_at is None:
         yield "another installation launched it"
-    if is_kept(snapshot, settings, record) or is_stopped_for_keeping(snapshot, settings, record):
+    if must_be_spared(snapshot, settings, record):
         yield "it was stopped, and is kept"
     names = {record.node, seen.node, *(node.name for node in scheduler.nodes_at(seen.address))}
     for name in sorted(filter(None, names)):

@@ -27,6 +27,7 @@ class Ground(StrEnum):
     BREAKER = "the breaker has tripped"
     BUDGET = "its budget is spent"
     UNSAFE = "it is not safe"
+    PROBING = "its machine may be at work"
     TERMINATING = "its instance is being terminated"
 
 
@@ -45,6 +46,7 @@ class Refused:
 class Verdict:
     allowed: list[Action] = field(default_factory=list)  # with the guard's own books added to their writes
     refused: list[Refused] = field(default_factory=list)
+    probing: list[Refused] = field(default_factory=list)  # they only wait for a probe
     reports: list[Report] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)  # that the door wants
@@ -62,13 +64,15 @@ def review(
         proposed.add((action.name, str(action.target)))
         if settings.repairs.mode(action.repair) == "off" or action.target in chosen:
             continue
-        refused = _refusal(action, snapshot, settings, scope) or _contradiction(action, snapshot, chosen)
+        clearance = door.check(action, snapshot, settings)
+        refused = _refusal(action, clearance, snapshot, settings, scope)
+        refused = refused or _contradiction(action, snapshot, chosen)
         if refused is None or refused.ground not in (Ground.SCOPE, Ground.IGNORED):
-            verdict.probes += door.probes_for(action, snapshot, settings)
+            verdict.probes += clearance.probes
         if refused is None:
             chosen[action.target] = action
-        elif refused.detail or refused.ground is not Ground.UNSAFE:  # otherwise it only waits for a probe
-            verdict.refused.append(refused)
+        else:
+            (verdict.probing if refused.ground is Ground.PROBING else verdict.refused).append(refused)
     ready = [action for action in chosen.values() if _is_due(action, snapshot, verdict)]
     ruling = breaker.review(ready, snapshot, settings)
     verdict.allowed = [_with_books(action, snapshot) for action in ruling.allowed]
@@ -133,18 +137,20 @@ def _nodes_of(target: Target, snapshot: Snapshot) -> Iterator[str]:
         yield from launch.nodes
 
 
-def _refusal(action: Action, snapshot: Snapshot, settings: Settings, scope: _Scope) -> Refused | None:
+def _refusal(
+    action: Action, clearance: door.Clearance, snapshot: Snapshot, settings: Settings, scope: _Scope
+) -> Refused | None:
     if action.repair is None:
         return None  # a withdrawal always passes
     if ground := _hands_off(action.target, snapshot, scope) or _left_alone(action, snapshot):
         return Refused(action, ground)
-    if (objection := door.objection(action, snapshot, settings)) is not None:
-        return Refused(action, Ground.UNSAFE, objection)
+    if not clearance.passes:
+        return Refused(action, Ground.UNSAFE if clearance.objection else Ground.PROBING, clearance.objection)
     if snapshot.memo(Topic.PAUSED) and not action.continues:
         return Refused(action, Ground.PAUSED)
     if settings.repairs.mode(action.repair) == "report":
         return Refused(action, Ground.REPORT_ONLY, f"[repairs] {action.repair}")
-    if (budget := action.budget) and len(_spent(action, snapshot)) >= budget.limit:
+    if (budget := action.budget) and len(snapshot.uses_of(budget.name, budget.window)) >= budget.limit:
         return Refused(action, Ground.BUDGET, f"{budget.limit} {budget.name} in {duration(budget.window)}")
     return None
 
@@ -155,7 +161,7 @@ def _withdrawals(snapshot: Snapshot, settings: Settings, scope: _Scope) -> Itera
         if node.question and node.question.kill and node.understood:
             target = Target.of_node(node.name)
             order = Action("ask", target, "", "drains", Ask(node, node.question), continues=True)
-            if refused := _refusal(order, snapshot, settings, scope):
+            if refused := _refusal(order, door.check(order, snapshot, settings), snapshot, settings, scope):
                 why = f"its agent must kill nothing now: {refused.detail or refused.ground}"
                 yield Action("withdraw", target, why, None, Ask(node, None))
 
@@ -204,13 +210,6 @@ def _attempt(action: Action, snapshot: Snapshot) -> Attempt | None:
     return snapshot.ledger.attempts.get((action.name, str(action.target)))
 
 
-def _spent(action: Action, snapshot: Snapshot) -> list[float]:
-    spending = snapshot.ledger.spendings.get(action.budget.name) if action.budget else None
-    if action.budget is None or spending is None:
-        return []
-    return [at for at in spending.times if at > snapshot.now - action.budget.window]
-
-
 def _with_books(action: Action, snapshot: Snapshot) -> Action:
     books: list[Write] = []
     now = snapshot.now
@@ -218,7 +217,8 @@ def _with_books(action: Action, snapshot: Snapshot) -> Action:
         attempt = _attempt(action, snapshot)
         books.append(Attempt(action.name, str(action.target), attempt.count + 1 if attempt else 1, now))
     if budget := action.budget:
-        spending = Spending(budget.name, (*_spent(action, snapshot), now), now + budget.window)
+        uses = (*snapshot.uses_of(budget.name, budget.window), now)
+        spending = Spending(budget.name, uses, now + budget.window)
         if budget.failures_count:
             books.append(spending)
         else:

@@ -151,9 +151,7 @@ class _Office(ABC):
         log.warning("%s", sentence(event))
 
     def _trouble(self, text: str) -> None:
-        if text != self._pulse.ledger_trouble:
-            log.error("%s; nothing is done until it works again", text)
-        self._pulse.ledger_trouble = text
+        self._pulse.ledger_failed(text)
 
 
 class _Locked(_Office):

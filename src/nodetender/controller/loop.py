@@ -56,9 +56,7 @@ class Controller:
                 self._pass()
                 self._prune()
         except LedgerError as error:
-            if str(error) != self._pulse.ledger_trouble:
-                log.error("%s; nothing is done until it works again", error)
-            self._pulse.ledger_trouble = str(error)
+            self._pulse.ledger_failed(str(error))
             self.lookout.snapshot(self._books, frozenset())  # this reading must not serve a later pass
         return self.lookout.poll(scheduler_is_free=self._applier.scheduler_is_free)
 

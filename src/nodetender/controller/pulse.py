@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nodetender.controller.journal import log
 from nodetender.model.snapshot import Snapshot
 from nodetender.settings.root import Settings
 from nodetender.text import duration
@@ -23,6 +24,11 @@ class Pulse:
     def patience(self) -> float:
         """The loop turns at least once an interval."""
         return max(3 * self.settings.interval if self.settings else 0, _LEAST_PATIENCE)
+
+    def ledger_failed(self, trouble: str) -> None:
+        if trouble != self.ledger_trouble:
+            log.error("%s; nothing is done until it works again", trouble)
+        self.ledger_trouble = trouble
 
     def ailment(self, now: float) -> str | None:
         """Why the controller cannot do its work. A scheduler or a cloud that is down is not its fault."""

@@ -117,9 +117,7 @@ class Service:
             if not self._dry_run:
                 keep_installation(self._settings, ledger, self._installation)
         except LedgerError as error:
-            if str(error) != self._pulse.ledger_trouble:
-                log.error("%s; nothing is done until it works again", error)
-            self._pulse.ledger_trouble = str(error)
+            self._pulse.ledger_failed(str(error))
             return False
         return True
 

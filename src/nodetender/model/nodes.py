@@ -6,6 +6,7 @@ from enum import StrEnum
 from nodetender.model.reports import NodeReport, Question
 
 OUR_PREFIX = "nodetender: "
+BOOT_TIME_JITTER = 5  # seconds; a boot time is worked out anew from the uptime at each registration
 
 
 class Power(StrEnum):

@@ -23,7 +23,7 @@ from nodetender.model.records import (
     Topic,
 )
 
-_CLOCK_SLACK = 10  # seconds between this machine's clock and the scheduler's
+CLOCK_SLACK = 10  # seconds between this machine's clock and the scheduler's, a provider's or a standby's
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,11 @@ class ProviderView:
     counted: bool = False  # a complete census has succeeded since the controller started
     counted_at: float = 0  # when that first one began. The clock has not jumped since
 
+    @property
+    def readable(self) -> bool:
+        """True if it has been listed in full, and its latest read worked."""
+        return self.counted and bool(self.readings)
+
     def sighting(self, instance: str) -> tuple[Instance, float] | None:
         """The latest word on an instance, and when that read began."""
         return self.sightings.get(instance)
@@ -239,11 +244,16 @@ class Snapshot:
         memo = self.ledger.memos.get(topic, {}).get(subject)
         return memo if memo and (memo.until is None or memo.until > self.now) else None
 
+    def uses_of(self, budget: str, window: float) -> list[float]:
+        """The times at which a budget was used within the last `window` seconds."""
+        spending = self.ledger.spendings.get(budget)
+        return [at for at in spending.times if at > self.now - window] if spending else []
+
     def unreachable(self, node: Node) -> bool:
         """The scheduler cannot reach the node, and has been up for long enough to know."""
         if self.scheduler is None or node.reachable:
             return False
         started_at = self.scheduler.started_at or 0
         # A start that is still to come was before the clock was set back.
-        since = max(self.scheduler_back_at, started_at if started_at < self.now + _CLOCK_SLACK else 0)
+        since = max(self.scheduler_back_at, started_at if started_at < self.now + CLOCK_SLACK else 0)
         return self.now - since >= self.scheduler.hearing_time

@@ -46,7 +46,7 @@ def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
     """
     record, pool = snapshot.ledger.backing.get(node.name), settings.pool_of.get(node.name)
     provider = record.provider if record else pool and settings.pools[pool].provider
-    if provider and not (snapshot.provider(provider).counted and snapshot.provider(provider).readings):
+    if provider and not snapshot.provider(provider).readable:
         return Liveness(False, f"provider {provider} cannot be read")
     for instance in snapshot.live_by_node.get(node.name, ()):
         perhaps = None in (node.address, instance.address) and not is_anothers(snapshot, instance)

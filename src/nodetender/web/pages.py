@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from nodetender.ledger.store import LedgerError
 from nodetender.redaction import harmless
-from nodetender.text import counted, duration, local_time
+from nodetender.text import DAY, counted, duration, local_time
 from nodetender.views import conditions, incidents, listings, report
 from nodetender.views.node_states import State
 from nodetender.views.present import Present
@@ -20,7 +20,6 @@ from nodetender.web.source import Source
 Query = Mapping[str, str]
 Context = dict[str, Any]
 
-_DAY = 86400
 _PERIODS = (1, 7, 30)  # days
 
 
@@ -70,7 +69,7 @@ def _overview(source: Source, present: Present, query: Query) -> Context:
         "status": status(present, source.ledger),
         "map": listings.node_map(present),
         "incidents": incidents.recent_incidents(source.ledger, 5),
-        "report": report.report(source.ledger, present.now - _DAY, present.now),
+        "report": report.report(source.ledger, present.now - DAY, present.now),
     }
 
 
@@ -101,7 +100,7 @@ def _incident(source: Source, present: Present, query: Query) -> Context:
 
 def _report(source: Source, present: Present, query: Query) -> Context:
     days = _number(query, "days") if _number(query, "days") in _PERIODS else 7
-    found = report.report(source.ledger, present.now - days * _DAY, present.now)
+    found = report.report(source.ledger, present.now - days * DAY, present.now)
     return {"report": found, "days": days, "periods": _PERIODS}
 
 

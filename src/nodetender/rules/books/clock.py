@@ -9,17 +9,15 @@ from typing import TypeVar
 
 from nodetender.model.decisions import Note, note
 from nodetender.model.records import Attempt, InstanceRecord, Launch, Repair
-from nodetender.model.snapshot import Snapshot
+from nodetender.model.snapshot import CLOCK_SLACK, Snapshot
 from nodetender.settings.root import Settings
 
 R = TypeVar("R", InstanceRecord, Launch, Attempt, Repair)
 
-_SLACK_SECONDS = 10  # another head node's clock may be a little ahead
-
 
 def bring_times_back(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     ledger, now = snapshot.ledger, snapshot.now
-    limit = now + _SLACK_SECONDS
+    limit = now + CLOCK_SLACK
     for record in ledger.instances.values():
         if max(record.recorded_at, record.orphan_since or 0, record.terminate_at or 0) > limit:
             yield note(_by(now, record, "recorded_at", "missing_since", "orphan_since", "terminate_at"))

@@ -8,13 +8,12 @@ from nodetender.model.decisions import Note, Probe, Target, note
 from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
 from nodetender.model.nodes import Power
 from nodetender.model.records import Forget, InstanceRecord, Launch, Memo, Topic
-from nodetender.model.snapshot import ProviderView, Snapshot
+from nodetender.model.snapshot import CLOCK_SLACK, ProviderView, Snapshot
 from nodetender.rules.books.settings_changes import taken_up
 from nodetender.rules.machines import fresh_answer, is_anothers, is_at
 from nodetender.settings.root import Settings
+from nodetender.text import DAY
 
-_DAY = 86400
-_CLOCK_SLACK = 10
 _REAPPEARED = "it was taken for gone, and is listed again"
 
 
@@ -94,6 +93,7 @@ def _first_sight(
             token=instance.token,
         )
         if _was_given_up_unlisted(snapshot, instance):
+            # Its node was up on it, which makes it ours whichever installation's id it bears.
             gone = replace(
                 stranger, state=InstanceState.TERMINATED, backs_node=True, up_at=stranger.launched_at
             )
@@ -109,7 +109,7 @@ def _was_given_up_unlisted(snapshot: Snapshot, instance: Instance) -> bool:
         return False
     if instance.launched_at is None:
         return not is_anothers(snapshot, instance)
-    return bool(instance.launched_at <= (memo.data.get("booted_at") or 0) + _CLOCK_SLACK)
+    return bool(instance.launched_at <= (memo.data.get("booted_at") or 0) + CLOCK_SLACK)
 
 
 def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:
@@ -120,7 +120,7 @@ def _may_be_ours(snapshot: Snapshot, instance: Instance) -> bool:
     if node is None or node.name in snapshot.ledger.backing or node.name in snapshot.ledger.launching:
         return False
     # One that was launched since the node booted has only taken its address.
-    too_young = (instance.launched_at or 0) > (node.booted_at or inf) + _CLOCK_SLACK
+    too_young = (instance.launched_at or 0) > (node.booted_at or inf) + CLOCK_SLACK
     return node.power is Power.ON and is_at(instance, node) and not (instance.state.ended or too_young)
 
 
@@ -130,7 +130,7 @@ def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:
 
 
 def _has_reappeared(snapshot: Snapshot, closed: InstanceRecord, seen_at: float) -> bool:
-    if closed.recorded_at > snapshot.now + _CLOCK_SLACK:
+    if closed.recorded_at > snapshot.now + CLOCK_SLACK:
         return True  # the clock has been set back, so no listing would count for as long as the jump
     if closed.missing_since is not None:
         return seen_at > (closed.ended_at or 0)
@@ -155,7 +155,7 @@ def _reopen(
     event = Target.of_instance(back).event(now, "reappeared", _REAPPEARED)
     if closed.exists:
         return note(back, event)  # only its provider had left the settings
-    given_up = [Memo(Topic.GIVEN_UP, closed.id, now, now + _DAY)] if closed.backs_node else []
+    given_up = [Memo(Topic.GIVEN_UP, closed.id, now, now + DAY)] if closed.backs_node else []
     node, ledger = snapshot.node(closed.node), snapshot.ledger
     if (
         given_up
@@ -205,24 +205,13 @@ def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> Instance
         return record  # as nearly all are
     ended_at, reason = record.ended_at, record.end_reason
     if instance.state.ended:
-        plausible = instance.ended_at and record.launched_at - _DAY <= instance.ended_at <= now + _DAY
+        plausible = instance.ended_at and record.launched_at - DAY <= instance.ended_at <= now + DAY
         ended_at = ended_at or (instance.ended_at if plausible else now)
         stopped = instance.state is InstanceState.STOPPED
         reason = reason or instance.reason or ("stopped" if stopped else "terminated by somebody else")
     elif instance.state is not InstanceState.UNKNOWN and record.terminate_at is None:
         ended_at = reason = None  # it may have been started again
-    seen = (instance.state, instance.address or record.address, instance.trouble, None, ended_at, reason)
-    kept = (
-        record.state,
-        record.address,
-        record.trouble,
-        record.missing_since,
-        record.ended_at,
-        record.end_reason,
-    )
-    if seen == kept:
-        return record
-    return replace(
+    updated = replace(
         record,
         state=instance.state,
         address=instance.address or record.address,
@@ -231,3 +220,4 @@ def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> Instance
         ended_at=ended_at,
         end_reason=reason,
     )
+    return record if updated == record else updated

@@ -17,12 +17,12 @@ from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.isolation import each
 from nodetender.rules.jobs.restarts import RESTART, hasten
 from nodetender.settings.root import Settings
+from nodetender.text import DAY
 
 _FAILED_ON = "failed a launch"  # a node; the memo's time is that of the job's requeue
 _CLOSED_BY = "launch closed nodes"  # a job, with the nodes that its failures in a row have closed
 _RELEASED = "launch retried"  # a job, with the seconds after its failure at which it may start
 
-_DAY = 86400
 _SAME_MOMENT = 3
 _FIRST_PAUSE = 15
 _SECONDS_BETWEEN_LATE_TRIES = 600  # on a busy cluster, some other job has always just succeeded
@@ -55,8 +55,8 @@ class _Retries:
         why = "the scheduler holds it because its launch failed"
         why += f" on {hostlists.fold(suspects)}" if suspects else ""
 
-        budget = Budget(f"releases of job {job.id}", self._most, _DAY, failures_count=False)
-        late = Budget(f"late releases of job {job.id}", self._most, _DAY, failures_count=False)
+        budget = Budget(f"releases of job {job.id}", self._most, DAY, failures_count=False)
+        late = Budget(f"late releases of job {job.id}", self._most, DAY, failures_count=False)
         tries, pause = self._uses(budget), None
         late_pause = _SECONDS_BETWEEN_LATE_TRIES if self._uses(late) else _FIRST_PAUSE
         if tries >= self._most and now - failed_at >= late_pause and (working := self._working_node(job)):
@@ -69,8 +69,8 @@ class _Retries:
         if avoid:
             why += f"; {hostlists.fold(avoid)} has failed before, so it is kept off that if it can be"
 
-        after: list[Write] = [Memo(_FAILED_ON, n, failed_at, now + _DAY) for n in suspects if not earlier[n]]
-        after.append(Memo(_RELEASED, job.id, now, now + _DAY, data={"run": job.restarts, "pause": pause}))
+        after: list[Write] = [Memo(_FAILED_ON, n, failed_at, now + DAY) for n in suspects if not earlier[n]]
+        after.append(Memo(_RELEASED, job.id, now, now + DAY, data={"run": job.restarts, "pause": pause}))
         if pause == 0:
             after.append(hasten(snapshot, self._scheduler, job))
         elif restart := snapshot.ledger.repairs_of(RESTART).get(job.leader or job.id):
@@ -96,8 +96,7 @@ class _Retries:
         return job.submitted_at or self._snapshot.now
 
     def _uses(self, budget: Budget) -> int:
-        spending = self._snapshot.ledger.spendings.get(budget.name)
-        return sum(at > self._snapshot.now - budget.window for at in spending.times) if spending else 0
+        return len(self._snapshot.uses_of(budget.name, budget.window))
 
     def _closed_with(self, job: Job) -> list[str]:
         """The scheduler does not say where a launch failed, but often closes that node in the same moment."""
@@ -111,7 +110,7 @@ class _Retries:
         now, known = self._snapshot.now, self._closed_by(job, job.restarts)
         if not known.issuperset(closed):
             nodes = sorted({*closed, *known, *self._closed_by(job, job.restarts - 1)})
-            yield note(Memo(_CLOSED_BY, job.id, now, now + _DAY, data={"run": job.restarts, "nodes": nodes}))
+            yield note(Memo(_CLOSED_BY, job.id, now, now + DAY, data={"run": job.restarts, "nodes": nodes}))
 
     def _closed_by(self, job: Job, run: int) -> set[str]:
         memo = self._snapshot.memo(_CLOSED_BY, job.id)

@@ -17,11 +17,11 @@ from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.isolation import each
 from nodetender.rules.jobs.restarts import hasten
 from nodetender.settings.root import Settings
+from nodetender.text import DAY
 
 CURE = "cure"
 
 _RESUBMIT = "cancel-and-requeue"
-_DAY = 86400
 _KEEN_SECONDS = 20
 _QUIET_SECONDS = 600
 _HOLD_KEY = "repair"  # one for all repairs, so that a dependent of a whole array is held once
@@ -92,7 +92,7 @@ def _begin(
         if job.restarts and job.misfit == "":
             row = Repair(CURE, job.id, Step.RELEASED, snapshot.now, snapshot.now, {"restarts": job.restarts})
             why = "since its requeue the scheduler holds it as unplaceable, although a node could run it"
-            budget = Budget(f"cures of job {job.id}", most, _DAY, failures_count=False)
+            budget = Budget(f"cures of job {job.id}", most, DAY, failures_count=False)
             after = (row, hasten(snapshot, scheduler, job))
             yield Action("release", target, why, "held_jobs", Unstall(job), after=after, budget=budget)
         elif (job.misfit or not job.restarts) and (job.array or job.id) not in reported:
@@ -133,7 +133,7 @@ def _escalate(snapshot: Snapshot, settings: Settings, job: Job, row: Repair) -> 
     target, why = Target.of_job(job.id), "a release did not cure it; only a cancellation and a requeue can"
     if job.requeueable:
         begun = replace(row, step=Step.RESUBMITTING, stepped_at=snapshot.now)
-        budget = Budget(f"cancellations of job {job.id}", settings.jobs.max_releases_per_day, _DAY)
+        budget = Budget(f"cancellations of job {job.id}", settings.jobs.max_releases_per_day, DAY)
         yield Action("prepare-requeue", target, why, "cancel_and_requeue", before=(begun,), budget=budget)
     if not job.requeueable or settings.repairs.cancel_and_requeue != "act":
         yield Report("still-unplaceable", target, why, needs_person=True)

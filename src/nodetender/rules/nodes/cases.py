@@ -11,10 +11,9 @@ from nodetender.model.records import Repair, known_fields
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.nodes.troubles import Trouble
 from nodetender.settings.root import Settings
+from nodetender.text import DAY
 
 CARE = "drain care"
-
-_DAY = 86400
 
 
 class Step(StrEnum):
@@ -77,13 +76,11 @@ class Visit:
 
     @property
     def budget(self) -> Budget:
-        return Budget(f"repairs of {self.node.name}", self.settings.drains.max_repairs_per_day, _DAY)
+        return Budget(f"repairs of {self.node.name}", self.settings.drains.max_repairs_per_day, DAY)
 
     @property
     def budget_is_spent(self) -> bool:
-        spending = self.snapshot.ledger.spendings.get(self.budget.name)
-        recent = [at for at in spending.times if at > self.now - _DAY] if spending else []
-        return len(recent) >= self.budget.limit
+        return len(self.snapshot.uses_of(self.budget.name, self.budget.window)) >= self.budget.limit
 
     def row(self, **changes: Any) -> Repair:
         return replace(self.case, **changes).row(self.node.name)

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from nodetender.model.decisions import Action, Budget, Decision, LookAgain, note
 from nodetender.model.node_calls import Close, Reboot
-from nodetender.model.nodes import Purpose
+from nodetender.model.nodes import BOOT_TIME_JITTER, Purpose
 from nodetender.rules.nodes.cases import Step, Visit
 from nodetender.rules.nodes.set_aside import set_aside
 from nodetender.text import duration
 
 _SLACK_SECONDS = 15  # for the scheduler to send the request
-_JITTER_SECONDS = 5  # a boot time is worked out anew from the uptime at each registration
 _OVERDUE = Purpose.REPAIRING.reason("waiting for it to boot")
 
 
@@ -60,4 +59,4 @@ def _is_back(visit: Visit) -> bool:
         return False
     if node.report and node.report.boot != case.paid_in:
         return True
-    return bool(node.booted_at and case.booted_at and node.booted_at > case.booted_at + _JITTER_SECONDS)
+    return bool(node.booted_at and case.booted_at and node.booted_at > case.booted_at + BOOT_TIME_JITTER)

@@ -13,7 +13,7 @@ from nodetender.model.records import InstanceRecord, Memo
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
 from nodetender.rules.pools.lost_nodes import kept_reason
-from nodetender.rules.pools.stopped import is_kept, is_stopped_for_keeping, would_be_kept
+from nodetender.rules.pools.stopped import must_be_spared, would_be_kept
 from nodetender.settings.root import Settings
 
 _PATIENCE = 15
@@ -29,9 +29,7 @@ def terminate_released(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
     for name, record in snapshot.ledger.backing.items():
         node = snapshot.node(name)
         why = node and _why(snapshot.scheduler, node, record)
-        if not node or not why:
-            continue
-        if is_kept(snapshot, settings, record) or is_stopped_for_keeping(snapshot, settings, record):
+        if not node or not why or must_be_spared(snapshot, settings, record):
             continue
         if snapshot.scheduler.wakes_nodes and _could_come_back(snapshot, node, record):
             reason = Purpose.RETIRING.reason(why.removeprefix(f"{Purpose.RETIRING}: "))

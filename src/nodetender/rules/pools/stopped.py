@@ -10,7 +10,7 @@ from dataclasses import replace
 from nodetender.model.decisions import Action, Decision, Note, Report, Target, note
 from nodetender.model.instances import InstanceState
 from nodetender.model.node_calls import Close, MarkDown, Reopen
-from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
+from nodetender.model.nodes import BOOT_TIME_JITTER, Closer, Closure, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo, Topic
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules.jobs.restarts import interrupt_jobs
@@ -18,7 +18,6 @@ from nodetender.rules.pools.lost_nodes import TAKING_DOWN, kept_reason, may_have
 from nodetender.settings.root import Settings
 
 _REASON = Purpose.STOPPED.reason("its instance is kept until it is started again")
-_JITTER_SECONDS = 5  # a boot time is worked out anew from the uptime at each registration
 _RESUMING_SECONDS = 300  # an instance that was hibernated comes back with its old boot time
 
 
@@ -31,6 +30,11 @@ def is_kept(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> b
     ):
         return True
     return is_stopped_for_keeping(snapshot, settings, record)
+
+
+def must_be_spared(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
+    """True if it is kept, or has stopped since we asked for its end and would otherwise be kept."""
+    return is_kept(snapshot, settings, record) or is_stopped_for_keeping(snapshot, settings, record)
 
 
 def is_stopped_for_keeping(snapshot: Snapshot, settings: Settings, record: InstanceRecord) -> bool:
@@ -119,5 +123,5 @@ def _is_back(snapshot: Snapshot, node: Node, record: InstanceRecord, memo: Memo)
     if node.power is not Power.ON or not node.reachable or record.state is not InstanceState.RUNNING:
         return False
     before = memo.data.get("booted_at")
-    booted = before is None or node.booted_at is None or abs(node.booted_at - before) > _JITTER_SECONDS
+    booted = before is None or node.booted_at is None or abs(node.booted_at - before) > BOOT_TIME_JITTER
     return booted or snapshot.now - record.recorded_at > _RESUMING_SECONDS

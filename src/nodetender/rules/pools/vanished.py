@@ -22,9 +22,7 @@ from nodetender.model.snapshot import Reading, Snapshot
 from nodetender.rules.pools.lost_nodes import is_past_first_step, take_down
 from nodetender.rules.pools.supply import nodes_of
 from nodetender.settings.root import Settings
-from nodetender.text import counted
-
-_DAY = 86400
+from nodetender.text import DAY, counted
 
 
 def judge_missing_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -67,7 +65,7 @@ def take_down_unbacked_nodes(snapshot: Snapshot, settings: Settings) -> Iterator
                 target = Target.of_node(node.name, pool=name)
                 down = take_down(snapshot, node, target, why, "lost_nodes", inference=Inference.VANISHED)
                 machine = {"address": node.address, "booted_at": node.booted_at}
-                memo = Memo(Topic.UNBACKED, node.name, snapshot.now, snapshot.now + _DAY, data=machine)
+                memo = Memo(Topic.UNBACKED, node.name, snapshot.now, snapshot.now + DAY, data=machine)
                 yield replace(down, before=(*down.before, memo))
             elif node.address and node.port:
                 yield Probe(node.address, node.port)
