@@ -10,11 +10,11 @@ import statistics
 from datetime import UTC, datetime
 
 from benchmarks.idle_agent import agent_on, cpu_seconds
-from nodetender.lab.cluster import Lab
-from nodetender.lab.faults.notices import announce, withdraw
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.cluster import Lab
+from nodetender_lab.faults.notices import announce, withdraw
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Spec
+from nodetender_lab.work import Work, marks
 
 DEPENDENTS, TASKS = 5_000, 100_000
 LIMITS = (f"MaxArraySize={TASKS + 1}", "MaxJobCount=300000")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.errors import NotRepaired
-from nodetender.lab.spec import Spec
-from nodetender.lab.work import Mark, Work, marks
+from nodetender_lab.cluster import Lab
+from nodetender_lab.errors import NotRepaired
+from nodetender_lab.spec import Spec
+from nodetender_lab.work import Mark, Work, marks
 
 _UNSAVED_SECONDS = 8  # slurmctld saves its jobs up to 5 s late, and takes a moment to hear of an end
 _DOWN_SECONDS = 12  # the longest that the soak leaves slurmctld down, with its start

@@ -8,10 +8,10 @@ import statistics
 import sys
 from dataclasses import replace
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.scenarios.unkillable_task import SCENARIO
-from nodetender.lab.work import Work, marks
 from nodetender.settings.drains import DrainSettings
+from nodetender_lab.cluster import Lab
+from nodetender_lab.scenarios.unkillable_task import SCENARIO
+from nodetender_lab.work import Work, marks
 
 
 def one_round(lab: Lab, log: str) -> float:

@@ -8,8 +8,8 @@ Real Slurm and the real controller, against the tests' stand-in for EC2. No host
 import argparse
 import time
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.spec import Pool, Spec
 from tests.providers.lab_clouds import Ec2Lab, connect_cloud
 
 

@@ -13,8 +13,8 @@ import time
 
 import psutil
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.spec import Pool, Spec
 from tests.providers.lab_clouds import Ec2Lab, connect_cloud
 from tests.providers.standins.ec2 import Bucket, Ec2
 

@@ -4,7 +4,7 @@ import json
 
 import psutil
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 PROVIDER = """\
 #!/bin/sh

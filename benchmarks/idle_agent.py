@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import psutil
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Spec
 
 COUNTED = "/var/lib/counted"
 WRAPPER = '#!/bin/sh\ndate +%s.%N >>/run/host/calls\nexec "/usr/bin/${0##*/}" "$@"\n'

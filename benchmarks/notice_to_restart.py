@@ -9,10 +9,10 @@ import random
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.cluster import Lab
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work, marks
 
 SPEC = Spec((Pool("sp", "sp-[1-4]"),), boot_delay=20, boot_commands=("date +%s.%N >/home/shared/up-$NODE",))
 SAVE_SECONDS = (2, 40)  # the job waits for its node; the node waits for its job

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import fleet, peer
-from nodetender.lab.cluster import Lab
-from nodetender.lab.daemon import Daemon
+from nodetender_lab.cluster import Lab
+from nodetender_lab.daemon import Daemon
 
 QUERY = """
 import sqlite3, sys

@@ -6,9 +6,9 @@ Its sibling computemgtd must never be run here: it shuts its host down.
 import json
 from pathlib import Path
 
-from nodetender.lab.daemon import Daemon
-from nodetender.lab.slurm_conf import HEAD_ADDRESS
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.daemon import Daemon
+from nodetender_lab.slurm_conf import HEAD_ADDRESS
+from nodetender_lab.spec import Pool, Spec
 
 PEER = Path("/var/cache/nodetender/peer")
 ROOT = "/var/peer"

@@ -14,8 +14,8 @@ from contextlib import suppress
 
 import psutil
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.spec import Pool, Spec
 
 MOST_MEGABYTES, MOST_SECONDS = 100, 3
 STARTING = 5  # seconds in which the prologs start

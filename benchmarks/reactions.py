@@ -8,9 +8,9 @@ import statistics
 import sysconfig
 import time
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.daemon import Daemon
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.daemon import Daemon
+from nodetender_lab.spec import Pool, Spec
 from tests import postgres
 
 POOL = (Pool("sp", "sp-[1-5]"),)

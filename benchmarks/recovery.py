@@ -11,8 +11,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import peer
-from nodetender.lab.cluster import Lab
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.spec import Pool, Spec
 
 SCRIPT = "date +%s.%N >> starts-$SLURM_JOB_ID; sleep 3000"
 setting_up = threading.Semaphore(2)

@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from nodetender.lab.simulation.seeds.plots import plot_of
-from nodetender.lab.simulation.seeds.trial import Trial, shrink
-from nodetender.lab.simulation.timeline import EPOCH
+from nodetender_lab.simulation.seeds.plots import plot_of
+from nodetender_lab.simulation.seeds.trial import Trial, shrink
+from nodetender_lab.simulation.timeline import EPOCH
 
 
 class Result(NamedTuple):

@@ -20,11 +20,11 @@ from benchmarks.double_runs import (
     unheard_by,
     with_heartbeat,
 )
-from nodetender.lab.cluster import Lab
-from nodetender.lab.errors import LabError, NotRepaired
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.cluster import Lab
+from nodetender_lab.errors import LabError, NotRepaired
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work, marks
 
 SPEC = with_notices(
     Spec(

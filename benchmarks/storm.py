@@ -4,7 +4,7 @@ import argparse
 import re
 
 from benchmarks import fleet
-from nodetender.lab.cluster import Lab
+from nodetender_lab.cluster import Lab
 
 COUNTING = '#!/bin/sh\necho "{0} $1 $2" >> /home/shared/slurm-calls\nexec /usr/bin/{0} "$@"\n'
 CARRIER = "10.77.1.1"  # the one host on which all of them run

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from nodetender.lab.cluster import Lab
-from nodetender.lab.errors import LabUnavailable
-from nodetender.lab.rack import check_machine
+from nodetender_lab.cluster import Lab
+from nodetender_lab.errors import LabUnavailable
+from nodetender_lab.rack import check_machine
 
 # Set at import: some SDKs read these when they are first imported, which is during collection.
 _INHERITED = ("AWS_", "AZURE_", "GOOGLE_", "MSAL_", "SLURM_", "SQUEUE_", "SINFO_", "NODETENDER_CONFIG")

@@ -51,7 +51,8 @@ def test_an_installed_copy_is_whole_and_runs_outside_the_checkout(source, projec
     offline = ("--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--no-cache-dir")
     run(sys.executable, "-m", "pip", "install", *offline, "--target", target, source(project))
 
-    assert files_in(target / "nodetender") == files_in(CHECKOUT / "src/nodetender")
+    for package in ("nodetender", "nodetender_lab"):
+        assert files_in(target / package) == files_in(CHECKOUT / "src" / package)
     assert list(target.glob("nodetender-*.dist-info/licenses/LICENSE"))
     assert {"nodetender", "nodetender-prolog", "nodetender-wake"} <= {
         path.name for path in target.glob("bin/*")
@@ -61,3 +62,4 @@ def test_an_installed_copy_is_whole_and_runs_outside_the_checkout(source, projec
     origin = run(sys.executable, "-c", "import nodetender; print(nodetender.__file__)", **away)
     assert Path(origin.strip()).is_relative_to(target)
     assert "Keep an HPC cluster whole" in run(target / "bin/nodetender", "--help", **away)
+    assert "stuck-requeue" in run(target / "bin/nodetender", "demo", "--list", **away)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from nodetender.lab.freezer import Freezer, can_freeze
+from nodetender_lab.freezer import Freezer, can_freeze
 
 USER = 54321
 CLONE_NEWNS, CLONE_NEWUTS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x4000000, 0x20000000, 0x40000000

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nodetender.lab.metadata import MetadataService
+from nodetender_lab.metadata import MetadataService
 
 PROGRAM = Path(sys.executable).with_name("nodetender")
 

@@ -23,8 +23,8 @@ from nodetender.agent.inspection import (
 )
 from nodetender.agent.inspection.processes import describe, read_table
 from nodetender.errors import NodetenderError
-from nodetender.lab.freezer import Freezer, can_freeze
 from nodetender.model.checks import Checks
+from nodetender_lab.freezer import Freezer, can_freeze
 from tests.agent.dead_mount import mount_swallowing
 from tests.agent.private_node import USER, V1, V2, on_private_node, require, wait_for
 

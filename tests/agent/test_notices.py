@@ -7,7 +7,7 @@ import pytest
 
 from nodetender.agent.notices import Kind, source_for
 from nodetender.errors import UsageError
-from nodetender.lab.metadata import FAULTS, VM_NAME, MetadataService
+from nodetender_lab.metadata import FAULTS, VM_NAME, MetadataService
 
 CLOUDS = ["ec2", "gce", "azure"]
 
@@ -167,7 +167,7 @@ def test_an_unknown_cloud_is_refused(service):
 
 
 def test_the_stand_in_runs_and_takes_orders_as_a_program():
-    program = [sys.executable, "-m", "nodetender.lab.metadata"]
+    program = [sys.executable, "-m", "nodetender_lab.metadata"]
     with subprocess.Popen([*program, "0"], stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nodetender.agent.notices import Kind, Notice, Reading, Watcher, source_for
-from nodetender.lab.metadata import MetadataService
+from nodetender_lab.metadata import MetadataService
 
 
 @pytest.fixture

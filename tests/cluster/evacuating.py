@@ -4,7 +4,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from nodetender.lab.work import Work, marks
+from nodetender_lab.work import Work, marks
 
 
 def saver(log, signal="USR1", *, declared="B:USR1", seconds=1, exit_code=0):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodetender.lab.faults.notices import announce
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.faults.notices import announce
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,
@@ -97,7 +97,7 @@ def test_changed_settings_are_picked_up_and_bad_ones_are_reported_and_passed_ove
 
 def test_with_no_name_on_slurmds_command_line_its_first_host_name_leads_to_the_node(start_lab, monkeypatch):
     lines = ["NodeName=n1 NodeHostname=r1u01 NodeAddr=n1", "PartitionName=all Nodes=n1 Default=YES"]
-    monkeypatch.setattr("nodetender.lab.slurm_conf._nodes", lambda spec: lines)
+    monkeypatch.setattr("nodetender_lab.slurm_conf._nodes", lambda spec: lines)
     boot = ("echo r1u01.example >/proc/sys/kernel/hostname", "slurmd() { command slurmd -b; }")
     lab = start_lab(Spec(static_nodes="n1", controller=False, agents=True, boot_commands=boot))
     has_reported(lab, "n1")

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from nodetender.lab.spec import Spec
 from nodetender.model.job_calls import Hold, Move, NoteInterruption, Release, Requeue, StartNow
 from nodetender.model.jobs import Holder, Phase
 from nodetender.model.ports import OVERTAKEN
 from nodetender.schedulers.slurm.adapter import Slurm
+from nodetender_lab.spec import Spec
 from tests.cluster.test_job_calls import LATER, HeadTools, jobs, perform
 
 STATIC = "--partition=static"

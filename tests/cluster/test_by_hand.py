@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work, marks
 
 INTERVAL = 2
 DEAD = "10.77.9.9"

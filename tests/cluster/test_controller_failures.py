@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from nodetender.lab.daemon import Daemon
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.daemon import Daemon
+from nodetender_lab.spec import Pool, Spec
 
 SETTINGS = {"interval": "1s", "providers": {"lab": {"timeout": "4s"}}, "scheduler": {"timeout": "4s"}}
 

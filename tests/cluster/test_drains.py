@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab.scenarios.unkillable_task import SCENARIO
-from nodetender.lab.spec import Pool
+from nodetender_lab.scenarios.unkillable_task import SCENARIO
+from nodetender_lab.spec import Pool
 
 THEIRS = {"n4": "bad DIMM : Not responding", "n5": "NHC: check_fs_mount: /scratch not mounted"}
 MOUNT = "mount -t tmpfs tmpfs /run/scratch"

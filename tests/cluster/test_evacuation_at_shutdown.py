@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import pytest
 
-from nodetender.lab.spec import Spec
-from nodetender.lab.systemd import in_systemd, start_with_systemd
+from nodetender_lab.spec import Spec
+from nodetender_lab.systemd import in_systemd, start_with_systemd
 from tests.cluster.evacuating import (
     ONE_RERUN,
     clear_queue,

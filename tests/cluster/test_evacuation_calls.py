@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from nodetender.lab.faults.notices import announce
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Spec
+from nodetender_lab.faults.notices import announce
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Spec
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,

@@ -2,10 +2,10 @@
 
 import pytest
 
-from nodetender.lab.faults.notices import announce, withdraw
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.faults.notices import announce, withdraw
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Spec
+from nodetender_lab.work import Work, marks
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Spec
-from nodetender.lab.work import Work
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Spec
+from nodetender_lab.work import Work
 from tests.cluster.evacuating import MAILING, ONE_RERUN, comment, held, only, reached, saver, story, successes
 
 TRAPS = [(signal, code) for signal in ("USR1", "TERM") for code in (0, 1, 143)]

@@ -3,7 +3,7 @@
 import pytest
 
 from nodetender.evacuation.holds import MOST_HELD
-from nodetender.lab.spec import Spec
+from nodetender_lab.spec import Spec
 from tests.cluster.evacuating import (
     ONE_RERUN,
     REFUSING_LUA,

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab.errors import LabError
-from nodetender.lab.faults.notices import announce
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.errors import LabError
+from nodetender_lab.faults.notices import announce
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work, marks
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,

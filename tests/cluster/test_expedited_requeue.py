@@ -5,8 +5,8 @@ The option came with 25.11. On an earlier release, scontrol is made to show the 
 
 import pytest
 
-from nodetender.lab.slurm_releases import find_release
-from nodetender.lab.spec import Spec
+from nodetender_lab.slurm_releases import find_release
+from nodetender_lab.spec import Spec
 from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from nodetender.lab.daemon import Daemon
-from nodetender.lab.slurm_conf import HEAD_ADDRESS
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.daemon import Daemon
+from nodetender_lab.slurm_conf import HEAD_ADDRESS
+from nodetender_lab.spec import Pool, Spec
 from tests import postgres
 
 FOLDER = "/tmp/postgres"

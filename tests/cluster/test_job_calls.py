@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
 from nodetender.model.job_calls import (
     DECLINED,
     Hold,
@@ -23,6 +22,7 @@ from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.programs import Finished
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
+from nodetender_lab.spec import Pool, Spec
 
 LATER = "--begin=now+1hour"
 

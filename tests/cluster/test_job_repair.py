@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from nodetender.lab.cloud_faults import Capacity
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work, marks
+from nodetender_lab.cloud_faults import Capacity
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work, marks
 
 STATIC = "--partition=static"
 PROLOG = '#!/bin/sh\n[ ! -e "/home/shared/bad-$SLURMD_NODENAME" ]\n'

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work
 
 pytestmark = pytest.mark.lengthy
 

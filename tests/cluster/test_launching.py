@@ -1,7 +1,7 @@
 """Pools on real Slurm: launches that work, and those that do not."""
 
-from nodetender.lab.cloud_faults import Capacity
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.cloud_faults import Capacity
+from nodetender_lab.spec import Pool, Spec
 
 QUICK = {"interval": "1s"}
 

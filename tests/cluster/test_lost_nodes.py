@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 # The first run waits to be cut off; the second ends at once.
 TWICE = 'echo "$SLURM_JOB_ID" >> {0}; [ -n "$SLURM_RESTART_COUNT" ] || sleep 600'

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodetender.hostlists import fold, hostnames
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 WIDE = ("NodeName=node[01-100] State=CLOUD", "PartitionName=big Nodes=node[01-100]", "ResumeTimeout=600")
 SHOW = 'for list; do scontrol show hostnames -- "$list" 2>&1; echo =; done'

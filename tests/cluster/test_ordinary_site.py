@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab import cloud_client
-from nodetender.lab.settings_file import CLOUD_SOCKET, settings_file
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab import cloud_client
+from nodetender_lab.settings_file import CLOUD_SOCKET, settings_file
+from nodetender_lab.spec import Pool, Spec
 
 pytestmark = pytest.mark.lengthy
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 pytestmark = pytest.mark.lengthy
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 pytestmark = pytest.mark.lengthy
 

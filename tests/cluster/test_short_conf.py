@@ -2,7 +2,7 @@
 
 import sys
 
-from nodetender.lab.spec import Spec
+from nodetender_lab.spec import Spec
 
 READ_TWICE = """
 from nodetender.schedulers.slurm.adapter import Slurm

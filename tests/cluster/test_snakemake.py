@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
 
 pytestmark = pytest.mark.lengthy
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nodetender.lab.scenarios.unkillable_task import SCENARIO
-from nodetender.lab.spec import Pool
+from nodetender_lab.scenarios.unkillable_task import SCENARIO
+from nodetender_lab.spec import Pool
 
 SPEC = replace(
     SCENARIO.spec,

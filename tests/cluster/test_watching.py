@@ -3,8 +3,8 @@
 import json
 from urllib.request import urlopen
 
-from nodetender.lab.dashboard import Forwarder, with_dashboard
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.dashboard import Forwarder, with_dashboard
+from nodetender_lab.spec import Pool, Spec
 
 REASON = "<b>bad</b> [red]DIMM[/red] \x1b[2J --password=hunter2"
 

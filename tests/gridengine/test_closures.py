@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 # The adapter, run on the head: makes one call on a node, then shows that node's closure.
 DRIVER = """#!/usr/bin/env python

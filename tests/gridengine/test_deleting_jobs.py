@@ -1,6 +1,6 @@
 """Jobs that may not be rerun are deleted twice over: plainly, and then by force."""
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 # A head node so slow that qmaster has forgotten the job before anything else is done.
 SLOW_QDEL = """#!/bin/sh

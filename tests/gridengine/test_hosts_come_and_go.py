@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodetender.lab.faults.notices import announce
-from nodetender.lab.notices import with_notices
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.faults.notices import announce
+from nodetender_lab.notices import with_notices
+from nodetender_lab.spec import Pool, Spec
 
 PARALLEL = """pe_name mpi
 slots 99

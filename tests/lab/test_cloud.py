@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from nodetender.lab.cloud import Cloud
-from nodetender.lab.cloud_command import answer
-from nodetender.lab.cloud_faults import Capacity
-from nodetender.lab.cloud_model import NoReply, Offering, Refused
+from nodetender_lab.cloud import Cloud
+from nodetender_lab.cloud_command import answer
+from nodetender_lab.cloud_faults import Capacity
+from nodetender_lab.cloud_model import NoReply, Offering, Refused
 
 
 class VirtualClock:

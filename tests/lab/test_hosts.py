@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nodetender.lab.errors import LabError, NotRepaired
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.errors import LabError, NotRepaired
+from nodetender_lab.spec import Pool, Spec
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 

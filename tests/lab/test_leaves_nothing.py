@@ -14,8 +14,8 @@ pytestmark = pytest.mark.cluster
 
 OWNER = """
 import sys
-from nodetender.lab.cluster import Lab
-from nodetender.lab.spec import Spec
+from nodetender_lab.cluster import Lab
+from nodetender_lab.spec import Spec
 
 with Lab(Spec(static_nodes="n1", controller=False)) as lab:
     lab.rack.afterwards(f"rmdir {sys.argv[1]}")

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from nodetender.lab.demo import play_all
-from nodetender.lab.errors import NotRepaired
-from nodetender.lab.scenarios import Scenario
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.stage import expect
+from nodetender_lab.demo import play_all
+from nodetender_lab.errors import NotRepaired
+from nodetender_lab.scenarios import Scenario
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.stage import expect
 
 
 def nodetender(*arguments):

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab.errors import LabError
-from nodetender.lab.real_site import as_real_site
-from nodetender.lab.scenarios import all_scenarios
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.errors import LabError
+from nodetender_lab.real_site import as_real_site
+from nodetender_lab.scenarios import all_scenarios
+from nodetender_lab.spec import Pool, Spec
 
 pytestmark = pytest.mark.lengthy
 

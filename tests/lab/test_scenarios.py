@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetender.lab.scenarios import all_scenarios
+from nodetender_lab.scenarios import all_scenarios
 
 SCENARIOS = all_scenarios()
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from nodetender.errors import UsageError
-from nodetender.lab.settings_file import settings_file
-from nodetender.lab.slurm_releases import find_release
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.settings_file import settings_file
+from nodetender_lab.slurm_releases import find_release
+from nodetender_lab.spec import Pool, Spec
 
 
 def test_tests_may_connect_to_loopback_only():

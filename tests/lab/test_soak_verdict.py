@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from benchmarks.double_runs import Control, Kills, double_runs, forgotten_by, unheard_by, with_heartbeat
-from nodetender.lab.work import Work, marks
+from nodetender_lab.work import Work, marks
 
 TWO_ENDS = "started 0 a 0\nfinished 0 a 20\nstarted 1 b 40\nfinished 1 b 60\n"
 LOST_END = Kills([22], {"7"})

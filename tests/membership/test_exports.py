@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from nodetender.errors import NodetenderError
-from nodetender.lab import nfs
 from nodetender.membership import make_membership
 from nodetender.model.members import ForeignEntry
+from nodetender_lab import nfs
 from tests.membership.examples import many_members, members, settings_with
 from tests.membership.private_machine import on_private_machine, sh
 
@@ -57,7 +57,7 @@ def test_the_labs_client_tells_granted_from_refused_from_no_answer():
     def ask(source):
         return subprocess.call([*program, "mount", "127.0.0.1", "/srv/home", "--source", source])
 
-    program = [sys.executable, "-m", "nodetender.lab.nfs"]
+    program = [sys.executable, "-m", "nodetender_lab.nfs"]
     sharing().publish(ONE)
     assert ask("10.0.0.1") == nfs.FAILED
     assert subprocess.Popen([*program, "serve"], stdout=subprocess.PIPE).stdout.readline() == b"ready\n"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodetender.errors import NodetenderError
-from nodetender.lab import nfs
 from nodetender.membership.hosts_file import BEGIN, END
 from nodetender.membership.tidy import apply_tidy, plan_tidy
+from nodetender_lab import nfs
 from tests.membership.examples import hosts_only, members, settings_with
 from tests.membership.private_machine import on_private_machine, sh
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from importlib.resources import files
 
-from nodetender.lab.host import environment
-from nodetender.lab.slurm_conf import HEAD_ADDRESS
-from nodetender.lab.systemd import start_with_systemd
+from nodetender_lab.host import environment
+from nodetender_lab.slurm_conf import HEAD_ADDRESS
+from nodetender_lab.systemd import start_with_systemd
 from tests.providers.standins import ec2, gce
 
 KEY_FILE = "/etc/nodetender/google-key.json"

@@ -6,14 +6,14 @@ import uuid
 from dataclasses import replace
 from functools import partial
 
-from nodetender.lab import cloud_client, cloud_command
-from nodetender.lab.clock import RealClock
-from nodetender.lab.cloud import Cloud
-from nodetender.lab.request_server import RequestServer
-from nodetender.lab.spec import CLUSTER
 from nodetender.model.records import Launch
 from nodetender.providers import make_provider
 from nodetender.settings.providers import KINDS
+from nodetender_lab import cloud_client, cloud_command
+from nodetender_lab.clock import RealClock
+from nodetender_lab.cloud import Cloud
+from nodetender_lab.request_server import RequestServer
+from nodetender_lab.spec import CLUSTER
 from tests.providers.standins import ec2, gce
 
 

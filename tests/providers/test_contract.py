@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodetender.lab.cloud_faults import Capacity
-from nodetender.lab.spec import CLUSTER
 from nodetender.model.instances import NO_CAPACITY, PREEMPTED, InstanceState, Refusal
 from nodetender.model.ports import ProviderError
+from nodetender_lab.cloud_faults import Capacity
+from nodetender_lab.spec import CLUSTER
 from tests.providers.rigs import again
 
 

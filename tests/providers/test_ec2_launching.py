@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.lab.cloud_faults import Capacity
 from nodetender.model.instances import InstanceState, Offering, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch
 from nodetender.providers.ec2 import tags
+from nodetender_lab.cloud_faults import Capacity
 from tests.providers.rigs import again
 from tests.providers.standins.ec2 import Ec2Refusal
 

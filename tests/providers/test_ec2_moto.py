@@ -4,8 +4,8 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from nodetender.lab.spec import CLUSTER
 from nodetender.model.instances import InstanceState
+from nodetender_lab.spec import CLUSTER
 from tests.providers.rigs import Rig, again
 
 

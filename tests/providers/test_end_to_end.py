@@ -4,10 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from nodetender.lab.cloud_faults import Capacity
-from nodetender.lab.errors import LabError
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.systemd import in_systemd
+from nodetender_lab.cloud_faults import Capacity
+from nodetender_lab.errors import LabError
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.systemd import in_systemd
 from tests.providers.lab_clouds import Ec2Lab, GceLab, start_booting_lab
 
 # A pool for each test, so that none meets another's back-off.

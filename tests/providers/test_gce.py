@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.lab.spec import CLUSTER
 from nodetender.model.instances import PREEMPTED, InstanceState, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce import launching, names, watching
+from nodetender_lab.spec import CLUSTER
 from tests.providers.rigs import again, by_id
 from tests.providers.standins.gce import ZONES, GceRefusal
 

@@ -62,6 +62,9 @@ def test_a_bundle_installs_with_no_network_and_refuses_what_would_go_wrong(tmp_p
     assert (prefix / "bin/nodetender-wake").stat().st_mode & 0o005 == 0o005
     (settings := tmp_path / "settings.toml").write_text(f'state_dir = "{tmp_path}/state"')
     assert "Paused" in offline(prefix / "bin/nodetender", "--config", settings, "pause").stdout
+    assert not list(prefix.rglob("nodetender_lab"))
+    refused = offline(prefix / "bin/nodetender", "demo", "--simulated")
+    assert (refused.returncode, "leaves out the demo" in refused.stderr) == (2, True)
 
     next(install.parent.glob("wheels/rich-*")).write_text("cut short")
     assert "the bundle is damaged" in offline(install, prefix).stderr

@@ -2,7 +2,7 @@
 
 import json
 
-from nodetender.lab.spec import Pool, Spec
+from nodetender_lab.spec import Pool, Spec
 
 
 def test_nothing_of_slurms_is_written_or_checked(start_lab):

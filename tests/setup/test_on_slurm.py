@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
 from nodetender.model.nodes import Purpose
+from nodetender_lab.spec import Pool, Spec
 
 SETTINGS = "/etc/nodetender/nodetender.toml"
 HOLD = """

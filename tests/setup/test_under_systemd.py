@@ -2,10 +2,10 @@
 
 import pytest
 
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.systemd import in_systemd, start_with_systemd
 from nodetender.membership.exports_file import render_exports
 from nodetender.model.members import Member
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.systemd import in_systemd, start_with_systemd
 
 UNITS = "/etc/lab-systemd/units"
 SETTINGS = "/etc/ours/nodetender.toml"

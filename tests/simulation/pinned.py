@@ -1,6 +1,6 @@
 """Rare plots that each once broke a rule, written out so that no change to `plot_of` loses them."""
 
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
 
 PINNED = {
     "a cure is cut off between its requeue and its release": Plot(

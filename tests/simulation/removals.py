@@ -3,9 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 from nodetender.controller import breaker, deciding, door, guard, journal, lookout
-from nodetender.lab.cloud import Cloud
-from nodetender.lab.simulation.exit_gates import SimulatedGate
-from nodetender.lab.simulation.seeds.plots import Step, plot_of
 from nodetender.model.jobs import Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Launch
@@ -16,6 +13,9 @@ from nodetender.rules.jobs import tally
 from nodetender.rules.pools import membership, power_down, stopped, vanished
 from nodetender.schedulers.slurm import job_marks, job_records, jobs, node_calls, nodes
 from nodetender.settings.pools import PoolSettings
+from nodetender_lab.cloud import Cloud
+from nodetender_lab.simulation.exit_gates import SimulatedGate
+from nodetender_lab.simulation.seeds.plots import Step, plot_of
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from nodetender.lab.simulation.scheduler import SchedulerFaults, SimulatedTools
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
-from nodetender.lab.simulation.seeds.rest import unrest
-from nodetender.lab.simulation.seeds.trial import Trial
-from nodetender.lab.spec import CLUSTER
 from nodetender.model.ports import SchedulerError
 from nodetender.model.records import Concern
 from nodetender.schedulers.slurm.adapter import Slurm
+from nodetender_lab.simulation.scheduler import SchedulerFaults, SimulatedTools
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender_lab.simulation.seeds.rest import unrest
+from nodetender_lab.simulation.seeds.trial import Trial
+from nodetender_lab.spec import CLUSTER
 
 LONG_JOB = Step(1, "submit", 0, 400)
 KILL_ORDER = "update", "nodename=sp-1", "comment=nodetender:question=1.kill"

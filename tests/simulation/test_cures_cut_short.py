@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
-from nodetender.lab.simulation.seeds.trial import Trial
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender_lab.simulation.seeds.trial import Trial
 from tests.simulation.pinned import PINNED
 
 WEDGED = Plot(0, Site(), (Step(5, "submit", 413, 50), Step(54.9, "botched reclaim", 544, 15)))

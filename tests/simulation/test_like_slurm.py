@@ -2,9 +2,9 @@
 
 import os
 
-from nodetender.lab.simulation.cluster import SimulatedCluster
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work
+from nodetender_lab.simulation.cluster import SimulatedCluster
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work
 
 SPEC = Spec(
     pools=(Pool("sp", "n[1-8]"),), controller=False, slurm_conf=("SuspendTimeout=600", "ResumeTimeout=600")

@@ -3,7 +3,7 @@
 import pytest
 
 from nodetender.controller import door
-from nodetender.lab.simulation.seeds.trial import Trial
+from nodetender_lab.simulation.seeds.trial import Trial
 from tests.simulation.removals import REMOVALS, always
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 
-from nodetender.lab.simulation.cluster import SimulatedCluster
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
-from nodetender.lab.simulation.seeds.trial import Trial
-from nodetender.lab.simulation.slurm import commands
-from nodetender.lab.spec import Pool, Spec
-from nodetender.lab.work import Work
 from nodetender.schedulers.slurm.nodes import parse_nodes
 from nodetender.schedulers.slurm.reasons import closure_from
+from nodetender_lab.simulation.cluster import SimulatedCluster
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender_lab.simulation.seeds.trial import Trial
+from nodetender_lab.simulation.slurm import commands
+from nodetender_lab.spec import Pool, Spec
+from nodetender_lab.work import Work
 
 AT_REST = {"IDLE", "CLOUD", "POWERED_DOWN"}
 

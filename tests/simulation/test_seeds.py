@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from nodetender.controller import door
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step, plot_of
-from nodetender.lab.simulation.seeds.trial import Trial, shrink
 from nodetender.rules.pools import vanished
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step, plot_of
+from nodetender_lab.simulation.seeds.trial import Trial, shrink
 from tests.simulation.pinned import PINNED
 
 # Two jobs and a dependent; a reclaim, an orphan, and a notice under a job that saves its work.

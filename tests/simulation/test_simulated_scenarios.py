@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.lab.errors import NotRepaired
-from nodetender.lab.scenarios import all_scenarios
-from nodetender.lab.simulation.cluster import SimulatedCluster
 from nodetender.settings.limits import RepairSettings
+from nodetender_lab.errors import NotRepaired
+from nodetender_lab.scenarios import all_scenarios
+from nodetender_lab.simulation.cluster import SimulatedCluster
 
 SCENARIOS = {name: each for name, each in all_scenarios().items() if each.spec.scheduler == "slurm"}
 ONLY_LAUNCHES = {repair: "off" for repair in RepairSettings.model_fields if repair != "launches"}

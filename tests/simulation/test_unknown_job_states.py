@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodetender.lab.simulation.seeds.plots import Plot, Site, Step
-from nodetender.lab.simulation.seeds.trial import Trial
-from nodetender.lab.simulation.slurm.state import Job
+from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
+from nodetender_lab.simulation.seeds.trial import Trial
+from nodetender_lab.simulation.slurm.state import Job
 
 NOTICE_AT = 30
 SAVES_FOR_TEN_SECONDS, ASKS_FOR_NO_SIGNAL, CANNOT_BE_REQUEUED = 36, 6, 16  # picks of "submit"

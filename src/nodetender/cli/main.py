@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +13,8 @@ from nodetender.cli.commands import (
     agent,
     boot_script,
     controls,
-    demo,
     history,
     inspect,
-    lab,
     membership,
     notify,
     pools,
@@ -23,7 +22,7 @@ from nodetender.cli.commands import (
     setup,
     status,
 )
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, UsageError
 from nodetender.redaction import harmless
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -69,10 +68,26 @@ for _module in (
     setup,
     notify,
     boot_script,
-    demo,
-    lab,
 ):
     app.add_typer(_module.commands)
+
+
+def _no_lab() -> None:
+    """Not in this installation."""
+    raise UsageError(
+        "the offline bundle leaves out the demo and the lab; install from the source to get them"
+    )
+
+
+if find_spec("nodetender_lab"):
+    from nodetender_lab import cli as lab
+
+    app.add_typer(lab.commands)
+else:
+    for _name in ("demo", "lab"):
+        app.command(_name, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+            _no_lab
+        )
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
-from nodetender.lab.cloud_model import Instance, NoReply, Offering, Refused
+from nodetender_lab.cloud_model import Instance, NoReply, Offering, Refused
 from tests.providers.standins import ec2_xml
 from tests.providers.standins.server import StandIn
 

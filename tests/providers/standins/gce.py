@@ -12,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from nodetender.lab.cloud_model import NoReply, Offering, Refused
+from nodetender_lab.cloud_model import NoReply, Offering, Refused
 from tests.providers.standins import gce_query
 from tests.providers.standins.server import StandIn
 

@@ -8,7 +8,7 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from nodetender.lab.cloud_model import GarbledReply, NoReply
+from nodetender_lab.cloud_model import GarbledReply, NoReply
 
 
 @dataclass(frozen=True)

@@ -1,2 +1,0 @@
-# One try, as a line in fstab would have. A node that is refused never comes up.
-python -m nodetender.lab.nfs mount head /home >/run/host/mount
