@@ -8,7 +8,7 @@ import statistics
 import sys
 from dataclasses import replace
 
-from nodetender.settings.drains import DrainSettings
+from nodetender.settings.tables import DrainSettings
 from nodetender_lab.cluster import Lab
 from nodetender_lab.scenarios.unkillable_task import SCENARIO
 from nodetender_lab.work import Work, marks

@@ -39,20 +39,23 @@ def storm(size):
         before, began = len(lab.read("slurm-calls").splitlines()), lab.now()
         fleet.list_instances(lab, addresses, state="terminated", reason="preempted")
         # Only the log is watched, so that every request that slurmctld counts is the controller's.
-        lab.wait_until(
-            "the names are back", lambda: re.search(r" return big-.*\n", lab.controller.log()), 300
-        )
-        lab.wait_until("the jobs may start", lambda: " restart job" in lab.controller.log(), 300)
+        # The names are not waited for: the first to return get jobs, which this provider cannot launch for.
+        lab.wait_until("the jobs may start", lambda: restarted(lab.controller.log()) >= size, 300)
         seconds = lab.now() - began
         calls = lab.read("slurm-calls").splitlines()[before:]
         requests = re.findall(r"(REQUEST_\w+) +\( *\d+\) count:(\d+)", lab.run("sdiag").stdout)
-        done = [event["action"] for event in lab.events() if event["outcome"] == "done"]
-    counts = f"{done.count('restart'):,} jobs restarted and {done.count('return'):,} names returned"
-    print(f"{size:,} reclaimed at once: {counts} in {seconds:.0f} s")
+        jobs = {e["target"] for e in lab.events() if (e["action"], e["outcome"]) == ("restart", "done")}
+    print(f"{size:,} reclaimed at once: {len(jobs):,} jobs may start again after {seconds:.0f} s")
     print(
         f"{len(calls)} Slurm processes; requests: "
         + ", ".join(f"{n} {name}" for name, n in requests if n != "0")
     )
+
+
+def restarted(log):
+    """One line stands for a whole batch, as in "restart job 1_1, 1_2 and 998 more: ..."."""
+    lines = re.findall(r" INFO restart job (.*?)(?: and ([\d,]+) more)?: ", log)
+    return sum(len(ids.split(", ")) + int(more.replace(",", "") or 0) for ids, more in lines)
 
 
 def count(lab, state):

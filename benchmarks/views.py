@@ -11,14 +11,14 @@ from functools import partial
 
 from prometheus_client import generate_latest
 
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.status import ControllerStatus
 from nodetender.ledger import queries
 from nodetender.ledger.opening import open_for_reading, open_for_writing
-from nodetender.model.decisions import Kind, Target
+from nodetender.model.decisions import Target, TargetKind
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Closer, Closure, Node, Power, Purpose
-from nodetender.model.records import Concern, InstanceRecord, Outcome, Run
+from nodetender.model.nodes import DrainedBy, DrainReason, Node, Power, Purpose
+from nodetender.model.records import Alert, InstanceRecord, Outcome, Run
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.views.report import report
@@ -26,7 +26,7 @@ from nodetender.views.status import status
 from nodetender.views.stories import story
 from nodetender.web import pages
 from nodetender.web.metrics import Metrics
-from nodetender.web.source import Source
+from nodetender.web.source import ControllerView
 
 DAY = 86400
 LIVES = 185_000  # of instances, with five or six events each
@@ -43,14 +43,16 @@ def made_up_cluster(now, dice):
     for name in names:
         node, luck = Node(name, partitions=("onsite",), busy=dice.random() < 0.85), dice.random()
         if name > "spot5200":
-            node = replace(node, power=Power.WANTED if name < "spot5300" else Power.OFF, busy=False)
+            node = replace(node, power=Power.POWERING_UP if name < "spot5300" else Power.OFF, busy=False)
         elif name.startswith("r42"):
             node = replace(node, reachable=False)
         elif luck < 0.004:
-            node = replace(node, closure=Closure(Closer.OTHER, f"ticket {dice.randrange(9999)}", now - DAY))
+            node = replace(
+                node, drain=DrainReason(DrainedBy.OTHER, f"ticket {dice.randrange(9999)}", now - DAY)
+            )
         elif luck < 0.007:
             reason = Purpose.REPAIRING.reason("waiting for its jobs to end")
-            node = replace(node, closure=Closure(Closer.US, reason, now - 600, Purpose.REPAIRING))
+            node = replace(node, drain=DrainReason(DrainedBy.US, reason, now - 600, Purpose.REPAIRING))
         nodes[name] = node
     jobs = [Job(str(n), Phase.RUNNING, "RUNNING", "user1", nodes=(name,)) for n, name in enumerate(names)]
     jobs += [Job(str(n), Phase.PENDING, "PENDING", "user2") for n in range(len(jobs), 50_000)]
@@ -77,7 +79,7 @@ def made_up_life(number, at, dice):
     if not preempted:
         yield instance.event(end, "terminate", "the scheduler powered its node down", Outcome.DONE)
         return
-    its_job, seconds = Target(Kind.JOB, job, name, row.id, "spot"), dice.lognormvariate(3.5, 1)
+    its_job, seconds = Target(TargetKind.JOB, job, name, row.id, "spot"), dice.lognormvariate(3.5, 1)
     yield its_job.event(end, "interrupted", f"it was on {name}", facts={"lost_seconds": 60, "nodes": 1})
     yield node.event(end, "down", f"its instance {row.id} has ended (preempted)", Outcome.DONE)
     yield node.event(end + 1, "return", "its pool can launch", Outcome.DONE)
@@ -96,7 +98,7 @@ def fill(settings, now, dice):
         stuck = (f"r{dice.randrange(100):02}n{dice.randrange(40):02}" for _ in range(9))
         why = "set aside after 3 reboots in a day; pid {} of user1 is still stuck"
         ledger.write(
-            Concern("set-aside", "node", n, why.format(i), now - 7200, True) for i, n in enumerate(stuck)
+            Alert("set-aside", "node", n, why.format(i), now - 7200, True) for i, n in enumerate(stuck)
         )
 
 
@@ -128,7 +130,7 @@ def main():
         fill(settings, now, dice)
         snapshot = Snapshot(time.time(), scheduler=made_up_cluster(now, dice))
         with open_for_reading(settings) as ledger:
-            measure(Source(settings, Pulse(time.time(), snapshot=snapshot), ledger))
+            measure(ControllerView(settings, ControllerStatus(time.time(), snapshot=snapshot), ledger))
 
 
 if __name__ == "__main__":

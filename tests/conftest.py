@@ -50,7 +50,7 @@ _LENGTHY = (
     "cluster/test_expedited_requeue",
     "cluster/test_failover",
     "cluster/test_watching",
-    "gridengine/test_closures",
+    "gridengine/test_drained_queues",
     "gridengine/test_hosts_come_and_go",
     "lab/test_playing",
     "providers/test_ec2_moto",

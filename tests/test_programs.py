@@ -11,8 +11,8 @@ import pytest
 from typer.main import get_command
 
 from nodetender.cli.main import app
-from nodetender.controller import wakeups
-from nodetender.controller.probes import probe_hosts
+from nodetender.controller import service
+from nodetender.controller.world import probe_hosts
 from nodetender.hooks.wake import wake
 from nodetender.model.decisions import Probe
 from nodetender.programs import MIB, ProgramError, run_program
@@ -79,7 +79,7 @@ printf 'NodeName={name}\\n   NodeAddr=%s\\n   State=ALLOCATED+CLOUD\\n' $address
 def test_a_wake_up_reaches_the_first_listener_and_needs_none(tmp_path):
     path = tmp_path / "wake"
     wake(str(path))
-    with wakeups.listening(path) as (first,), wakeups.listening(path) as second:
+    with service._listening_for_wakeups(path) as (first,), service._listening_for_wakeups(path) as second:
         assert second == []
         wake(str(path))
         assert first.recv(1, socket.MSG_DONTWAIT) == b""

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from nodetender.hooks.prolog import private_folder
-from nodetender.schedulers.slurm.prolog_limit import limit_in, usable_part
+from nodetender.schedulers.slurm.config import limit_in, usable_part
 from nodetender.setup.doctor import examine_slurm
 from tests.setup.examples import POOL, site, slurm
 

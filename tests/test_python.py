@@ -1,19 +1,11 @@
 """The system calls that this build of Python has. `make test-installs` runs these on conda-forge's builds."""
 
 import ast
-import ctypes
-import os
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
-import pytest
-
-from nodetender.agent.gatekeeper import hand_over
-
 SYSTEM_MODULES = {"errno", "fcntl", "os", "resource", "select", "signal", "socket", "time"}
-WITH_A_FALLBACK = {"os.memfd_create", "os.pidfd_open", "signal.pidfd_send_signal"}
+WITH_A_FALLBACK = {"os.pidfd_open", "signal.pidfd_send_signal"}
 
 
 def test_whatever_the_source_takes_from_a_system_module_is_there():
@@ -30,17 +22,3 @@ def test_whatever_the_source_takes_from_a_system_module_is_there():
     missing = {f"{module}.{name}" for module, name in used if not hasattr(import_module(module), name)}
     assert len(used) > 50
     assert missing <= WITH_A_FALLBACK
-
-
-@pytest.mark.parametrize("lacking", ["nothing", "python", "python and libc"])
-def test_values_are_handed_over_whoever_lacks_memfd_create(monkeypatch, lacking):
-    if "python" in lacking:
-        monkeypatch.delattr(os, "memfd_create", raising=False)
-    if "libc" in lacking:
-        monkeypatch.setattr(ctypes, "CDLL", lambda _: object())
-    descriptor = hand_over({"node": "n1"})
-    code = "from nodetender.agent.gatekeeper import take_over; print(take_over())"
-    # As through exec, which keeps only the descriptors that are inheritable.
-    said = subprocess.check_output([sys.executable, "-c", code, str(descriptor)], close_fds=False, text=True)
-    os.close(descriptor)
-    assert said == "{'node': 'n1'}\n"

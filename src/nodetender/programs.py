@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import IO
 
-from nodetender import permit
+from nodetender import lease_check
 from nodetender.errors import NodetenderError
 from nodetender.text import duration, printable
 
@@ -52,7 +52,7 @@ def run_program(
 ) -> Finished:
     """Past the time limit, or `most_output` bytes, its process group is killed and ProgramError is raised."""
     name = argv[0].rpartition("/")[2]
-    permit.require()
+    lease_check.require()
     try:
         # Its own session, so that a time-out ends its children too and Ctrl-C does not cut a call short.
         process = subprocess.Popen(

@@ -55,3 +55,12 @@ def printable(text: str, limit: int | None = None) -> str:
     if not text.isprintable():
         text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     return text if limit is None or len(text) <= limit else text[: limit - 3] + "..."
+
+
+def one_line(raw: bytes | str, limit: int = 200) -> str:
+    """Printable and short: no escape sequences, line breaks or changes of writing direction."""
+    text = raw.decode(errors="replace") if isinstance(raw, bytes) else raw
+    text = " ".join(text.replace("\0", " ").split())
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return "".join(character if character.isprintable() else "?" for character in text)

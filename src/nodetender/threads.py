@@ -10,7 +10,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from nodetender import permit
+from nodetender import lease_check
 from nodetender.errors import NodetenderError
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Threads:
     def __init__(self) -> None:
         self._results: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._bell, self._ringer = socket.socketpair()
-        self.permit: Callable[[], None] = lambda: None  # raises if no outside call may be begun
+        self.check_lease: Callable[[], None] = lambda: None  # raises if no outside call may be begun
 
     def submit(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         threading.Thread(target=self._work, args=(work, then), daemon=True).start()
@@ -50,8 +50,8 @@ class Threads:
     def _work(self, work: Callable[[], T], then: Callable[[T | Exception], None]) -> None:
         result: T | Exception
         try:
-            permit.depend_on(self.permit)
-            permit.require()
+            lease_check.depend_on(self.check_lease)
+            lease_check.require()
             result = work()
         except NodetenderError as error:
             result = error

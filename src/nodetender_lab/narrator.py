@@ -11,7 +11,7 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from nodetender.controller.journal import sentence
+from nodetender.controller.event_log import sentence
 from nodetender.model.records import Event
 from nodetender_lab.errors import LabError
 from nodetender_lab.stage import Record

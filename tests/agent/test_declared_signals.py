@@ -2,11 +2,11 @@
 
 import pytest
 
+from nodetender.agent.job_steps import read_spooled_script
 from nodetender.errors import UsageError
 from nodetender.model.evacuations import Eviction, JobSignal, Occasion, Progress
-from nodetender.schedulers.slurm.declared_signals import signal_in_command, signal_in_script
-from nodetender.schedulers.slurm.job_marks import read_eviction, with_eviction
-from nodetender.schedulers.slurm.spool import read_spooled_script
+from nodetender.schedulers.slurm.job_signals import signal_in_command, signal_in_script
+from nodetender.schedulers.slurm.marks import read_eviction, with_eviction
 from nodetender.settings.loading import parse_settings
 
 SITE = JobSignal("HUP", script_only=True)

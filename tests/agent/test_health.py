@@ -6,20 +6,19 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from nodetender.agent.health import HealthWatch
-from nodetender.agent.inspection.processes import boot_time
+from nodetender.agent.health_watch import HealthWatch
 from nodetender.agent.own_node import OwnNode
+from nodetender.agent.processes import boot_time
 from nodetender.agent.reporter import Reporter
-from nodetender.model.checks import Checks
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
-from nodetender.model.reports import Health, NodeReport, NoticeReport, Question, Verdict
+from nodetender.model.reports import Checks, Health, NodeReport, NoticeReport, Question, Verdict
 from nodetender.model.snapshot import SchedulerView
-from nodetender.schedulers.slurm.reasons import closure_from
+from nodetender.schedulers.slurm.marks import parse_reason
 from tests.agent.private_node import on_private_node, wait_for
 
-KILL_FAILED = closure_from("Kill task failed", 1)
+KILL_FAILED = parse_reason("Kill task failed", 1)
 NOTICE = NoticeReport("preemption", 5000)
 CLEAN = Health(Verdict.CLEAN, "clean")
 
@@ -90,7 +89,7 @@ def job_process(node, job):
 @on_private_node
 def test_a_quiet_agent_calls_once_a_minute_at_most_whatever_runs_or_a_person_has_drained(node):
     job_process(node, "7")
-    for facts in ({"busy": True}, {"closure": closure_from("bad DIMM", 1)}):
+    for facts in ({"busy": True}, {"drain": parse_reason("bad DIMM", 1)}):
         watched = Watched(Checks(mounts=("/",)), booted_at=boot_time(), **facts)
         watched.after(1)
         assert watched.calls == ["node", "every node", "write"]
@@ -107,7 +106,7 @@ def test_a_killed_process_that_stays_makes_it_keen_and_its_end_is_reported_at_on
     watched.after(1)
     node.freezer.freeze(victim.pid)
     victim.kill()
-    watched.change(closure=KILL_FAILED, question=Question("q1"))
+    watched.change(drain=KILL_FAILED, question=Question("q1"))
     health = watched.after(30)
     assert (health.verdict, health.answers, health.unkillable) == (Verdict.DIRTY, "q1", True)
     assert [(c.pid, c.job, c.command) for c in health.culprits] == [
@@ -120,7 +119,7 @@ def test_a_killed_process_that_stays_makes_it_keen_and_its_end_is_reported_at_on
     watched.after(600)
     watched.change(question=Question("q2"))
     assert watched.after(7).answers == "q2"
-    watched.change(closure=None, question=None)
+    watched.change(drain=None, question=None)
     watched.after(7)
     watched.after(55 - 7)
     assert watched.calls == []
@@ -130,21 +129,21 @@ def test_a_killed_process_that_stays_makes_it_keen_and_its_end_is_reported_at_on
 def test_only_an_ended_jobs_process_is_killed_and_only_when_the_controller_asks(node):
     ended, running = job_process(node, "7"), job_process(node, "8")
     for question, dry_run in ((None, False), (Question("q1"), False), (Question("q1", kill=True), True)):
-        watched = Watched(dry_run=dry_run, closure=KILL_FAILED, question=question)
+        watched = Watched(dry_run=dry_run, drain=KILL_FAILED, question=question)
         watched.jobs = {"7": Phase.ENDED, "8": Phase.RUNNING}
         health = watched.after(1)
         assert health is None if dry_run else (health.verdict, health.unkillable) == (Verdict.DIRTY, False)
         assert ended.poll() is None
 
     old, fresh = (Question.at(time.time() - age, kill=True) for age in (601, 0))
-    for question, closure in ((old, KILL_FAILED), (fresh, None), (fresh, closure_from("bad DIMM", 1))):
-        watched = Watched(closure=closure, question=question)
+    for question, drain in ((old, KILL_FAILED), (fresh, None), (fresh, parse_reason("bad DIMM", 1))):
+        watched = Watched(drain=drain, question=question)
         watched.jobs = {"7": Phase.ENDED, "8": Phase.RUNNING}
         assert watched.after(1).answers == question.id
         assert ended.poll() is None
 
     assert not Watched(question=Question("q1", kill=True), in_maintenance=True).after(1).answers
-    watched = Watched(closure=KILL_FAILED, question=fresh)
+    watched = Watched(drain=KILL_FAILED, question=fresh)
     watched.jobs, watched.away = {"8": Phase.UNKNOWN}, {"jobs"}
     assert watched.after(1).verdict is Verdict.UNKNOWN
     assert ended.poll() is None
@@ -157,7 +156,7 @@ def test_only_an_ended_jobs_process_is_killed_and_only_when_the_controller_asks(
 def test_the_sites_check_runs_once_for_each_question_and_again_while_it_fails(node):
     runs, mended = node.folder / "runs", node.folder / "mended"
     check = ("sh", "-c", f"echo >>{runs}; echo no GPU; test -e {mended}")
-    watched = Watched(Checks(command=check, min_swap_free=0), closure=KILL_FAILED)
+    watched = Watched(Checks(command=check, min_swap_free=0), drain=KILL_FAILED)
     assert (watched.after(10), runs.exists()) == (CLEAN, False)
     watched.change(question=Question("q1"))
     assert watched.after(30).gist == "the site's check failed with status 1: no GPU"

@@ -1,22 +1,18 @@
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from nodetender.agent.inspection import (
-    Memory,
-    Verdict,
-    check_mounts,
-    inspect_node,
-    protect_from_oom_killer,
-    read_memory,
-    run_site_check,
-)
-from nodetender.agent.inspection.processes import read_table
+from nodetender.agent.checks import inspect_node
+from nodetender.agent.checks.findings import Advice, Finding, Severity
+from nodetender.agent.checks.memory import Memory, read_memory
+from nodetender.agent.checks.mounts import check_mounts
+from nodetender.agent.checks.site_check import run_site_check
+from nodetender.agent.health_check import HealthCheck
+from nodetender.agent.processes import protect_from_oom_killer, read_table
 from nodetender.errors import UsageError
-from nodetender.model.checks import Checks
+from nodetender.model.reports import Checks, Verdict
 from tests.agent.dead_mount import mount_silent, mount_swallowing
 from tests.agent.private_node import on_private_node, wait_for
 
@@ -135,13 +131,25 @@ def test_full_swap_is_a_shortage_and_no_swap_is_not():
     assert Memory(100, 50, 0, 0, None).shortages(0.05, 0.05) == ()
 
 
-def test_the_senses_load_nothing_heavy():
-    program = "import sys, nodetender.agent.inspection, nodetender.agent.notices; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert not loaded & {"ssl", "http", "email", "psutil", "pydantic"}
-
-
 def test_a_check_that_floods_is_ended_without_waiting_for_its_time_limit():
     result = run_site_check(["yes", "retrying"], within=3600)
     assert not result.passed
     assert result.summary.startswith("printed more than the limit of 64 MiB, and was ended")
+
+
+@pytest.mark.parametrize(
+    ("severity", "advice", "verdict", "gist"),
+    [
+        (Severity.INFO, Advice.NONE, Verdict.CLEAN, "clean"),
+        (Severity.UNKNOWN, Advice.NONE, Verdict.UNKNOWN, "GPU 3 is gone"),
+        (Severity.FAULT, Advice.WAIT, Verdict.UNFIT, "GPU 3 is gone"),
+        (Severity.FAULT, Advice.REBOOT, Verdict.DIRTY, "GPU 3 is gone"),
+    ],
+)
+def test_a_new_check_reaches_the_report_by_its_line_in_the_table(
+    monkeypatch, severity, advice, verdict, gist
+):
+    found = [Finding("gpus", severity, "GPU 3 is gone", advice)]
+    monkeypatch.setattr("nodetender.agent.checks.CHECKS", [lambda context: found])
+    health = HealthCheck(set, Checks()).examine(None, now=0)
+    assert (health.verdict, health.gist) == (verdict, gist)

@@ -9,21 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from nodetender.agent.checks import inspect_node
+from nodetender.agent.checks.leftovers import Leftover, LeftoverKind, dirt_in, find_leftovers, kill_leftovers
 from nodetender.agent.exit_gate import StepDaemons
-from nodetender.agent.inspection import (
-    Standing,
-    Verdict,
-    find_leftovers,
-    inspect_node,
-    kill_leftovers,
-    killed_processes,
-    local_jobs,
-    seconds_waiting,
-    send_signal,
-)
-from nodetender.agent.inspection.processes import describe, read_table
+from nodetender.agent.job_steps import local_jobs
+from nodetender.agent.processes import describe, killed_processes, read_table, seconds_waiting, send_signal
 from nodetender.errors import NodetenderError
-from nodetender.model.checks import Checks
+from nodetender.model.reports import Checks, Verdict
 from nodetender_lab.freezer import Freezer, can_freeze
 from tests.agent.dead_mount import mount_swallowing
 from tests.agent.private_node import USER, V1, V2, on_private_node, require, wait_for
@@ -50,9 +42,13 @@ def test_an_unkillable_process_is_named_for_as_long_as_it_lives(node):
     node.freezer.freeze(victim.pid)
     victim.kill()
     evidence = inspect_node(running(), Checks())
-    (stuck,) = evidence.leftovers
+    (stuck,) = evidence.details(Leftover)
     assert evidence.verdict is Verdict.DIRTY
-    assert (stuck.standing, stuck.process.state, stuck.process.kill_pending) == (Standing.STUCK, "D", True)
+    assert (stuck.standing, stuck.process.state, stuck.process.kill_pending) == (
+        LeftoverKind.STUCK,
+        "D",
+        True,
+    )
     assert stuck.started_at == pytest.approx(time.time(), abs=30)
     assert evidence.gist.startswith(f"pid {victim.pid} (nobody, job 7: sleep 600) is stuck")
     waited = seconds_waiting(stuck.process)
@@ -61,7 +57,7 @@ def test_an_unkillable_process_is_named_for_as_long_as_it_lives(node):
     node.freezer.thaw()
     os.waitid(os.P_PID, victim.pid, os.WEXITED | os.WNOWAIT)  # leaves it a zombie
     evidence = inspect_node(running(), Checks())
-    assert (evidence.verdict, evidence.gist, evidence.leftovers) == (Verdict.CLEAN, "clean", ())
+    assert (evidence.verdict, evidence.gist, evidence.details(Leftover)) == (Verdict.CLEAN, "clean", [])
 
 
 @on_private_node
@@ -71,7 +67,7 @@ def test_a_stuck_process_cannot_hide_behind_its_environment(node):
     for victim in (*victims, not_a_job):
         node.freezer.freeze(victim.pid)
         victim.kill()
-    assert standings("8") == {victim.pid: Standing.STUCK for victim in victims}
+    assert standings("8") == {victim.pid: LeftoverKind.STUCK for victim in victims}
 
 
 @on_private_node
@@ -85,7 +81,7 @@ def test_a_zombie_leader_with_a_stuck_thread_is_dirt(node):
     node.freezer.freeze(thread, one_thread=True)
     victim.kill()
     wait_for(lambda: "zombie" in Path(f"/proc/{victim.pid}/status").read_text())
-    (stuck,) = inspect_node(running(), Checks()).dirt
+    (stuck,) = dirt_in(inspect_node(running(), Checks()))
     assert (stuck.process.pid, stuck.process.thread, stuck.job) == (victim.pid, thread, "7")
 
 
@@ -111,7 +107,7 @@ def test_a_process_whose_command_line_blocks_neither_hangs_us_nor_piles_up_threa
     threads = threading.active_count()
     (node.cgroup(V1, v1_job(7)) / "cgroup.procs").write_text(str(victim.pid))
     for _ in range(3):
-        (leftover,) = inspect_node(running(), Checks()).dirt
+        (leftover,) = dirt_in(inspect_node(running(), Checks()))
         assert (leftover.process.pid, leftover.job) == (victim.pid, "7")
         assert leftover.command.startswith("[python")
     assert threading.active_count() == threads
@@ -132,7 +128,7 @@ def test_the_cgroup_decides_what_is_killed_whatever_the_environment_says(node, c
     ended = node.start(job="8", cgroup=path.format(7), hierarchy=hierarchy)
     alive = node.start(job="7", cgroup=path.format(8), hierarchy=hierarchy)
     (killed,) = kill_leftovers(running("8"))
-    assert (killed.process.pid, killed.job, killed.standing) == (ended.pid, "7", Standing.LINGERING)
+    assert (killed.process.pid, killed.job, killed.standing) == (ended.pid, "7", LeftoverKind.LINGERING)
     assert ended.wait(10) == -signal.SIGKILL
     assert alive.poll() is None
 
@@ -142,9 +138,9 @@ def test_a_cgroup_named_by_sluid_is_ended_only_when_it_cannot_be_a_running_jobs(
     path = f"{SCOPE}/{SLUID}/step_0/user/task_0"
     nameless = node.start(cgroup=path, hierarchy=V2)
     named = node.start(job="7", cgroup=path, hierarchy=V2)
-    assert standings("7") == {nameless.pid: Standing.STRAY}
-    assert standings("8") == {nameless.pid: Standing.STRAY, named.pid: Standing.LINGERING}
-    assert standings() == {nameless.pid: Standing.LINGERING, named.pid: Standing.LINGERING}
+    assert standings("7") == {nameless.pid: LeftoverKind.STRAY}
+    assert standings("8") == {nameless.pid: LeftoverKind.STRAY, named.pid: LeftoverKind.LINGERING}
+    assert standings() == {nameless.pid: LeftoverKind.LINGERING, named.pid: LeftoverKind.LINGERING}
     node.start_stepd("8.0", cgroup=f"{SCOPE}/{SLUID}/step_0/slurm", hierarchy=V2)
     assert standings("8") == {}
 
@@ -159,7 +155,7 @@ def test_a_login_that_claims_to_be_a_job_neither_dirties_the_node_nor_is_killed(
     node.start_stepd("7.batch", program="sudo")
     evidence = inspect_node(running(), Checks())
     assert evidence.verdict is Verdict.CLEAN
-    assert [one.standing for one in evidence.leftovers] == [Standing.STRAY] * 2
+    assert [one.standing for one in evidence.details(Leftover)] == [LeftoverKind.STRAY] * 2
     assert kill_leftovers(running()) == ()
     assert local_jobs() == set()
 
@@ -221,7 +217,7 @@ def test_odd_names_and_command_lines_are_read_and_cleaned(node):
     link.symlink_to("/bin/sleep")
     victim = node.start("a\n\x1b[2J\u202e" + "b" * 5000, "600", executable=link, cgroup=v1_job(7))
     evidence = inspect_node(running(), Checks())
-    (leftover,) = evidence.dirt
+    (leftover,) = dirt_in(evidence)
     assert (leftover.process.pid, leftover.process.uid) == (victim.pid, USER)
     assert (evidence.gist + leftover.command + leftover.process.name).isprintable()
     assert len(leftover.command) <= 200

@@ -10,18 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from nodetender.agent import inspection
-from nodetender.agent.examiner import Examiner
+from nodetender.agent.checks import inspect_node, leftovers
+from nodetender.agent.checks.leftovers import Leftover, LeftoverKind, kill_leftovers
 from nodetender.agent.exit_gate import StepDaemons
-from nodetender.agent.inspection import (
-    Standing,
-    Verdict,
-    inspect_node,
-    kill_leftovers,
-    send_signal,
-)
-from nodetender.model.checks import Checks
-from nodetender.model.reports import Culprit, Question
+from nodetender.agent.health_check import HealthCheck
+from nodetender.agent.processes import send_signal
+from nodetender.model.reports import Checks, Culprit, Question, Verdict
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
 from tests.agent.dead_mount import mount_swallowing
@@ -60,7 +54,7 @@ def run(*command, **options):
 
 
 def running_jobs():
-    return inspection.running_jobs(Slurm(SlurmTools()), "n1")
+    return leftovers.running_jobs(Slurm(SlurmTools()), "n1")
 
 
 def tasks(job, step):
@@ -119,19 +113,19 @@ def a_kill_failure_is_explained(node, proctrack):
     job = submit("exec stat -f /run/nfs")
     wait_for(lambda: tasks(bystander, "0"), 60)
     (victim,) = wait_for(lambda: [task for task in tasks(job, "batch") if task.name == "stat"], 60)
-    assert inspect_node(running_jobs, Checks()).leftovers == ()
+    assert inspect_node(running_jobs, Checks()).details(Leftover) == []
     assert send_signal(tasks(bystander, "batch")[0], signal.SIGUSR1)
     wait_for(Path("/run/work/warned").exists)
 
     run("scancel", job)
     wait_for(lambda: "Kill task failed" in run("sinfo", "--noheader", "--format=%E"), 90)
-    stuck, *others = inspect_node(running_jobs, Checks()).leftovers
-    assert (stuck.process.pid, stuck.standing, stuck.job) == (victim.pid, Standing.STUCK, job)
+    stuck, *others = inspect_node(running_jobs, Checks()).details(Leftover)
+    assert (stuck.process.pid, stuck.standing, stuck.job) == (victim.pid, LeftoverKind.STUCK, job)
     assert (stuck.owner, stuck.command, stuck.process.state) == ("nobody", "stat -f /run/nfs", "D")
     assert stuck.process.cgroup_job == (job if proctrack == "cgroup" else None)
     assert all(other.process.is_stepd and other.job == job for other in others)
     assert kill_leftovers(running_jobs) == ()
-    health = Examiner(running_jobs, Checks()).examine(Question("q1", kill=True), now=0)
+    health = HealthCheck(running_jobs, Checks()).examine(Question("q1", kill=True), now=0)
     assert health.culprits == (Culprit(victim.pid, "nobody", job, "stat -f /run/nfs"),)
 
     call(libc.umount2, b"/run/nfs", MNT_FORCE | MNT_DETACH)

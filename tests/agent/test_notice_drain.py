@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodetender.agent.inspection.processes import boot_time
 from nodetender.agent.notice_drain import NoticeDrain
-from nodetender.agent.notices import Reading
+from nodetender.agent.notices import NoticeReading
 from nodetender.agent.own_node import boot_id
-from nodetender.model.nodes import Closer, Closure, Node, Purpose
+from nodetender.agent.processes import boot_time
+from nodetender.model.nodes import DrainedBy, DrainReason, Node, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport
 
 
@@ -20,14 +20,16 @@ def tend(written_by, registered_at):
     node = Node(
         "n1",
         booted_at=registered_at,
-        closure=Closure(Closer.US, Purpose.EVACUATING.reason("shutdown"), shut_down_at, Purpose.EVACUATING),
+        drain=DrainReason(
+            DrainedBy.US, Purpose.EVACUATING.reason("shutdown"), shut_down_at, Purpose.EVACUATING
+        ),
         report=NodeReport(written_by, int(shut_down_at), notice=NoticeReport("shutdown", time.time(), True)),
     )
     calls = []
     scheduler = SimpleNamespace(perform=lambda batch: calls.extend(batch) or [None])
     reporter = SimpleNamespace(set_notice=lambda node, notice: True)
     pause = NoticeDrain(scheduler, SimpleNamespace(read=lambda: node), reporter, acts=True).tend(
-        Reading(), node
+        NoticeReading(), node
     )
     return [type(call).__name__ for call in calls], pause
 
@@ -36,7 +38,7 @@ def tend(written_by, registered_at):
     ("written_by", "registered_at", "outcome"),
     [
         ("the last boot", boot_time() - 900, ([], 5)),  # the agent is up before slurmd
-        ("the last boot", boot_time(), (["Reopen"], math.inf)),
+        ("the last boot", boot_time(), (["Resume"], math.inf)),
         (boot_id(), boot_time() - 900, ([], math.inf)),  # this machine is still on its way down
     ],
     ids=["before slurmd registers", "after", "in the shutdown"],

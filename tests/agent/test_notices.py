@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nodetender.agent.notices import Kind, source_for
+from nodetender.agent.notices import NoticeKind, source_for
 from nodetender.errors import UsageError
 from nodetender_lab.metadata import FAULTS, VM_NAME, MetadataService
 
@@ -28,7 +28,7 @@ def test_a_preemption_is_announced_unchanged_until_it_is_withdrawn(service, clou
     assert source.read().quiet
     service.post("preemption", 30)
     (notice,) = source.read().notices
-    assert (notice.kind, notice.survives) == (Kind.PREEMPTION, False)
+    assert (notice.kind, notice.survives) == (NoticeKind.PREEMPTION, False)
     assert notice.deadline == pytest.approx(time.time() + 30, abs=5)
     assert source.read().notices == (notice,)
     service.cancel()
@@ -50,7 +50,7 @@ def test_maintenance_says_when_and_whether_the_instance_survives(service, cloud,
     source = source_for(cloud, service.url)
     service.post(event, seconds)
     (notice,) = source.read().notices
-    assert (notice.kind, notice.survives) == (Kind.MAINTENANCE, survives)
+    assert (notice.kind, notice.survives) == (NoticeKind.MAINTENANCE, survives)
     assert notice.deadline == pytest.approx(time.time() + seconds, abs=5)
     assert source.read().notices == (notice,)
     service.cancel()
@@ -67,7 +67,7 @@ def test_a_rebalance_recommendation_counts_only_for_those_who_ask(service):
     service.post("rebalance", 0)
     assert source_for("ec2", service.url).read().quiet
     (notice,) = source_for("ec2", service.url, rebalance=True).read().notices
-    assert (notice.kind, notice.deadline) == (Kind.REBALANCE, None)
+    assert (notice.kind, notice.deadline) == (NoticeKind.REBALANCE, None)
 
 
 def test_azure_ignores_a_neighbours_event_and_acknowledges_nothing(service):
@@ -93,7 +93,7 @@ def test_a_token_is_kept_until_it_expires_and_then_renewed_within_the_read(servi
 
 def test_a_404_for_the_token_does_not_pass_for_quiet(service):
     service.fail(b"HTTP/1.1 404 Not Found\r\n\r\n")
-    assert source_for("ec2", service.url).read().unknown == {Kind.PREEMPTION, Kind.MAINTENANCE}
+    assert source_for("ec2", service.url).read().unknown == {NoticeKind.PREEMPTION, NoticeKind.MAINTENANCE}
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
@@ -105,7 +105,9 @@ def test_every_fault_reads_as_unknown_and_is_got_over(service, cloud):
     for fault in [*FAULTS, b"", b"\xff\x00\r\n\r\n", too_deep, *map(reply, odd_shapes)]:
         service.fail(fault)
         reading = source.read(within=0.3)
-        assert (reading.notices, reading.unknown) == ((), {Kind.PREEMPTION, Kind.MAINTENANCE}), fault
+        assert (reading.notices, reading.unknown) == ((), {NoticeKind.PREEMPTION, NoticeKind.MAINTENANCE}), (
+            fault
+        )
         assert reading.trouble
     service.mend()
     assert source.read().quiet
@@ -124,8 +126,8 @@ def test_a_path_that_hangs_does_not_hide_a_notice_on_another(service, cloud, pat
     service.fail("hang", path)
     service.post("stop", 600)
     reading = source_for(cloud, service.url).read(within=1.5)
-    assert [notice.kind for notice in reading.notices] == [Kind.MAINTENANCE]
-    assert reading.unknown == {Kind.PREEMPTION}
+    assert [notice.kind for notice in reading.notices] == [NoticeKind.MAINTENANCE]
+    assert reading.unknown == {NoticeKind.PREEMPTION}
 
 
 def test_an_unreadable_event_does_not_hide_the_next(service):
@@ -138,13 +140,15 @@ def test_an_unreadable_event_does_not_hide_the_next(service):
     service.fail(reply([{**good, "Code": "novel"}, good]), "maintenance")
     reading = source_for("ec2", service.url).read()
     assert [notice.deadline for notice in reading.notices] == [1801645200]
-    assert reading.unknown == {Kind.MAINTENANCE}
+    assert reading.unknown == {NoticeKind.MAINTENANCE}
 
 
 def test_a_chunked_reply_is_understood(service):
     chunks = b"2\r\nTR\r\n2\r\nUE\r\n0\r\n\r\n"
     service.fail(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks, "preempted")
-    assert [notice.kind for notice in source_for("gce", service.url).read().notices] == [Kind.PREEMPTION]
+    assert [notice.kind for notice in source_for("gce", service.url).read().notices] == [
+        NoticeKind.PREEMPTION
+    ]
 
 
 def test_a_proxy_in_the_environment_is_not_used(service, monkeypatch):

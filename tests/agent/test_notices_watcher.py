@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nodetender.agent.notices import Kind, Notice, Reading, Watcher, source_for
+from nodetender.agent.notices import Notice, NoticeKind, NoticeReading, Watcher, source_for
 from nodetender_lab.metadata import MetadataService
 
 
@@ -54,7 +54,7 @@ def test_an_error_is_no_cancellation_and_is_logged_once(service, caplog):
     service.post("reboot", 3600)
     service.post("preemption", 120)
     notices = watcher.read_now().notices
-    assert [notice.kind for notice in notices] == [Kind.PREEMPTION, Kind.MAINTENANCE]
+    assert [notice.kind for notice in notices] == [NoticeKind.PREEMPTION, NoticeKind.MAINTENANCE]
     service.cancel()
     for fault in ("error", "garbage", "cut"):
         service.fail(fault)
@@ -80,7 +80,7 @@ def test_a_notice_is_offered_again_after_the_callback_fails(service, watch):
 
 
 def test_the_last_read_neither_waits_for_a_slow_poll_nor_is_undone_by_it():
-    notice = Notice("a", Kind.PREEMPTION, 1.0, survives=False, summary="going")
+    notice = Notice("a", NoticeKind.PREEMPTION, 1.0, survives=False, summary="going")
     polling, released, changes = threading.Event(), threading.Event(), queue.Queue()
 
     class SlowAtFirst:
@@ -88,10 +88,10 @@ def test_the_last_read_neither_waits_for_a_slow_poll_nor_is_undone_by_it():
 
         def read(self, within):
             if polling.is_set():
-                return Reading((notice,))
+                return NoticeReading((notice,))
             polling.set()
             released.wait()
-            return Reading()
+            return NoticeReading()
 
     watcher = Watcher(SlowAtFirst(), changes.put)
     watcher.start()

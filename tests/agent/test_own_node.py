@@ -3,8 +3,8 @@
 import pytest
 
 from nodetender.agent import own_node
-from nodetender.agent.inspection.processes import boot_time
 from nodetender.agent.own_node import OwnNode, Slurmd, boot_id, is_another_machine
+from nodetender.agent.processes import boot_time
 from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 from nodetender.model.nodes import Node
 from nodetender.model.reports import NodeReport

@@ -44,7 +44,7 @@ def started_on(lab, nodes, script, log, *options):
     return job
 
 
-def closed_for(lab, name):
+def drained_for(lab, name):
     """The reason of a drained node. On 24.11 a reason can outlast the drain."""
     node = lab.node(name)
     return node.reason if "DRAIN" in node.flags else ""

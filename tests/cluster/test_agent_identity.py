@@ -10,7 +10,7 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     agent_log,
     clear_queue,
-    closed_for,
+    drained_for,
     has_reported,
     kill_agent,
     reached,
@@ -58,7 +58,7 @@ def test_a_host_name_that_changes_to_another_nodes_changes_nothing(lab):
     lab.run("sh", "-c", "echo n2.lab >/proc/sys/kernel/hostname", host="n1.lab")
     announce(lab, "n1.lab", "preemption", 120)
     reached(lab, "renamed", "started 1")
-    assert (story(lab, "renamed"), successes(lab, job), closed_for(lab, "n2.lab")) == (ONE_RERUN, 0, "")
+    assert (story(lab, "renamed"), successes(lab, job), drained_for(lab, "n2.lab")) == (ONE_RERUN, 0, "")
 
 
 def test_an_agent_that_is_given_a_wrong_name_touches_no_job_and_doctor_says_why(lab):
@@ -133,5 +133,5 @@ def test_an_instance_that_was_replaced_leaves_its_successor_alone_though_its_old
         lab.run("scontrol", "update", "nodename=sp1", "nodeaddr=sp1")
     old.set_link(up=True)
     assert "sp1 is another machine now" in old.run("nodetender", "agent", "--at-shutdown").stderr
-    assert (lab.job(job).state, lab.job(job).restarts, closed_for(lab, "sp1")) == ("RUNNING", 1, "")
+    assert (lab.job(job).state, lab.job(job).restarts, drained_for(lab, "sp1")) == ("RUNNING", 1, "")
     assert story(lab, "run") == ["started 0", "started 1"]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from nodetender.model.job_calls import Hold, Move, NoteInterruption, Release, Requeue, StartNow
+from nodetender.model.calls import Hold, Move, NoteInterruption, Release, Requeue, StartNow
 from nodetender.model.jobs import Holder, Phase
 from nodetender.model.ports import OVERTAKEN
 from nodetender.schedulers.slurm.adapter import Slurm

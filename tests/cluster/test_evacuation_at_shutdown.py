@@ -10,7 +10,7 @@ from nodetender_lab.systemd import in_systemd, start_with_systemd
 from tests.cluster.evacuating import (
     ONE_RERUN,
     clear_queue,
-    closed_for,
+    drained_for,
     has_reported,
     held,
     only,
@@ -54,7 +54,7 @@ def test_restarting_or_stopping_a_service_never_evacuates(lab):
     in_systemd(host, "systemctl", "daemon-reexec")  # as an upgrade may
     in_systemd(host, "systemctl", "start", *SERVICES)
     assert story(lab, "kept") == ["started 0"]
-    assert (lab.job(job).state, lab.job(job).restarts, closed_for(lab, "n1")) == ("RUNNING", 0, "")
+    assert (lab.job(job).state, lab.job(job).restarts, drained_for(lab, "n1")) == ("RUNNING", 0, "")
 
 
 def test_at_poweroff_traps_run_and_jobs_are_requeued_before_the_power_goes(lab):
@@ -77,7 +77,7 @@ def test_at_poweroff_traps_run_and_jobs_are_requeued_before_the_power_goes(lab):
         assert story(lab, log) == ONE_RERUN
     assert not held(lab, dependent)
     assert not lab.read("early")
-    assert closed_for(lab, "n2") == "nodetender: evacuating: shutdown: the machine is powering off"
+    assert drained_for(lab, "n2") == "nodetender: evacuating: shutdown: the machine is powering off"
 
 
 def test_stopping_the_agent_under_a_closed_gate_leaves_no_daemon_stopped(lab):

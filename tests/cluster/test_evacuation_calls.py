@@ -11,7 +11,7 @@ from tests.cluster.evacuating import (
     MAILING,
     ONE_RERUN,
     clear_queue,
-    closed_for,
+    drained_for,
     has_reported,
     kill_agent,
     only,
@@ -37,7 +37,7 @@ from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 node = Slurm(SlurmTools()).read_node_state("n6")
-print(node.down, node.closure.text)
+print(node.down, node.drain.text)
 """
 
 
@@ -122,7 +122,7 @@ def test_a_job_is_not_warned_before_it_has_been_read_though_its_signal_is_known(
     (job,) = started_on(lab, "n7", brief=("--time=2",))
     lab.run("tee", "/run/slow", input="RestartCnt", host="n7")
     announce(lab, "n7", "preemption", 150)
-    lab.wait_until("the node is closed", lambda: closed_for(lab, "n7"))
+    lab.wait_until("the node is closed", lambda: drained_for(lab, "n7"))
     lab.sleep(8)
     assert (story(lab, "brief"), lab.job(job).state) == (["started 0"], "RUNNING")  # it is left to finish
 

@@ -12,8 +12,8 @@ from tests.cluster.evacuating import (
     REFUSING_LUA,
     agent_log,
     clear_queue,
-    closed_for,
     comment,
+    drained_for,
     has_reported,
     kill_agent,
     only,
@@ -43,7 +43,7 @@ def lab(cluster):
     for name in NODES:
         withdraw(cluster, name)
     cluster.wait_until(
-        "our drains are gone", lambda: not any("preemption" in closed_for(cluster, n) for n in NODES)
+        "our drains are gone", lambda: not any("preemption" in drained_for(cluster, n) for n in NODES)
     )
     cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume", check=False)
     cluster.wait_until("all are idle", lambda: all(node.idle for node in cluster.nodes()))
@@ -64,7 +64,7 @@ def test_a_notice_on_a_jobs_second_node(lab):
     announce(lab, "n2", "preemption", 120)
     reached(lab, "second", "started 1")
     assert (story(lab, "second"), successes(lab, job), lab.read("early")) == (ONE_RERUN, 0, "")
-    assert (comment(lab, dependent), closed_for(lab, "n1")) == ("(null)", "")
+    assert (comment(lab, dependent), drained_for(lab, "n1")) == ("(null)", "")
     assert f"take over job {job}: n2 is being evacuated" in agent_log(lab, "n1")
 
 
@@ -128,7 +128,7 @@ def test_a_job_whose_time_limit_comes_first_is_left_to_finish(lab):
     announce(lab, "n3", "preemption", 120)
     lab.wait_until("it has ended", lambda: lab.job(job).finished)
     assert (story(lab, "short"), lab.job(job).state) == (["started 0", "finished 0"], "COMPLETED")
-    assert "preemption" in closed_for(lab, "n3")
+    assert "preemption" in drained_for(lab, "n3")
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     REFUSING_LUA,
     clear_queue,
-    closed_for,
     comment,
+    drained_for,
     held,
     reached,
     saver,
@@ -151,5 +151,5 @@ def test_a_persons_drain_and_holds_are_as_they_were_afterwards(lab):
     lab.run("scontrol", "update", "nodename=n1", "state=drain", "reason=bad DIMM")
     assert evacuate(lab).returncode == 0
     reached(lab, "beside", "started 1")
-    assert (story(lab, "beside"), closed_for(lab, "n1"), lab.read("early")) == (ONE_RERUN, "bad DIMM", "")
+    assert (story(lab, "beside"), drained_for(lab, "n1"), lab.read("early")) == (ONE_RERUN, "bad DIMM", "")
     assert [(priority(lab, each), comment(lab, each)) for each in (owners, admins)] == [("0", "(null)")] * 2

@@ -10,8 +10,8 @@ from tests.cluster.evacuating import (
     ONE_RERUN,
     agent_log,
     clear_queue,
-    closed_for,
     comment,
+    drained_for,
     held,
     kill_agent,
     reached,
@@ -76,7 +76,7 @@ def lab(cluster):
     for name in NODES:
         withdraw(cluster, name)
     cluster.wait_until(
-        "our drains are gone", lambda: not any("preemption" in closed_for(cluster, name) for name in NODES)
+        "our drains are gone", lambda: not any("preemption" in drained_for(cluster, name) for name in NODES)
     )
     cluster.run("scontrol", "update", "nodename=n[1-4]", "state=resume", check=False)
 
@@ -85,7 +85,7 @@ def test_a_notice_hours_ahead_only_closes_the_node_and_its_withdrawal_reopens_it
     started_on(lab, ["n1"], saver("far"), "far")
     announce(lab, "n1", "reboot", 7200)
     lab.wait_until(
-        "n1 is closed", lambda: closed_for(lab, "n1").startswith("nodetender: notice: maintenance")
+        "n1 is closed", lambda: drained_for(lab, "n1").startswith("nodetender: notice: maintenance")
     )
     withdraw(lab, "n1")
     lab.wait_until("n1 is open", lambda: "DRAIN" not in lab.node("n1").flags)
@@ -107,7 +107,7 @@ def test_an_administrators_drain_keeps_its_reason_through_a_notice_and_its_withd
     reached(lab, "drained", "started 1")
     withdraw(lab, "n1")
     lab.sleep(2.5)
-    assert closed_for(lab, "n1") == "bad DIMM"
+    assert drained_for(lab, "n1") == "bad DIMM"
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_job_that_has_had_its_signal_is_requeued_though_the_notice_is_withdraw
     reached(lab, "withdrawn", "warned 0")
     withdraw(lab, "n2")
     reached(lab, "withdrawn", "started 1")
-    lab.wait_until("n2 is open", lambda: not closed_for(lab, "n2"))
+    lab.wait_until("n2 is open", lambda: not drained_for(lab, "n2"))
     assert (story(lab, "withdrawn"), successes(lab, job), stopped_processes(lab, "n2")) == (ONE_RERUN, 0, [])
 
 
@@ -172,7 +172,7 @@ def test_a_notice_from_long_ago_evacuates_nothing(start_lab):
     lab.run("sh", "-c", agent, host="n1")
     lab.wait_until("it is passed over", lambda: "too long ago to evacuate" in agent_log(lab, "n1"))
     lab.sleep(2)
-    assert (story(lab, "old"), closed_for(lab, "n1")) == (["started 0"], "")
+    assert (story(lab, "old"), drained_for(lab, "n1")) == (["started 0"], "")
 
 
 def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
@@ -183,7 +183,7 @@ def test_a_dry_run_says_what_it_would_do_and_does_nothing(lab):
     said = f"job {job}: would send it B:USR1, then requeue it"
     lab.wait_until("it has said what it would do", lambda: said in agent_log(lab, "n4"))
     kill_agent(lab, "n4")
-    assert (story(lab, "dry"), closed_for(lab, "n4"), comment(lab, job)) == (["started 0"], "", "(null)")
+    assert (story(lab, "dry"), drained_for(lab, "n4"), comment(lab, job)) == (["started 0"], "", "(null)")
     withdraw(lab, "n4")
     start_agent(lab, "n4")
 
@@ -193,7 +193,11 @@ def test_a_machine_whose_name_has_passed_to_another_leaves_that_nodes_jobs_alone
     lab.run("scontrol", "update", "nodename=n1", "nodeaddr=10.77.1.1")
     orphan = "unshare --time --boottime=1000 --fork nodetender agent --at-shutdown --node n1"
     assert "n1 is another machine now" in lab.run(*orphan.split(), host="n2").stderr
-    assert (story(lab, "namesake"), closed_for(lab, "n1"), comment(lab, job)) == (["started 0"], "", "(null)")
+    assert (story(lab, "namesake"), drained_for(lab, "n1"), comment(lab, job)) == (
+        ["started 0"],
+        "",
+        "(null)",
+    )
 
 
 def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab):
@@ -201,13 +205,13 @@ def test_evacuate_asks_first_then_moves_the_jobs_and_leaves_the_node_closed(lab)
     asked = lab.run("nodetender", "evacuate", "n1", input="n\n", check=False)
     assert asked.returncode == 1
     assert "send it B:USR1, then requeue it" in asked.stdout
-    assert closed_for(lab, "n1") == ""
+    assert drained_for(lab, "n1") == ""
 
     lab.run("nodetender", "evacuate", "--yes", host="n1")
     assert "n1" not in lab.job(job).nodes
     reached(lab, "hand", "started 1")
     assert story(lab, "hand") == ONE_RERUN
-    assert closed_for(lab, "n1") == "nodetender: evacuated by hand: by root"
+    assert drained_for(lab, "n1") == "nodetender: evacuated by hand: by root"
     assert "interrupted" not in comment(lab, job)  # so it does not count towards a fall-back
 
 

@@ -41,9 +41,9 @@ JOBS = 20
 # in workers, which wait until no other job is between two steps, so that it dies at that step alone.
 DYING_AGENT = """
 import os, sys, threading
-from nodetender.agent import exit_gate, gatekeeper, service, setup
+from nodetender.agent import config, evacuator, exit_gate, service
 from nodetender.cli.logs import start_logging
-from nodetender.evacuation.local_warning import LocalWarning
+from nodetender.evacuation.warnings import LocalWarning
 from nodetender.schedulers.slurm.adapter import Slurm
 
 when, step = sys.argv[1:]
@@ -63,12 +63,12 @@ def dying(self, *arguments, **options):
 
 setattr(holder, name, dying)
 LocalWarning.advance = in_turn
-gatekeeper.Gatekeeper.start = lambda self: None
+evacuator.Gatekeeper.start = lambda self: None
 start_logging("text")
-service.Agent(setup.read_setup(None), None).run()
+service.run_agent(config.load_config(None), None)
 """
 STEPS = (
-    "after Close",
+    "after Drain",
     "after keep",
     "after close",
     "after signal",

@@ -5,21 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.model.job_calls import (
-    DECLINED,
-    Hold,
-    Move,
-    NoteInterruption,
-    Release,
-    Requeue,
-    Rerun,
-    Resubmit,
-    Unstall,
-)
-from nodetender.model.job_holds import dependents_of, expired_holds
-from nodetender.model.jobs import Holder, Phase, Stall
-from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.model.calls import Hold, Move, NoteInterruption, Release, Requeue, Rerun, Resubmit, Unstall
+from nodetender.model.jobs import Holder, Phase, Stall, dependents_of
+from nodetender.model.ports import OVERTAKEN, Declined, SchedulerError
 from nodetender.programs import Finished
+from nodetender.rules.stuck_jobs import expired_holds
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
 from nodetender_lab.spec import Pool, Spec
@@ -88,6 +78,8 @@ def in_phase(lab, id, phase):
 
 def unplaceable(lab):
     """BadConstraints as every release gives it, to a job whose own node has left the partition."""
+    # slurmctld frees such jobs by itself just once, when it first tests time limits, 30 s after its start.
+    lab.sleep(max(Slurm(HeadTools(lab)).read().started_at + 35 - lab.now(), 0))
     job = in_phase(lab, lab.submit("sleep 600", "--partition=both", "--nodelist=st1"), Phase.RUNNING)
     lab.inject("repartition", "st1")
     assert again(lab, job).stall is Stall.UNPLACEABLE
@@ -246,7 +238,7 @@ def test_a_stalled_job_is_judged_once_and_not_kept_off_the_node_that_it_needs(la
 def test_a_job_is_not_moved_where_it_may_not_or_cannot_run(lab, options, destination, ground):
     job = waiting(lab, "--partition=big", *options)
     [error] = perform(lab, Move(job, (destination,), "no capacity"))
-    assert error.startswith(DECLINED)
+    assert isinstance(error, Declined)
     assert ground in error
     assert (again(lab, job).partitions, again(lab, job).annotation) == (("big",), "")
 

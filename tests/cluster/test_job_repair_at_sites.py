@@ -19,8 +19,8 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 slurm = Slurm(SlurmTools())
 view = slurm.read()
 node, job = view.nodes["n1"], view.jobs[sys.argv[1]]
-from_sinfo = slurm.read_node_state("n1").closure.since
-print(view.started_at, node.booted_at, node.closure.since, from_sinfo, job.submitted_at, job.started_at)
+from_sinfo = slurm.read_node_state("n1").drain.since
+print(view.started_at, node.booted_at, node.drain.since, from_sinfo, job.submitted_at, job.started_at)
 """
 
 

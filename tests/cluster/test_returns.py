@@ -11,14 +11,14 @@ pytestmark = pytest.mark.lengthy
 AT_REST = {"IDLE", "CLOUD", "POWERED_DOWN"}
 CALL = """
 import sys
-from nodetender.model import node_calls
+from nodetender.model import calls
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import read_nodes
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 kind, name, *reason = sys.argv[1:]
 tools = SlurmTools()
-sys.exit(change_nodes(tools, [getattr(node_calls, kind)(read_nodes(tools)[name], *reason)]) or None)
+sys.exit(change_nodes(tools, [getattr(calls, kind)(read_nodes(tools)[name], *reason)]) or None)
 """
 
 
@@ -73,11 +73,11 @@ def test_reopening_needs_no_controller_to_finish_it(start_lab):
     update(lab, "sp-[3-5]", "state=down", "reason=nodetender: lost: why")
     update(lab, "sp-5", "state=power_down_force")
     lab.wait_until("it powers down", lambda: "POWERING_DOWN" in lab.node("sp-5").flags)
-    call(lab, "Reopen", "sp-5")
+    call(lab, "Resume", "sp-5")
     call(lab, "Park", "sp-4", "nodetender: parked: why")
     assert lab.node("sp-4").flags == AT_REST | {"DRAIN"}
     for name in ("sp-1", "sp-2", "sp-3", "sp-4", "n1"):
-        call(lab, "Reopen", name)
+        call(lab, "Resume", name)
     lab.wait_until("n1 answers", lambda: lab.node("n1").idle)
     assert not lab.node("n1").reason.strip()
     names = [f"sp-{number}" for number in range(1, 6)]

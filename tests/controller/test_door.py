@@ -4,22 +4,20 @@ from dataclasses import replace
 
 import pytest
 
+from nodetender.commands.controls import Controls
 from nodetender.controller import guard
-from nodetender.controller.concerns import announce
-from nodetender.controller.controls import Controls
-from nodetender.controller.guard import Ground
-from nodetender.model.calls import Terminate
+from nodetender.controller.deciding import announce
+from nodetender.controller.guard import RefusalReason
+from nodetender.model.actions import Actions
+from nodetender.model.calls import Ask, MarkDown, PowerDown, PowerDownAgain, Reboot, Requeue, Terminate
 from nodetender.model.decisions import Action, Probe, Target
 from nodetender.model.evacuations import Eviction, Occasion, Progress
-from nodetender.model.installation import new_token
-from nodetender.model.instances import InstanceState
-from nodetender.model.job_calls import Requeue
+from nodetender.model.instances import InstanceState, new_token
 from nodetender.model.jobs import Claim, Holder, Phase
-from nodetender.model.node_calls import Ask, MarkDown, PowerDown, PowerDownAgain, Reboot
 from nodetender.model.nodes import Power, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport, Question
 from nodetender.model.snapshot import ProbeResult
-from nodetender.rules.pools.removals import removal
+from nodetender.rules.terminations import removal
 from nodetender.settings.loading import parse_settings
 from tests.rules.builders import (
     NOW,
@@ -69,7 +67,7 @@ LISTINGS = {
 
 
 def passes(call, table, *cluster, **facts):
-    action = Action("destroy", Target.of_node("sp-1"), "why", "lost_nodes", call)
+    action = Action(Actions.DOWN, Target.of_node("sp-1"), "why", call)
     return bool(guard.review([action], [], table.snapshot(*cluster, **facts), table.settings).allowed)
 
 
@@ -85,7 +83,7 @@ def test_no_ledger_settings_or_listing_gets_a_busy_live_machine_destroyed(call, 
 
 
 @pytest.mark.parametrize("call", DESTRUCTIVE)
-@pytest.mark.parametrize("nodes", [None, [], [node(understood=False, closure=ours(Purpose.LOST))]])
+@pytest.mark.parametrize("nodes", [None, [], [node(understood=False, drain=ours(Purpose.LOST))]])
 def test_nothing_is_destroyed_where_the_node_is_unknown(call, nodes):
     assert not passes(DESTRUCTIVE[call], Table(POOL, record()), nodes, [], [ENDED])
 
@@ -93,12 +91,12 @@ def test_nothing_is_destroyed_where_the_node_is_unknown(call, nodes):
 @pytest.mark.parametrize(
     ("call", "seen", "jobs", "listing"),
     [
-        ("terminate", node(closure=ours(Purpose.RETIRING)), [], [instance()]),
+        ("terminate", node(drain=ours(Purpose.RETIRING)), [], [instance()]),
         ("mark down", BUSY, [RUNNING], [ENDED]),
-        ("power down", node(down=True, closure=ours(Purpose.LOST)), [], [instance()]),
-        ("reboot", node(closure=ours(Purpose.REPAIRING)), [], [instance()]),
-        ("kill", node(closure=ours(Purpose.REPAIRING)), [], [instance()]),
-        ("requeue", node(closure=ours(Purpose.EVACUATING), busy=True), [RUNNING], [instance()]),
+        ("power down", node(down=True, drain=ours(Purpose.LOST)), [], [instance()]),
+        ("reboot", node(drain=ours(Purpose.REPAIRING)), [], [instance()]),
+        ("kill", node(drain=ours(Purpose.REPAIRING)), [], [instance()]),
+        ("requeue", node(drain=ours(Purpose.EVACUATING), busy=True), [RUNNING], [instance()]),
     ],
 )
 def test_each_passes_where_it_is_safe(call, seen, jobs, listing):
@@ -113,7 +111,7 @@ def test_a_silent_node_is_not_marked_down_while_its_provider_lists_it_as_running
 
 
 def test_a_job_that_is_saving_its_work_is_as_safe_as_one_that_runs():
-    table, leaving = Table(POOL, record()), node(busy=True, closure=ours(Purpose.EVACUATING))
+    table, leaving = Table(POOL, record()), node(busy=True, drain=ours(Purpose.EVACUATING))
     saving = job("1", "sp-1", phase=Phase.COMPLETING)
     assert table.look([leaving], [saving], [ENDED], probes=probed(table, True, "sp-1")) == []
 
@@ -134,10 +132,10 @@ def test_an_answer_from_the_next_holder_of_its_address_does_not_save_a_dead_node
 def test_a_listing_that_was_wrong_for_a_moment_costs_nothing():
     table = Table(POOL, record())
     assert table.look([BUSY], [RUNNING], [ENDED], probes=probed(table, True, "sp-1")) == []
-    assert table.refusals == {Ground.UNSAFE}
+    assert table.refusals == {RefusalReason.UNSAFE}
     assert table.look([BUSY], [RUNNING], [instance()]) == []
     assert (table.rows["i-sp-1"].alive, table.rows["i-sp-1"].end_reason) == (True, None)
-    assert table.look([node(power=Power.RELEASED)], [], [instance()]) == [("terminate", "i-sp-1")]
+    assert table.look([node(power=Power.POWERING_DOWN)], [], [instance()]) == [("terminate", "i-sp-1")]
 
 
 def test_a_node_that_is_known_by_name_alone_is_probed_by_name():
@@ -156,7 +154,7 @@ def test_an_old_answer_counts_for_nothing():
 def test_a_repair_that_is_only_reported_keeps_its_probe_and_so_is_announced_once():
     table = Table(f'{POOL}[repairs]\nlost_nodes = "report"', record())
     table.look([BUSY], [RUNNING], [ENDED])
-    assert (table.refusals, len(table.decided.probes)) == ({Ground.REPORT_ONLY}, 1)
+    assert (table.refusals, len(table.decided.probes)) == ({RefusalReason.REPORT_ONLY}, 1)
 
 
 def test_a_termination_that_was_refused_long_ago_is_forgotten_once_the_node_serves_again():
@@ -205,7 +203,7 @@ def test_an_order_to_kill_is_withdrawn_once_it_could_not_be_given(how, resumed):
     assert ward.nodes["n1"].question.kill
     HOLDING_BACK[how](ward.table)
     if resumed:
-        ward.change("n1", closure=None)
+        ward.change("n1", drain=None)
     ward.wait(5)
     assert ward.nodes["n1"].question is None
     ward.wait(60)
@@ -233,7 +231,7 @@ def test_an_expired_hold_is_released_whatever_holds_nodetender_back(how):
 @pytest.mark.parametrize("answers", [True, False])
 def test_a_month_old_notice_does_not_turn_a_persons_drain_into_a_requeue(answers):
     table, report = Table(""), NodeReport("boot", NOW - 10, NoticeReport("maintenance", NOW + 120, True))
-    drained = node("n-1", busy=True, report=report, booted_at=NOW - 900, closure=theirs())
+    drained = node("n-1", busy=True, report=report, booted_at=NOW - 900, drain=theirs())
     table.now += 30 * 86400
     for started_at in (NOW, table.now - 86400):
         running = [job("1", "n-1", started_at=started_at)]
@@ -274,8 +272,8 @@ def test_what_the_door_refuses_is_recorded_with_its_ground():
 
 
 def test_a_persons_consent_covers_only_the_jobs_that_they_were_shown():
-    table, closed = Table(POOL, record()), node(busy=True, closure=ours(Purpose.BY_HAND))
-    action = Action("down", Target.of_node("sp-1"), "why", "power_downs", MarkDown(closed, "why"))
+    table, closed = Table(POOL, record()), node(busy=True, drain=ours(Purpose.BY_HAND))
+    action = Action(Actions.DOWN_REMOVED, Target.of_node("sp-1"), "why", MarkDown(closed, "why"))
     snapshot = table.snapshot([closed], [RUNNING, job("2", "sp-1")], [instance()])
     allowed = [
         bool(guard.review([replace(action, consent=frozenset(agreed))], [], snapshot, table.settings).allowed)

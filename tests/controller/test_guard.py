@@ -1,10 +1,11 @@
 import pytest
 
+from nodetender.commands.controls import Controls
 from nodetender.controller import guard
-from nodetender.controller.concerns import announce
-from nodetender.controller.controls import Controls
-from nodetender.controller.guard import Ground
+from nodetender.controller.deciding import announce
+from nodetender.controller.guard import RefusalReason
 from nodetender.errors import UsageError
+from nodetender.model.actions import Actions
 from nodetender.model.decisions import Action, Budget, Target
 from nodetender.model.instances import InstanceState
 from nodetender.model.nodes import Power, Purpose
@@ -37,11 +38,11 @@ def test_nothing_is_done_outside_the_scope(scope, taken):
 def test_a_pending_job_is_in_scope_if_all_the_nodes_it_could_get_are(partition, allowed):
     table = Table('[scope]\nnodes = "sp-1,od-1"')
     snapshot = table.snapshot([node("sp-1"), node("od-1"), node("od-2")], [job("1", partitions=(partition,))])
-    action = Action("restart", Target.of_job("1"), "why", "restarts")
+    action = Action(Actions.RESTART, Target.of_job("1"), "why")
     assert bool(guard.review([action], [], snapshot, table.settings).allowed) is allowed
 
 
-@pytest.mark.parametrize(("mode", "refusals"), [("report", {Ground.REPORT_ONLY}), ("off", set())])
+@pytest.mark.parametrize(("mode", "refusals"), [("report", {RefusalReason.REPORT_ONLY}), ("off", set())])
 def test_a_repair_can_be_only_reported_or_switched_off(mode, refusals):
     table = Table(f'{POOL}[repairs]\nlost_nodes = "{mode}"', record())
     assert table.look(*LOST) == []
@@ -51,7 +52,7 @@ def test_a_repair_can_be_only_reported_or_switched_off(mode, refusals):
 def test_an_ignored_node_and_its_instance_are_left_alone_until_the_time_is_up():
     table = Table(POOL, record())
     controls(table).ignore("sp-[1-3]", "testing", "1h")
-    released = [node(power=Power.RELEASED)], [], [instance()]
+    released = [node(power=Power.POWERING_DOWN)], [], [instance()]
     assert table.look(*released) == []
     assert table.look(*released, later=3600) == [("terminate", "i-sp-1")]
 
@@ -60,14 +61,16 @@ def test_unignore_frees_only_the_nodes_it_names():
     table = Table()
     controls(table).ignore("sp-[1-2]")
     controls(table).unignore("sp-2")
-    assert table.look([node("sp-1", Power.WANTED), node("sp-2", Power.WANTED)]) == [("launch", "sp-2")]
+    assert table.look([node("sp-1", Power.POWERING_UP), node("sp-2", Power.POWERING_UP)]) == [
+        ("launch", "sp-2")
+    ]
 
 
 def test_a_pause_begins_nothing_and_lets_a_repair_finish():
     table = Table(POOL, record())
     table.look(*LOST)
     controls(table).pause()
-    nodes = [node(down=True, closure=ours(Purpose.LOST)), node("sp-2", Power.WANTED)]
+    nodes = [node(down=True, drain=ours(Purpose.LOST)), node("sp-2", Power.POWERING_UP)]
     assert table.look(nodes) == [("power-down", "sp-1")]
     controls(table).unpause()
     assert table.look(nodes[1:]) == [("launch", "sp-2")]
@@ -91,9 +94,7 @@ def test_an_action_without_effect_is_repeated_ever_more_slowly_and_a_person_is_t
 
 def test_a_budget_allows_so_many_in_its_window():
     table = Table()
-    action = Action(
-        "try", Target.of_node("n"), "why", "drains", budget=Budget("tries", 2, 100), patience=None
-    )
+    action = Action(Actions.ASK, Target.of_node("n"), "why", budget=Budget("tries", 2, 100), retry_delay=None)
     allowed = []
     for _ in range(5):
         table.now += 30
@@ -109,7 +110,9 @@ def test_a_refusal_is_announced_once_even_across_a_spell_of_blindness():
     for cluster in (LOST, LOST, (None,), LOST):
         table.look(*cluster)
         table.ledger.write(announce(table.decided.snapshot, table.decided.verdict))
-    assert [event.detail for event in table.events if event.outcome == Outcome.REFUSED] == [Ground.PAUSED]
+    assert [event.detail for event in table.events if event.outcome == Outcome.REFUSED] == [
+        RefusalReason.PAUSED
+    ]
 
 
 @pytest.mark.parametrize(

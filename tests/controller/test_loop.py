@@ -6,14 +6,12 @@ from dataclasses import replace
 import pytest
 
 from nodetender.controller.loop import Controller
-from nodetender.controller.probes import probe_hosts
-from nodetender.controller.pulse import Pulse
-from nodetender.controller.world import World
+from nodetender.controller.status import ControllerStatus
+from nodetender.controller.world import World, probe_hosts
+from nodetender.model.calls import MarkDown, Release
 from nodetender.model.decisions import Probe
 from nodetender.model.instances import InstanceState, Listing, Offering
-from nodetender.model.job_calls import Release
 from nodetender.model.jobs import Claim, Holder, Phase
-from nodetender.model.node_calls import MarkDown
 from nodetender.model.records import Outcome
 from nodetender.model.snapshot import SchedulerView
 from tests.rules.builders import NOW, POOL, Table, instance, job, node, record
@@ -38,7 +36,7 @@ class Site:
         self.controller = self.fresh_controller()
 
     def fresh_controller(self):
-        return Controller(self.world, self.table.settings, self.table.ledger, Pulse(NOW))
+        return Controller(self.world, self.table.settings, self.table.ledger, ControllerStatus(NOW))
 
     def turn(self):
         waiting, self.waiting = self.waiting, []

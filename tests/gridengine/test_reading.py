@@ -4,18 +4,15 @@ import pytest
 
 from nodetender.errors import UsageError
 from nodetender.model.jobs import Phase
-from nodetender.model.nodes import Closer, Node, Power
+from nodetender.model.nodes import DrainedBy, Node, Power
 from nodetender.model.ports import SchedulerError
 from nodetender.programs import Finished
 from nodetender.schedulers.choice import make_scheduler
-from nodetender.schedulers.gridengine.accounting import AccountingTail
 from nodetender.schedulers.gridengine.adapter import GridEngine
 from nodetender.schedulers.gridengine.hosts import Host, HostNames, Queue, parse_hosts
-from nodetender.schedulers.gridengine.jobs import parse_entries, read_entries
-from nodetender.schedulers.gridengine.nodes import Roll, Site
-from nodetender.schedulers.gridengine.notes import Note
-from nodetender.schedulers.gridengine.queue import JobQueue
-from nodetender.schedulers.gridengine.reruns import parse_details
+from nodetender.schedulers.gridengine.jobs import parse_details, parse_entries, read_entries
+from nodetender.schedulers.gridengine.nodes import GridSite, HostsAndNotes, NodeNote
+from nodetender.schedulers.gridengine.queue import AccountingTail, JobQueue
 from nodetender.schedulers.gridengine.tools import GridTools
 from nodetender.settings.loading import parse_settings
 from tests.rules.builders import job
@@ -45,7 +42,9 @@ def record(number, *, failed=0, status=0, memory=900, ended=NOW):
 
 def node_of(host, note):
     hosts = {"n1": host} if host else {}
-    return Roll(Site({"n1": "@allhosts"}, 600, 6445), hosts, {"nodetender.n1": note}, NOW).nodes()["n1"]
+    return HostsAndNotes(
+        GridSite({"n1": "@allhosts"}, 600, 6445), hosts, {"nodetender.n1": note}, NOW
+    ).nodes()["n1"]
 
 
 def host(states="", *, registered=True):
@@ -88,20 +87,20 @@ def test_a_host_goes_by_its_short_name_unless_that_is_ambiguous():
 
 
 def test_a_host_that_has_fallen_silent_is_on_and_never_counts_as_late():
-    long_ago = Note(wanted=str(NOW - 9000))
+    long_ago = NodeNote(wanted=str(NOW - 9000))
     silent, late = node_of(host("au"), long_ago), node_of(host("u", registered=False), long_ago)
-    assert (silent.power, silent.reachable, silent.down, silent.closure) == (Power.ON, False, False, None)
-    assert (late.power, late.down, late.closure.by) == (Power.WANTED, True, Closer.SCHEDULER)
+    assert (silent.power, silent.reachable, silent.down, silent.drain) == (Power.ON, False, False, None)
+    assert (late.power, late.down, late.drain.by) == (Power.POWERING_UP, True, DrainedBy.SCHEDULER)
 
 
 def test_a_noted_closure_counts_only_while_every_queue_is_disabled():
-    note = Note(reason="nodetender: retiring: single use", disabled="all.q")
-    assert node_of(host("d"), note).closure.by is Closer.US
-    assert node_of(host(), note).closure is None
+    note = NodeNote(reason="nodetender: retiring: single use", disabled="all.q")
+    assert node_of(host("d"), note).drain.by is DrainedBy.US
+    assert node_of(host(), note).drain is None
 
 
 def test_a_queue_state_that_we_do_not_know_makes_the_node_unknown():
-    assert not node_of(host("Z"), Note()).understood
+    assert not node_of(host("Z"), NodeNote()).understood
 
 
 def test_the_accounting_file_is_followed_through_half_lines_and_rotation(tmp_path):
@@ -171,7 +170,7 @@ def details(n):
 
 
 def grid(tools):
-    return GridEngine(tools, Site({"n2": "@allhosts", "off": "@allhosts"}, 600, 6445))
+    return GridEngine(tools, GridSite({"n2": "@allhosts", "off": "@allhosts"}, 600, 6445))
 
 
 @pytest.mark.parametrize(

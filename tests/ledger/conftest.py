@@ -3,7 +3,7 @@ import uuid
 import psycopg
 import pytest
 
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from tests import postgres
 
 

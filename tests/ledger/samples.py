@@ -2,15 +2,15 @@
 
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.records import (
+    Alert,
     Attempt,
-    Concern,
+    BudgetUse,
     Event,
     InstanceRecord,
     Launch,
     Memo,
     Repair,
     Run,
-    Spending,
 )
 
 T = 1_800_000_000.25
@@ -34,9 +34,9 @@ OPEN = [
     RUNNING,
     Repair("restart", "7_1", "requeue", T, T + 1, {"node": "sp-1", "restarts": {"7_1": 0}, "alone": True}),
     Memo("ignored", "gpu1", T, T + 7200, "naïve 'quoted' text", {"count": 1}),
-    Spending("restarts of job 7_1", (T, T + 1), T + 3600),
+    BudgetUse("restarts of job 7_1", (T, T + 1), T + 3600),
     Attempt("terminate", "instance i-1", 2, T),
-    Concern("pool-stopped", "pool", "sp", "over quota", T, True),
+    Alert("pool-stopped", "pool", "sp", "over quota", T, True),
 ]
 EVENT = Event(
     T, "interrupted", "job", "7_1", "why", "noted", "detail", "sp-1", "7_1", "i-1", "sp", True, {"nodes": 1}

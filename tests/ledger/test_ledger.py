@@ -14,10 +14,10 @@ from alembic.script import ScriptDirectory
 from nodetender.ledger import migrations, queries, tables
 from nodetender.ledger.lease import Lease, NotLeading, leader
 from nodetender.ledger.opening import ledger_path, open_for_reading, open_for_writing, scratch_copy
-from nodetender.ledger.pruning import prune
+from nodetender.ledger.queries import prune
 from nodetender.ledger.store import LedgerError
 from nodetender.model.records import Forget
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, T
 
 pytestmark = pytest.mark.xdist_group("ledger")

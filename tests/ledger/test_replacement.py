@@ -15,20 +15,21 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from nodetender.commands.controls import Controls
 from nodetender.controller import leadership
-from nodetender.controller.controls import Controls
-from nodetender.controller.leadership import take_office
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.leadership import take_leadership
+from nodetender.controller.status import ControllerStatus
 from nodetender.errors import UsageError
 from nodetender.ledger import lease, opening, queries, tables
-from nodetender.ledger.beacon import Health, answering
+from nodetender.ledger.beacon import ControllerHealth, answering
 from nodetender.ledger.lock import sole_controller
 from nodetender.ledger.opening import open_for_reading, open_for_writing
 from nodetender.ledger.running import controller_is_running, controller_trouble
 from nodetender.ledger.store import LedgerError
-from nodetender.model.records import Memo, Topic
-from nodetender.notify.courier import Start
-from nodetender.settings.root import Settings
+from nodetender.model.records import Memo
+from nodetender.model.state import Topic
+from nodetender.notify.sender import Start
+from nodetender.settings.tables import Settings
 from tests import postgres
 from tests.ledger.samples import EVENT, LAUNCH, LIVE
 
@@ -69,14 +70,14 @@ def psql(shell, server, in_postgres):
 
 
 class Office:
-    def __init__(self, settings, ledger, held, pulse):
-        self.settings, self.ledger, self.held, self.pulse = settings, ledger, held, pulse
+    def __init__(self, settings, ledger, held, status):
+        self.settings, self.ledger, self.held, self.status = settings, ledger, held, status
 
     def next_term(self):
         deadline = time.monotonic() + 30
         time.sleep(0.02)
         while (term := self.held.term()) is None:
-            assert time.monotonic() < deadline, self.pulse.ledger_trouble
+            assert time.monotonic() < deadline, self.status.ledger_trouble
             time.sleep(0.02)
         return term
 
@@ -88,20 +89,20 @@ class Office:
 
 @contextmanager
 def in_office(settings):
-    pulse = Pulse(time.time())
-    with take_office(settings, pulse, dry_run=False) as (ledger, held):
-        yield Office(settings, ledger, held, pulse)
+    status = ControllerStatus(time.time())
+    with take_leadership(settings, status, dry_run=False) as (ledger, held):
+        yield Office(settings, ledger, held, status)
 
 
 @pytest.fixture
-def office(settings, shell):
+def leader(settings, shell):
     """A controller that has recorded an instance, then been backed up, then recorded a launch."""
-    with in_office(settings) as office:
-        office.first = office.next_term()
-        office.ledger.write([LIVE])
+    with in_office(settings) as leader:
+        leader.first = leader.next_term()
+        leader.ledger.write([LIVE])
         shell(BACK_UP)
-        office.ledger.write([LAUNCH])
-        yield office
+        leader.ledger.write([LAUNCH])
+        yield leader
 
 
 def order(settings, command, *arguments):
@@ -135,71 +136,71 @@ LOSSES = {
 
 @pytest.mark.parametrize(("script", "restored"), LOSSES.items())
 def test_a_lost_or_restored_file_is_reopened_before_any_write_and_orders_stay(
-    office, shell, caplog, script, restored
+    leader, shell, caplog, script, restored
 ):
-    order(office.settings, "pause")
-    order(office.settings, "ignore", "n[1-2]")
-    assert office.next_term() == office.first
+    order(leader.settings, "pause")
+    order(leader.settings, "ignore", "n[1-2]")
+    assert leader.next_term() == leader.first
     shell(script)
 
     with pytest.raises(LedgerError, match=r"ledger\.sqlite (was|lost)"):
-        office.ledger.write([replace(LAUNCH, token="too late")])
-    assert office.next_term() != office.first
+        leader.ledger.write([replace(LAUNCH, token="too late")])
+    assert leader.next_term() != leader.first
 
-    view, events = on_disk(office.settings)
-    assert view == office.ledger.view()
+    view, events = on_disk(leader.settings)
+    assert view == leader.ledger.view()
     assert (bool(view.instances), view.launches) == (restored, {})
     assert (set(view.memos[Topic.PAUSED]), set(view.memos[Topic.IGNORED])) == ({""}, {"n1", "n2"})
     assert [(event.action, event.needs_person) for event in events] == [("ledger-replaced", True)]
     assert "still paused; it still ignores n[1-2]" in caplog.text
-    assert_sound(office.settings.state_dir / "ledger.sqlite")
-    order(office.settings, "unpause")
-    assert Topic.PAUSED not in office.ledger.view().memos
+    assert_sound(leader.settings.state_dir / "ledger.sqlite")
+    order(leader.settings, "unpause")
+    assert Topic.PAUSED not in leader.ledger.view().memos
 
 
 @pytest.mark.parametrize("name", ["ledger.sqlite-wal", "ledger.sqlite-shm", "controller.lock"])
-def test_a_deleted_file_beside_the_ledger_loses_nothing(office, name):
-    (office.settings.state_dir / name).unlink()
+def test_a_deleted_file_beside_the_ledger_loses_nothing(leader, name):
+    (leader.settings.state_dir / name).unlink()
 
-    assert office.held.term() is None
-    assert office.next_term() == office.first
-    view, events = on_disk(office.settings)
+    assert leader.held.term() is None
+    assert leader.next_term() == leader.first
+    view, events = on_disk(leader.settings)
     assert (list(view.launches), [event.action for event in events]) == ([LAUNCH.token], ["ledger-reopened"])
-    assert (office.settings.state_dir / name).exists()
+    assert (leader.settings.state_dir / name).exists()
 
 
 @pytest.mark.parametrize("script", ["true", "rm state/ledger.sqlite-wal"])
-def test_a_burst_of_writes_reaches_the_main_file_by_the_next_step(office, shell, tmp_path, script):
+def test_a_burst_of_writes_reaches_the_main_file_by_the_next_step(leader, shell, tmp_path, script):
     for _ in range(30):
-        office.ledger.write([EVENT])
+        leader.ledger.write([EVENT])
     shell(script)
-    assert office.next_term() == office.first
+    assert leader.next_term() == leader.first
     shell("cp state/ledger.sqlite alone")
     with closing(sqlite3.connect(tmp_path / "alone")) as alone:
         counted = alone.execute("SELECT count(*) FROM events WHERE action = ?", [EVENT.action])
         assert counted.fetchall() == [(30,)]
 
 
-def test_a_backup_that_lacks_only_a_persons_order_is_noticed(office, shell):
+def test_a_backup_that_lacks_only_a_persons_order_is_noticed(leader, shell):
     shell(BACK_UP)
-    order(office.settings, "pause")
-    office.ledger.view()
+    order(leader.settings, "pause")
+    leader.ledger.view()
     shell("cp nodetender.sqlite state/ledger.sqlite")
-    assert office.next_term() != office.first
-    assert Topic.PAUSED in on_disk(office.settings)[0].memos
+    assert leader.next_term() != leader.first
+    assert Topic.PAUSED in on_disk(leader.settings)[0].memos
 
 
 @pytest.mark.parametrize("how", ["cp", "mv"])
-def test_writes_that_a_reader_kept_in_the_log_never_reach_a_restored_file(office, shell, how):
-    path = office.settings.state_dir / "ledger.sqlite"
+def test_writes_that_a_reader_kept_in_the_log_never_reach_a_restored_file(leader, shell, how):
+    path = leader.settings.state_dir / "ledger.sqlite"
     with closing(sqlite3.connect(path, isolation_level=None)) as reader:
         reader.executescript("BEGIN; SELECT * FROM events")
-        office.ledger.write([EVENT] * 500)
+        leader.ledger.write([EVENT] * 500)
     assert path.with_name("ledger.sqlite-wal").stat().st_size
     shell(f"{how} nodetender.sqlite state/ledger.sqlite")
 
-    assert office.next_term() != office.first
-    assert [event.action for event in on_disk(office.settings)[1]] == ["ledger-replaced"]
+    assert leader.next_term() != leader.first
+    assert [event.action for event in on_disk(leader.settings)[1]] == ["ledger-replaced"]
     assert_sound(path)
 
 
@@ -212,49 +213,49 @@ def test_writes_that_a_reader_kept_in_the_log_never_reach_a_restored_file(office
         "sqlite3 state/ledger.sqlite VACUUM 'PRAGMA wal_checkpoint(TRUNCATE)'",
     ],
 )
-def test_ordinary_care_of_the_file_is_no_replacement(office, shell, script):
+def test_ordinary_care_of_the_file_is_no_replacement(leader, shell, script):
     shell(script)
-    assert office.held.term() == office.first
-    office.ledger.write([EVENT])
-    assert on_disk(office.settings)[1] == [EVENT]
+    assert leader.held.term() == leader.first
+    leader.ledger.write([EVENT])
+    assert on_disk(leader.settings)[1] == [EVENT]
 
 
-def test_no_outside_call_begins_once_the_file_is_gone(office, shell):
-    office.held.require()
+def test_no_outside_call_begins_once_the_file_is_gone(leader, shell):
+    leader.held.require()
     shell("rm state/ledger.sqlite")
     with pytest.raises(LedgerError, match="being reopened"):
-        office.held.require()
-    office.next_term()
-    office.held.require()
+        leader.held.require()
+    leader.next_term()
+    leader.held.require()
 
 
 @pytest.mark.parametrize(
     "damage", [lambda _: b"precious " * 999, lambda good: good[:8192].ljust(len(good), b"x")]
 )
-def test_a_damaged_file_is_named_and_kept_until_it_is_moved_away(office, tmp_path, monkeypatch, damage):
+def test_a_damaged_file_is_named_and_kept_until_it_is_moved_away(leader, tmp_path, monkeypatch, damage):
     path, bad = tmp_path / "state/ledger.sqlite", damage((tmp_path / "nodetender.sqlite").read_bytes())
     path.write_bytes(bad)
-    office.try_for_a_while()
+    leader.try_for_a_while()
 
-    assert "restore a backup, or move the file away" in controller_trouble(office.settings)
+    assert "restore a backup, or move the file away" in controller_trouble(leader.settings)
     monkeypatch.setattr(opening, "_REOPENING_SECONDS", 0)
     with pytest.raises(LedgerError, match=r"nothing was changed.*restore a backup"):
-        order(office.settings, "pause")
+        order(leader.settings, "pause")
     kept = path.rename(tmp_path / "kept")
-    assert office.next_term() != office.first
+    assert leader.next_term() != leader.first
     assert kept.read_bytes() == bad
 
 
-def test_an_order_given_just_after_a_deletion_waits_for_the_controller(office, shell):
-    order(office.settings, "pause")
-    office.next_term()
+def test_an_order_given_just_after_a_deletion_waits_for_the_controller(leader, shell):
+    order(leader.settings, "pause")
+    leader.next_term()
     shell("rm -r state")
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(order, office.settings, "unpause")
+        answer = pool.submit(order, leader.settings, "unpause")
         time.sleep(0.2)
-        office.next_term()
+        leader.next_term()
         assert answer.result() == "No longer paused."
-    assert Topic.PAUSED not in office.ledger.view().memos
+    assert Topic.PAUSED not in leader.ledger.view().memos
 
 
 def test_a_command_whose_file_is_deleted_under_it_fails(settings):
@@ -264,16 +265,16 @@ def test_a_command_whose_file_is_deleted_under_it_fails(settings):
             Controls(settings, ledger, time.time(), "ann").pause()
 
 
-def test_a_second_controller_is_refused_with_every_file_deleted(office, shell):
+def test_a_second_controller_is_refused_with_every_file_deleted(leader, shell):
     shell("rm -r state")
-    assert controller_is_running(office.settings)
-    assert "was deleted or moved" in controller_trouble(office.settings)
+    assert controller_is_running(leader.settings)
+    assert "was deleted or moved" in controller_trouble(leader.settings)
     with (
         pytest.raises(LedgerError, match=f"pid {os.getpid()}. is already running"),
-        in_office(office.settings),
+        in_office(leader.settings),
     ):
         pass
-    assert not office.settings.state_dir.exists()
+    assert not leader.settings.state_dir.exists()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
@@ -282,7 +283,7 @@ def test_another_user_who_holds_the_sockets_name_is_no_controller(settings):
         pass
     os.seteuid(65534)
     try:
-        with answering(settings, Health) as bound:
+        with answering(settings, ControllerHealth) as bound:
             os.seteuid(0)
             assert (bound, controller_is_running(settings)) == (True, False)
             with sole_controller(settings) as lock:
@@ -291,24 +292,24 @@ def test_another_user_who_holds_the_sockets_name_is_no_controller(settings):
         os.seteuid(0)
 
 
-def test_a_controller_with_nothing_to_record_learns_that_it_could_not(office, monkeypatch):
+def test_a_controller_with_nothing_to_record_learns_that_it_could_not(leader, monkeypatch):
     monkeypatch.setattr(leadership, "_TEST_WRITE_SECONDS", 0)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
     monkeypatch.setattr(leadership.log, "disabled", True)
     try:
-        term = office.held.term()
+        term = leader.held.term()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert term is None
-    assert controller_trouble(office.settings).startswith("cannot write the ledger")
-    assert office.held.term() == office.first
+    assert controller_trouble(leader.settings).startswith("cannot write the ledger")
+    assert leader.held.term() == leader.first
 
 
-def test_the_notifier_begins_with_the_event_that_tells_of_the_replacement(office, shell):
+def test_the_notifier_begins_with_the_event_that_tells_of_the_replacement(leader, shell):
     shell("rm state/*")
-    office.next_term()
-    [event] = queries.events(office.ledger, after=Start.of(office.ledger).cursor).values()
+    leader.next_term()
+    [event] = queries.events(leader.ledger, after=Start.of(leader.ledger).cursor).values()
     assert event.action == "ledger-replaced"
 
 
@@ -326,11 +327,11 @@ def test_the_manuals_restore_works_on_what_a_crash_left(settings, shell, tmp_pat
 
 
 def test_the_manuals_dump_and_restore_work(in_postgres, psql):
-    with in_office(in_postgres) as office:
-        office.next_term()
-        office.ledger.write([LIVE])
+    with in_office(in_postgres) as leader:
+        leader.next_term()
+        leader.ledger.write([LIVE])
         psql(DUMP)
-        office.ledger.write([LAUNCH])
+        leader.ledger.write([LAUNCH])
     psql(RESTORE_DUMP)
     with open_for_writing(in_postgres) as ledger:
         assert ledger.open_records() == [LIVE]

@@ -9,7 +9,7 @@ import pytest
 
 from nodetender.errors import NodetenderError
 from nodetender.membership import make_membership
-from nodetender.model.members import ForeignEntry
+from nodetender.model.members import FileProblem, ForeignEntry
 from nodetender_lab import nfs
 from tests.membership.examples import many_members, members, settings_with
 from tests.membership.private_machine import on_private_machine, sh
@@ -75,7 +75,9 @@ def test_a_foreign_export_by_name_follows_the_node_too():
                 assert (granted(new, path), granted(old, path)) == (True, False)
     view = membership.read()
     assert (view.published, view.consistent) == (members(node1="10.0.0.2"), True)
-    assert view.problems == ("/etc/exports:2 exports /srv/home to 10.0.0.2 too, and its options win",)
+    assert [each.text for each in view.problems] == [
+        "/etc/exports:2 exports /srv/home to 10.0.0.2 too, and its options win"
+    ]
 
 
 @on_private_machine
@@ -148,7 +150,9 @@ def test_a_missing_folder_lets_nobody_in_but_the_dead_still_leave():
     sharing().publish(ONE | TWO)
     before = OURS.read_text()
     membership = sharing('"/srv/home" = "rw", "/srv/typo" = "rw"')
-    assert membership.read().problems == ("cannot export /srv/typo: there is no such folder",)
+    assert membership.read().problems == (
+        FileProblem("/srv/typo", "cannot export /srv/typo: there is no such folder"),
+    )
     with pytest.raises(NodetenderError, match="/srv/typo"):
         membership.publish(ONE | TWO | members(node3="10.0.0.3"))
     assert OURS.read_text() == before

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.membership.exports_syntax import escape, parse_exports, without_clients
+from nodetender.membership.exports_file import escape, parse_exports, without_clients
 
 
 def without_dead(text):

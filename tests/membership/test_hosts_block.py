@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from nodetender.errors import NodetenderError
 from nodetender.membership import make_membership
 from nodetender.membership.hosts_file import BEGIN, END, parse_hosts
-from nodetender.model.members import ForeignEntry, Member
+from nodetender.model.members import FileProblem, ForeignEntry, Member
 from tests.membership.examples import hosts_only, members, settings_with
 
 LOCALHOST = "127.0.0.1 localhost\n"
@@ -122,7 +122,11 @@ def test_a_damaged_block_is_refused_with_its_line(hosts, membership, text, line)
         membership.publish(members(node2="10.0.0.2"))
     assert hosts.read_text() == LOCALHOST + text
     view = membership.read()
-    assert (view.problems, view.consistent, view.foreign) == ((str(refusal.value),), False, ())
+    assert ([each.text for each in view.problems], view.consistent, view.foreign) == (
+        [str(refusal.value)],
+        False,
+        (),
+    )
 
 
 @pytest.mark.parametrize("address", ["*", "", "10.0.0.0/8", "0.0.0.0", "host", "10.0.0.2\n", "fe80::1%a *"])
@@ -147,4 +151,7 @@ def test_foreign_lines_are_found_by_name_alias_and_domain(hosts, membership):
 
 def test_a_file_that_cannot_be_read_is_a_problem_for_a_person(tmp_path):
     view = make_membership(hosts_only(tmp_path)).read()
-    assert (view.problems, view.consistent) == ((f"cannot read {tmp_path}: Is a directory",), False)
+    assert (view.problems, view.consistent) == (
+        (FileProblem(str(tmp_path), f"cannot read {tmp_path}: Is a directory"),),
+        False,
+    )

@@ -3,7 +3,7 @@
 from nodetender.model.decisions import Target
 from nodetender.model.records import Outcome
 from nodetender.notify.alerts import Alerts
-from nodetender.settings.notify import NotifySettings
+from nodetender.settings.tables import NotifySettings
 
 SETTINGS = NotifySettings()
 

@@ -15,7 +15,7 @@ import pytest
 from nodetender.errors import UsageError
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.decisions import CLUSTER, Target
-from nodetender.model.records import Concern, Outcome
+from nodetender.model.records import Alert, Outcome
 from nodetender.notify import notifying
 from nodetender.settings.loading import parse_settings
 from tests.notify.servers import TOKEN, MailServer, Webhook
@@ -115,7 +115,7 @@ def test_without_its_outbox_it_tells_what_still_stands_and_not_the_past(site, ho
         next(site.folder.glob("notify/*.json")).write_text("{")
     if outbox == "deleted":
         shutil.rmtree(site.folder / "notify")
-    standing = Concern("breaker", "cluster", "cluster", "it has tripped", time.time(), True)
+    standing = Alert("breaker", "cluster", "cluster", "it has tripped", time.time(), True)
     site.write(standing, *(trouble(f"old{n}") for n in range(50)))
     with site.notifying(urls=[hook.url]):
         until(lambda: hook.received)

@@ -82,7 +82,7 @@ def connect_cloud(start_lab, cloud, spec):
 
 def start_booting_lab(start_lab, cloud, spec):
     """Its hosts come up under real systemd, knowing no more than a real instance would."""
-    script = files("nodetender").joinpath(f"providers/boot/{cloud.kind}.sh").read_text()
+    script = files("nodetender").joinpath(f"providers/{cloud.kind}/boot.sh").read_text()
     image = {**_IMAGE, "/var/boot/script": script, "/var/boot/run": f"#!/bin/sh\n{cloud.at_boot}\n"}
 
     def start(spec):

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from nodetender.model.records import Launch
-from nodetender.providers import make_provider
-from nodetender.settings.providers import KINDS
+from nodetender.providers import KINDS, make_provider
 from nodetender_lab import cloud_client, cloud_command
 from nodetender_lab.clock import RealClock
 from nodetender_lab.cloud import Cloud

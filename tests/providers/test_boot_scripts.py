@@ -11,7 +11,7 @@ from nodetender.cli.main import app
 
 
 def script(kind):
-    return files("nodetender") / f"providers/boot/{kind}.sh"
+    return files("nodetender") / f"providers/{kind}/boot.sh"
 
 
 def ask_name(rig, truth):

@@ -8,7 +8,7 @@ import pytest
 from nodetender.model.instances import InstanceState, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers import make_provider
-from nodetender.settings.providers import CommandSettings
+from nodetender.providers.command import CommandSettings
 from tests.ledger.samples import LAUNCH
 
 GOOD = {"id": "a", "state": "running"}

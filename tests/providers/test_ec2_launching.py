@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from nodetender.model.instances import InstanceState, Offering, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch
-from nodetender.providers.ec2 import tags
+from nodetender.providers.ec2 import records
 from nodetender_lab.cloud_faults import Capacity
 from tests.providers.rigs import again
 from tests.providers.standins.ec2 import Ec2Refusal
@@ -42,13 +42,13 @@ _names = st.builds(
     st.lists(_names, min_size=1, max_size=60, unique=True).flatmap(lambda n: st.sampled_from([n, sorted(n)]))
 )
 def test_any_node_list_comes_back_from_the_tags_in_its_order(nodes):
-    tagged = tags.tags_for("lab", Launch("t", "aws", "spot", tuple(nodes), Offering(), {}, 0, 0))
-    assert [tags.node_at(index, tagged) for index in range(len(nodes) + 1)] == [*nodes, None]
+    tagged = records.tags_for("lab", Launch("t", "aws", "spot", tuple(nodes), Offering(), {}, 0, 0))
+    assert [records.node_at(index, tagged) for index in range(len(nodes) + 1)] == [*nodes, None]
 
 
 @pytest.mark.parametrize("edited", ["", "n[1-", "n1 *(rw)", "n1\nn2", "n[9-1]"])
 def test_a_node_list_that_somebody_mangled_names_no_node(edited):
-    assert tags.node_at(0, {"nodetender:nodes:0": edited}) is None
+    assert records.node_at(0, {"nodetender:nodes:0": edited}) is None
 
 
 def test_the_longest_names_fit_in_the_tags_at_the_default_batch_size(ec2):

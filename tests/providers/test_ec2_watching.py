@@ -6,13 +6,13 @@ import pytest
 
 from nodetender.model.instances import PREEMPTED, InstanceState
 from nodetender.model.ports import ProviderError
-from nodetender.providers.ec2 import health, watching
+from nodetender.providers.ec2 import watching
 from tests.providers.standins.ec2 import Bucket, Ec2Refusal
 
 
 @pytest.fixture
 def eager_health(monkeypatch):
-    monkeypatch.setattr(health, "_PERIOD", 0)
+    monkeypatch.setattr(watching, "_PERIOD", 0)
 
 
 def nodes(count):

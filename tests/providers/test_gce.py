@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from nodetender.model.instances import PREEMPTED, InstanceState, Refusal
 from nodetender.model.ports import ProviderError
-from nodetender.providers.gce import launching, names, watching
+from nodetender.providers.gce import calls, records, watching
 from nodetender_lab.spec import CLUSTER
 from tests.providers.rigs import again, by_id
 from tests.providers.standins.gce import ZONES, GceRefusal
@@ -45,8 +45,8 @@ def test_a_spot_vm_is_asked_for_with_deletion_and_leaves_the_templates_metadata_
 
 @given(st.lists(st.sampled_from("aeZ2_-. é"), max_size=10).map("".join))
 def test_any_name_survives_as_a_label(text):
-    label = names.to_label(text)
-    assert names.from_label(label) == text
+    label = records.to_label(text)
+    assert records.from_label(label) == text
     assert set(label) <= set("abcdefghijklmnopqrstuvwxyz0123456789_-")
 
 
@@ -127,7 +127,7 @@ def test_once_an_insert_is_accepted_no_error_is_a_refusal(gce):
 
 
 def test_an_insert_that_is_still_at_work_is_unknown_and_the_next_call_waits_for_it(gce, monkeypatch):
-    monkeypatch.setattr(launching, "_LONGEST_WAIT", 0.1)
+    monkeypatch.setattr(calls, "_LONGEST_WAIT", 0.1)
     launch = gce.plan("sp-1", "sp-2")
     gce.stand_in.habits.inserts_finish = False
     assert failure(gce.send, launch).refusal is None

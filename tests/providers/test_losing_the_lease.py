@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetender import permit
+from nodetender import lease_check
 from nodetender.ledger.lease import NotLeading
 
 
@@ -12,10 +12,10 @@ def while_leading(holds, work, *arguments):
             raise NotLeading
 
     def worker():
-        permit.depend_on(check)
+        lease_check.depend_on(check)
         work(*arguments)
 
-    with permit.thread_pool(1) as thread, pytest.raises(NotLeading):
+    with lease_check.thread_pool(1) as thread, pytest.raises(NotLeading):
         thread.submit(worker).result()
 
 
@@ -34,7 +34,7 @@ def test_nothing_is_terminated_after_the_look_that_comes_first(cloud_rig):
 
 def test_launches_that_waited_for_their_turn_are_not_sent(ec2):
     def launch_many():
-        with permit.thread_pool(12) as threads:
+        with lease_check.thread_pool(12) as threads:
             list(threads.map(ec2.launch, [f"sp-{n}" for n in range(12)]))
 
     answers = iter([True] * 6)

@@ -68,8 +68,7 @@ def test_a_missing_extra_is_one_sentence_that_says_what_to_install(kind, library
 import sys
 sys.modules["{library}"] = None
 from nodetender.errors import UsageError
-from nodetender.providers import make_provider
-from nodetender.settings.providers import KINDS
+from nodetender.providers import KINDS, make_provider
 try:
     make_provider(KINDS["{kind}"](kind="{kind}"))
 except UsageError as error:

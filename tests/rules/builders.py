@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from nodetender.controller.deciding import decide
-from nodetender.controller.journal import Journal
+from nodetender.controller.event_log import EventLog
 from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory
 from nodetender.model.decisions import Probe
 from nodetender.model.instances import Instance, InstanceState, Offering
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Closer, Closure, Node, Power
+from nodetender.model.nodes import DrainedBy, DrainReason, Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import ProbeResult, ProviderView, Reading, SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
@@ -43,15 +43,15 @@ def job(id="1", *nodes, phase=Phase.RUNNING, **facts):
 
 
 def theirs(text="bad DIMM"):
-    return Closure(Closer.OTHER, text, NOW - 10)
+    return DrainReason(DrainedBy.OTHER, text, NOW - 10)
 
 
 def ours(purpose, detail="why"):
-    return Closure(Closer.US, purpose.reason(detail), NOW - 10, purpose=purpose)
+    return DrainReason(DrainedBy.US, purpose.reason(detail), NOW - 10, purpose=purpose)
 
 
 def schedulers(cause):
-    return Closure(Closer.SCHEDULER, str(cause), NOW - 10, cause=cause)
+    return DrainReason(DrainedBy.SCHEDULER, str(cause), NOW - 10, cause=cause)
 
 
 def instance(name="sp-1", state=InstanceState.RUNNING, **facts):
@@ -98,13 +98,13 @@ class Table:
         self._listed = [(name, i.id) for name in providers for i in instances or ()]
         usual = {"scheduler": scheduler, "providers": providers, "offerings": self.offerings}
         usual |= {"installation": INSTALLATION, "port": 6818, "probes": self._ended_are_silent(instances)}
-        return Snapshot(self.now, self._books(), **{**usual, **facts})
+        return Snapshot(self.now, self._rows(), **{**usual, **facts})
 
     def look(self, *cluster, later=5, **facts):
         """The actions that the guard allows, as (name, target). They count as taken, and as successful."""
         self.now += later
         snapshot = self.snapshot(*cluster, **facts)
-        self.decided = decide(snapshot, [], self.settings, Journal(self.ledger), self._books)
+        self.decided = decide(snapshot, [], self.settings, EventLog(self.ledger), self._rows)
         allowed = self.decided.verdict.allowed
         self.ledger.write(write for action in allowed for write in (*action.before, *action.after))
         return [(action.name, action.target.name) for action in allowed]
@@ -135,5 +135,5 @@ class Table:
         ended += [row for row in self.ledger.view().backing.values() if not row.alive]
         return probed(self, False, *(each.node for each in ended if each.node))
 
-    def _books(self):
+    def _rows(self):
         return self.ledger.view(self._listed)

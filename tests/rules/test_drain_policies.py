@@ -5,7 +5,7 @@ import pytest
 from nodetender.errors import UsageError
 from nodetender.model.decisions import Note
 from nodetender.model.nodes import Power
-from nodetender.rules.nodes import RULES
+from nodetender.rules.order import RULES
 from tests.rules.ward import CHECKED, CLEAN, DIRTY, NO_HOME, Ward
 
 CHECK = 'check = ["nhc"]'
@@ -45,7 +45,7 @@ def test_a_drain_that_a_person_has_lifted_is_not_put_back():
     ward = Ward()
     ward.drain("n1", "bad DIMM", CLEAN, busy=True)
     ward.wait(5)
-    ward.change("n1", closure=None)
+    ward.change("n1", drain=None)
     ward.wait(5)
     ward.drain("n1", "Kill task failed", busy=False)
     assert ward.wait(100) == [("return", "n1")]
@@ -126,7 +126,7 @@ def test_a_mount_that_is_only_slow_for_a_moment_drains_nothing():
 
 def test_where_a_drain_would_be_fatal_a_lost_mount_is_only_reported():
     ward = Ward()
-    ward.change("n1", dies_if_closed=True)
+    ward.change("n1", dies_if_drained=True)
     ward.agents["n1"] = NO_HOME
     assert (ward.wait(200), ward.alarms) == ([], [("mount", "n1")])
 

@@ -21,7 +21,7 @@ SPARE = node("sp-2", Power.OFF)
 
 def noticed(name="sp-1", *, survives=False, **facts):
     report = NodeReport("boot", NOW - 10, NoticeReport("preemption", DEADLINE, survives))
-    usual = {"closure": ours(Purpose.EVACUATING, "preemption: it is going"), "booted_at": NOW - 900}
+    usual = {"drain": ours(Purpose.EVACUATING, "preemption: it is going"), "booted_at": NOW - 900}
     return node(name, **{**usual, "report": report, **facts})
 
 
@@ -80,9 +80,9 @@ def test_the_instance_is_retired_with_the_notice_as_its_reason(table):
         (noticed(), [EXITED]),
         (noticed(survives=True), []),
         (noticed(report=None), []),
-        (noticed(closure=ours(Purpose.BY_HAND)), []),
-        (noticed(closure=ours(Purpose.NOTICE)), []),
-        (noticed(closure=theirs()), []),
+        (noticed(drain=ours(Purpose.BY_HAND)), []),
+        (noticed(drain=ours(Purpose.NOTICE)), []),
+        (noticed(drain=theirs()), []),
     ],
 )
 def test_before_the_deadline_nothing_else_is_terminated_or_taken_over(table, evacuated, jobs):
@@ -104,7 +104,7 @@ def test_a_running_job_is_requeued_only_from_a_node_that_answers(table, eviction
     assert look(table, [noticed(busy=True)], RUNNING, eviction=eviction, answers=answers, later=125) == taken
 
 
-@pytest.mark.parametrize("facts", [{"closure": None}, {"booted_at": NOW + 122, "closure": theirs()}])
+@pytest.mark.parametrize("facts", [{"drain": None}, {"booted_at": NOW + 122, "drain": theirs()}])
 def test_an_old_notice_moves_no_job_from_a_node_that_was_resumed_or_has_booted_again(table, facts):
     assert look(table, [noticed(busy=True, **facts)], RUNNING, eviction=None, answers=True, later=125) == []
 
@@ -115,12 +115,12 @@ def test_an_old_notice_moves_no_job_from_a_node_that_was_resumed_or_has_booted_a
     ids=["long ago", "started since", "at its time limit"],
 )
 def test_a_notice_does_not_turn_a_persons_drain_into_a_requeue(table, facts, later):
-    drained, running = noticed(busy=True, closure=theirs()), replace(RUNNING, **facts)
+    drained, running = noticed(busy=True, drain=theirs()), replace(RUNNING, **facts)
     assert look(table, [drained], running, eviction=None, answers=True, later=later) == []
 
 
 def test_a_notice_from_long_ago_sets_no_node_down():
-    cluster = [noticed("n-1", busy=True, closure=theirs())], job("1", "n-1")
+    cluster = [noticed("n-1", busy=True, drain=theirs())], job("1", "n-1")
     assert look(Table(""), *cluster, eviction=None, answers=False, later=30 * 86400) == []
 
 
@@ -148,7 +148,7 @@ def test_a_warned_job_that_really_finished_was_not_interrupted(table, facts, int
 
 
 def test_a_silent_node_outside_the_pools_is_set_down_only_after_its_deadline_and_keeps_its_reason():
-    table, cluster = Table(""), ([noticed("n-1", busy=True, closure=theirs())], job("1", "n-1"))
+    table, cluster = Table(""), ([noticed("n-1", busy=True, drain=theirs())], job("1", "n-1"))
     assert look(table, *cluster, eviction=None, answers=False) == []
     assert look(table, *cluster, eviction=None, answers=False, later=125) == [("down", "n-1")]
     assert table.calls[0].reason == "bad DIMM"
@@ -165,8 +165,8 @@ def test_our_drain_does_not_outlive_the_machine(facts):
         ({}, 125),
         ({"booted_at": NOW + 1}, 5),
         ({"booted_at": NOW + 122, "reachable": False}, 125),
-        ({"booted_at": NOW + 122, "closure": ours(Purpose.BY_HAND)}, 125),
-        ({"power": Power.OFF, "closure": theirs()}, 125),
+        ({"booted_at": NOW + 122, "drain": ours(Purpose.BY_HAND)}, 125),
+        ({"power": Power.OFF, "drain": theirs()}, 125),
     ],
 )
 def test_other_drains_stay(facts, later):

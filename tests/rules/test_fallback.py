@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from nodetender.errors import NodetenderError
+from nodetender.model.calls import Move, MoveBack, NoteInterruption
 from nodetender.model.instances import InstanceState
-from nodetender.model.job_calls import Move, MoveBack, NoteInterruption
-from nodetender.model.job_queue import JobsById
-from nodetender.model.jobs import Holder, Interruptions, PastRun, Phase, Stall
-from nodetender.model.nodes import Closer, Closure, Power, Purpose
-from nodetender.model.records import Memo, Topic
+from nodetender.model.jobs import Holder, Interruptions, JobsById, PastRun, Phase, Stall
+from nodetender.model.nodes import DrainedBy, DrainReason, Power, Purpose
+from nodetender.model.records import Memo
+from nodetender.model.state import Topic
 from nodetender.settings.loading import parse_settings
 from tests.rules.builders import NOW, POOL, Table, instance, job, node, ours, record
 
@@ -31,7 +31,7 @@ def evacuated(id="1", times=2, **facts):
 
 
 def down(since=NOW, **facts):
-    return node(down=True, closure=Closure(Closer.OTHER, "health check failed", since), **facts)
+    return node(down=True, drain=DrainReason(DrainedBy.OTHER, "health check failed", since), **facts)
 
 
 def on_jobs(table, *cluster, **how):
@@ -44,7 +44,7 @@ def interruptions(table):
 
 
 def test_a_job_is_moved_before_it_is_restarted_and_then_told_why():
-    table, lost = Table(POOL + AT_ONCE, record()), [node(down=True, closure=ours(Purpose.LOST))]
+    table, lost = Table(POOL + AT_ONCE, record()), [node(down=True, drain=ours(Purpose.LOST))]
     table.look([node(busy=True)], [job("1", "sp-1")], RECLAIMED)
     assert on_jobs(table, lost, [requeued(takes_notes=True)]) == [("fallback", "1")]
     assert on_jobs(table, lost, [requeued(partitions=("od",), takes_notes=True)]) == [("restart", "1")]
@@ -99,8 +99,8 @@ def test_a_job_that_loses_two_nodes_at_once_is_interrupted_once():
 
 def test_a_job_given_back_for_lack_of_capacity_moves_without_counting_as_interrupted():
     table = Table(POOL + FALLBACK, STOPPED)
-    table.look([node(power=Power.WANTED, busy=True)], [job("1", "sp-1", phase=Phase.CONFIGURING)])
-    table.look([node(power=Power.RELEASED)], [requeued()])
+    table.look([node(power=Power.POWERING_UP, busy=True)], [job("1", "sp-1", phase=Phase.CONFIGURING)])
+    table.look([node(power=Power.POWERING_DOWN)], [requeued()])
     assert Move(requeued(), ("od",), "no capacity") in table.calls
     assert not interruptions(table)
 

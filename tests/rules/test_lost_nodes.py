@@ -1,11 +1,12 @@
 import pytest
 
+from nodetender.model.calls import Drain, MarkDown
 from nodetender.model.decisions import Probe
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
-from nodetender.model.node_calls import Close, MarkDown
 from nodetender.model.nodes import Power, Purpose
-from nodetender.model.records import Memo, Topic
+from nodetender.model.records import Memo
+from nodetender.model.state import Topic
 from tests.rules.builders import (
     NOW,
     POOL,
@@ -27,10 +28,10 @@ RECLAIMED = [instance(state=InstanceState.TERMINATED, reason="preempted")]
 def test_a_lost_node_goes_down_then_off_then_back_into_the_pool():
     table = Table(POOL, record())
     assert table.look(*BUSY, RECLAIMED) == [("down", "sp-1")]
-    lost = {"down": True, "closure": ours(Purpose.LOST)}
+    lost = {"down": True, "drain": ours(Purpose.LOST)}
     requeued = job("1", phase=Phase.PENDING, restarts=1, in_requeue_delay=True)
     assert table.look([node(**lost)], [requeued]) == [("power-down", "sp-1"), ("restart", "1")]
-    released = [node(power=Power.RELEASED, **lost)]
+    released = [node(power=Power.POWERING_DOWN, **lost)]
     assert table.look(released) == []
     assert table.look(released) == [("return", "sp-1")]
     assert table.rows["i-sp-1"].end_reason == "preempted"
@@ -38,16 +39,16 @@ def test_a_lost_node_goes_down_then_off_then_back_into_the_pool():
 
 def test_a_persons_reason_is_kept_and_their_drain_restored():
     table = Table(POOL, record())
-    table.look([node(closure=theirs())], [], RECLAIMED)
+    table.look([node(drain=theirs())], [], RECLAIMED)
     assert [(type(call), call.reason) for call in table.calls] == [(MarkDown, "bad DIMM")]
-    table.look([node(power=Power.RELEASED, erased_closure=theirs())])
-    assert [(type(call), call.reason) for call in table.calls] == [(Close, "bad DIMM")]
-    assert table.look([node(power=Power.OFF, closure=theirs())]) == []
+    table.look([node(power=Power.POWERING_DOWN, erased_drain=theirs())])
+    assert [(type(call), call.reason) for call in table.calls] == [(Drain, "bad DIMM")]
+    assert table.look([node(power=Power.OFF, drain=theirs())]) == []
 
 
 def test_a_drain_that_its_owner_ended_meanwhile_is_not_restored():
     table = Table(POOL, record())
-    table.look([node(closure=theirs())], [], RECLAIMED)
+    table.look([node(drain=theirs())], [], RECLAIMED)
     assert table.look([node(power=Power.OFF)]) == []
 
 
@@ -119,7 +120,7 @@ def test_an_unlisted_node_that_the_scheduler_has_not_pinged_since_its_resume_kee
 def test_a_booting_instance_that_is_not_listed_yet_is_not_lost():
     table = Table(POOL, record(up_at=None, launched_at=NOW, recorded_at=NOW, address=None))
     for _ in range(3):
-        assert table.look([node(power=Power.WANTED, reachable=False)], [], [], later=30) == []
+        assert table.look([node(power=Power.POWERING_UP, reachable=False)], [], [], later=30) == []
 
 
 def test_an_instance_taken_for_gone_that_reappears_is_terminated_at_once():
@@ -128,7 +129,7 @@ def test_an_instance_taken_for_gone_that_reappears_is_terminated_at_once():
     off = [node(power=Power.OFF)]
     table.look(off, [], [])
     assert table.look(off, [], [instance()]) == [("retire", "sp-1")]
-    assert table.look([node(power=Power.OFF, closure=ours(Purpose.RETIRING))], [], [instance()], later=0) == [
+    assert table.look([node(power=Power.OFF, drain=ours(Purpose.RETIRING))], [], [instance()], later=0) == [
         ("terminate", "i-sp-1")
     ]
 
@@ -156,8 +157,8 @@ def test_a_node_outside_every_pool_is_never_taken_down():
 def test_a_drain_that_a_person_adds_while_the_node_is_being_taken_down_is_kept():
     table, gone = Table(POOL, record()), [instance(state=InstanceState.TERMINATED)]
     assert table.look([node()], [], gone) == [("down", "sp-1")]
-    assert table.look([node(down=True, closure=theirs())], [], gone) == [("power-down", "sp-1")]
-    opened = node(power=Power.RELEASED, erased_closure=theirs())
+    assert table.look([node(down=True, drain=theirs())], [], gone) == [("power-down", "sp-1")]
+    opened = node(power=Power.POWERING_DOWN, erased_drain=theirs())
     assert table.look([opened], [], gone) == [("keep-drain", "sp-1")]
     assert table.calls[0].reason == "bad DIMM"
 
@@ -182,24 +183,24 @@ def test_an_instance_said_to_have_stopped_in_its_boot_is_not_terminated_while_a_
 ):
     table, stopped = Table(POOL, record(up_at=None)), [instance(state=InstanceState.STOPPED)]
     waiting = job("1", "sp-1", phase=Phase.CONFIGURING, requeueable=requeueable)
-    assert table.look([node(power=Power.WANTED, busy=True)], [waiting], stopped) == taken
-    given_up = node(power=Power.WANTED, down=True, closure=ours(Purpose.LOST))
+    assert table.look([node(power=Power.POWERING_UP, busy=True)], [waiting], stopped) == taken
+    given_up = node(power=Power.POWERING_UP, down=True, drain=ours(Purpose.LOST))
     assert ("terminate", "i-sp-1") in table.look([given_up], [], stopped)
 
 
 @pytest.mark.parametrize(("erased", "taken"), [(theirs(), "keep-drain"), (None, "unmark")])
 def test_a_persons_drain_is_put_back_even_if_the_ledger_is_lost_after_our_power_down(erased, taken):
     table = Table(POOL, record())
-    table.look([node(closure=theirs())], [], RECLAIMED)
-    table.look([node(closure=theirs(), down=True)], [], RECLAIMED)
+    table.look([node(drain=theirs())], [], RECLAIMED)
+    table.look([node(drain=theirs(), down=True)], [], RECLAIMED)
     assert table.calls[0].keep_drain
-    released = node(power=Power.RELEASED, erased_closure=erased, drain_to_keep="bad DIMM")
+    released = node(power=Power.POWERING_DOWN, erased_drain=erased, drain_to_keep="bad DIMM")
     assert Table().look([released]) == [(taken, "sp-1")]
 
 
 @pytest.mark.parametrize("order", [Memo(Topic.PAUSED, "", NOW), Memo(Topic.IGNORED, "sp-1", NOW)])
 def test_a_drain_that_our_power_down_erased_is_put_back_whatever_holds_us_back(order):
     table = Table(POOL, order)
-    released = node(power=Power.RELEASED, erased_closure=theirs(), drain_to_keep="bad DIMM")
+    released = node(power=Power.POWERING_DOWN, erased_drain=theirs(), drain_to_keep="bad DIMM")
     assert table.look([released]) == [("keep-drain", "sp-1")]
     assert table.calls[0].reason == "bad DIMM"

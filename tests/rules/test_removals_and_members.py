@@ -5,9 +5,10 @@ import pytest
 from nodetender.model.instances import InstanceState
 from nodetender.model.members import ForeignEntry, Member, MembershipView
 from nodetender.model.nodes import Power, Purpose
-from nodetender.model.records import Memo, Topic
-from nodetender.rules.pools.membership import perhaps_live
-from nodetender.rules.pools.removals import removal
+from nodetender.model.records import Memo
+from nodetender.model.state import Topic
+from nodetender.rules.membership import perhaps_live
+from nodetender.rules.terminations import removal
 from tests.rules.builders import NOW, POOL, Table, instance, job, node, ours, record, theirs
 
 WITH_HOSTS = f"{POOL}\n[hosts]\n"
@@ -24,17 +25,17 @@ def files(members=frozenset(), *foreign):
     return MembershipView(members, members, True, entries)
 
 
-@pytest.mark.parametrize("closure", [theirs(), ours(Purpose.BY_HAND)])
-def test_a_removed_node_is_terminated_once_it_is_closed_and_idle(closure):
-    assert removing().look([node(closure=closure)], [], [instance()]) == [("terminate", "i-sp-1")]
+@pytest.mark.parametrize("drain", [theirs(), ours(Purpose.BY_HAND)])
+def test_a_removed_node_is_terminated_once_it_is_closed_and_idle(drain):
+    assert removing().look([node(drain=drain)], [], [instance()]) == [("terminate", "i-sp-1")]
 
 
 @pytest.mark.parametrize(
     ("nodes", "jobs"),
     [
         ([node()], []),
-        ([node(closure=theirs())], [job("1", "sp-1")]),
-        ([node(closure=theirs(), understood=False)], []),
+        ([node(drain=theirs())], [job("1", "sp-1")]),
+        ([node(drain=theirs(), understood=False)], []),
         (None, []),
     ],
 )
@@ -43,17 +44,17 @@ def test_a_removed_node_that_is_open_busy_or_unknown_is_left_alone(nodes, jobs):
 
 
 def test_a_removal_does_not_pass_to_the_next_instance_of_that_name():
-    assert removing(record(id="i-earlier")).look([node(closure=theirs())], [], [instance()]) == []
+    assert removing(record(id="i-earlier")).look([node(drain=theirs())], [], [instance()]) == []
 
 
 def test_reopening_a_node_calls_its_removal_off():
     table = removing()
     table.look([node()], [], [instance()], later=100)
-    assert table.look([node(closure=theirs())], [], [instance()]) == []
+    assert table.look([node(drain=theirs())], [], [instance()]) == []
 
 
 def test_a_booting_node_gets_its_address_only_once_it_is_published():
-    table, booting = Table(WITH_HOSTS, record(up_at=None)), [node(power=Power.WANTED)]
+    table, booting = Table(WITH_HOSTS, record(up_at=None)), [node(power=Power.POWERING_UP)]
     assert table.look(booting, [], [instance()], membership=files()) == [("publish", "hosts and exports")]
     assert table.look(booting, [], [instance()], membership=files(LIVE)) == [("address", "sp-1")]
 
@@ -68,7 +69,7 @@ def test_a_scheduler_that_needs_names_is_told_before_the_name_goes():
     table, ended = Table(WITH_HOSTS, record()), [instance(state=InstanceState.TERMINATED)]
     facts = {"membership": files(LIVE), "view": {"needs_names": True}}
     assert table.look([node()], [], ended, **facts) == [("down", "sp-1")]
-    down = node(down=True, closure=ours(Purpose.LOST))
+    down = node(down=True, drain=ours(Purpose.LOST))
     assert ("publish", "hosts and exports") in table.look([down], [], ended, later=0, **facts)
 
 
@@ -84,7 +85,7 @@ def test_no_member_leaves_while_the_provider_cannot_be_read(nodes):
         ([], node(power=Power.OFF), False),
         ([], node(), True),  # another tool may have started it
         ([], node(power=Power.OFF, understood=False), True),
-        ([record(address=None)], node(power=Power.WANTED), True),
+        ([record(address=None)], node(power=Power.POWERING_UP), True),
         ([Memo(Topic.IGNORED, "sp-1", NOW)], node(power=Power.OFF), True),
     ],
 )

@@ -10,7 +10,7 @@ from nodetender.model.records import Launch
 from tests.rules.builders import NOW, POOL, Table, instance, job, node, ours, record
 
 BUSY = [node(busy=True)], [job("1", "sp-1")], [instance()]
-RELEASED = [node(power=Power.RELEASED)], [], [instance()]
+RELEASED = [node(power=Power.POWERING_DOWN)], [], [instance()]
 TERMINATE = [("terminate", "i-sp-1")]
 PROVIDER = POOL.partition("[pools.sp]")[0]
 OTHER = '[providers.other]\nkind = "command"\ncommand = ["false"]\n'
@@ -73,15 +73,18 @@ def test_a_renamed_pool_counts_its_old_instances_and_launches_against_its_cap():
     launch = Launch("tok", "site", "sp", ("sp-2",), Offering(), {}, NOW, NOW)
     table = Table(CHANGES["renamed"] + "max_instances = 2", record(), launch)
     assert (
-        table.look([node(), node("sp-2", Power.WANTED), node("sp-3", Power.WANTED)], [], [instance()]) == []
+        table.look(
+            [node(), node("sp-2", Power.POWERING_UP), node("sp-3", Power.POWERING_UP)], [], [instance()]
+        )
+        == []
     )
 
 
 @pytest.mark.parametrize("change", ["renamed", "provider renamed"])
 def test_a_launch_under_way_is_not_made_twice(change):
     table = Table(CHANGES[change], Launch("tok", "site", "sp", ("sp-1",), Offering(), {}, NOW, NOW))
-    assert table.look([node(power=Power.WANTED)], [], []) == []
-    assert table.look([node(power=Power.WANTED)], [], [instance(token="tok")]) == [("address", "sp-1")]
+    assert table.look([node(power=Power.POWERING_UP)], [], []) == []
+    assert table.look([node(power=Power.POWERING_UP)], [], [instance(token="tok")]) == [("address", "sp-1")]
 
 
 @pytest.mark.parametrize("address", ["192.0.2.99", None])
@@ -105,5 +108,5 @@ def test_under_a_providers_new_name_an_instance_is_all_that_it_was():
 
 
 def test_a_node_that_has_left_its_pool_is_not_reopened_while_its_instance_lives():
-    retiring = node(power=Power.OFF, closure=ours(Purpose.RETIRING))
+    retiring = node(power=Power.OFF, drain=ours(Purpose.RETIRING))
     assert Table(CHANGES["shrunk"], record()).look([retiring], [], None) == []

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.controller.guard import Ground
+from nodetender.controller.guard import RefusalReason
 from nodetender.model.jobs import Claim, Holder, PastRun, Phase, Stall
-from nodetender.model.nodes import Cause, Closer, Closure
-from nodetender.model.records import Attempt, Memo, Repair, Topic
+from nodetender.model.nodes import Cause, DrainedBy, DrainReason
+from nodetender.model.records import Attempt, Memo, Repair
+from nodetender.model.state import Topic
 from tests.rules.builders import NOW, Table, job, node
 
 NODES = [node("n-1"), node("n-2")]
@@ -85,7 +86,7 @@ def test_nothing_is_cancelled_while_a_dependent_cannot_be_held():
 
 def test_a_task_is_not_cancelled_while_a_job_depends_on_the_success_of_its_whole_array():
     table, task = Table(""), stalled("1_4", array="1")
-    judge = replace(DEPENDENT, judges=("1",))
+    judge = replace(DEPENDENT, afterok_arrays=("1",))
     assert table.look(NODES, [task, judge]) == [("release", "1_4")]
     assert table.look(NODES, [task, judge]) == table.look(NODES, [task, judge]) == []
     assert table.reports["still-unplaceable"].needs_person
@@ -180,7 +181,9 @@ def failed_launch(run, at, **facts):
 def test_a_job_is_kept_off_a_node_only_when_that_fails_a_second_launch():
     table = Table("")
     for run, avoided in ((1, ()), (2, ("n-1",))):
-        drained = node("n-1", closure=Closure(Closer.SCHEDULER, "", table.now, cause=Cause.SCRIPT_FAILED))
+        drained = node(
+            "n-1", drain=DrainReason(DrainedBy.SCHEDULER, "", table.now, cause=Cause.SCRIPT_FAILED)
+        )
         table.look([drained, NODES[1]], [failed_launch(run, table.now)])
         assert [call.avoid for call in table.calls] == [avoided]
 
@@ -200,7 +203,7 @@ def test_a_job_that_fails_everywhere_sits_out_the_delay_and_then_spends_its_budg
         table.look(NODES, [job("1", "n-1", restarts=run)])
     assert restarted == [True, False, False]
     assert table.look(NODES, [failed_launch(4, table.now)]) == []
-    assert table.refusals == {Ground.BUDGET}
+    assert table.refusals == {RefusalReason.BUDGET}
 
 
 def seconds_until_started(table, run, nodes=NODES, others=()):
@@ -219,7 +222,7 @@ def succeeded(name, at, state="COMPLETED"):
 
 
 def closed_by_a_launch(name, at):
-    return node(name, closure=Closure(Closer.SCHEDULER, "", at, cause=Cause.SCRIPT_FAILED))
+    return node(name, drain=DrainReason(DrainedBy.SCHEDULER, "", at, cause=Cause.SCRIPT_FAILED))
 
 
 def spent():
@@ -248,7 +251,7 @@ def test_a_job_that_closed_a_second_node_sits_out_the_delay_unless_that_node_wor
 def test_a_job_whose_tries_are_spent_is_released_once_another_succeeds_on_its_nodes():
     table, held = spent()
     assert table.look(NODES, [held], later=3000) == []
-    assert table.refusals == {Ground.BUDGET}
+    assert table.refusals == {RefusalReason.BUDGET}
     assert table.look(NODES, [held, succeeded("n-2", table.now)]) == [("release", "1")]
     assert table.look(NODES, [pending(restarts=4, in_requeue_delay=True)]) == [("restart", "1")]
 
@@ -279,7 +282,7 @@ def test_on_a_busy_cluster_a_job_that_always_fails_gets_few_late_tries_and_far_a
             released.append(table.now - began)
             held = failed_launch(held.restarts + 1, table.now)
     assert released == [20, 620, 1220]
-    assert table.refusals == {Ground.BUDGET}
+    assert table.refusals == {RefusalReason.BUDGET}
 
 
 def test_a_damaged_memo_costs_only_its_own_job():

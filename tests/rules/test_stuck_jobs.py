@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nodetender.model.jobs import Phase
-from nodetender.model.nodes import Closer, Closure, Power, Purpose
+from nodetender.model.nodes import DrainedBy, DrainReason, Power, Purpose
 from tests.rules.builders import POOL, Table, instance, job, node, probed, record, theirs
 
 DEAD = node("n-1", reachable=False, busy=True)
@@ -27,7 +27,7 @@ def after_a_while(table, *cluster, **facts):
         (DEAD, ENDING),
         (DEAD, STARTING),
         (node("n-1", Power.OFF), ENDING),
-        (node("n-1", Power.RELEASED), STARTING),
+        (node("n-1", Power.POWERING_DOWN), STARTING),
     ],
 )
 def test_the_node_is_given_up_after_a_wait(gone, stuck):
@@ -44,7 +44,7 @@ def test_the_node_is_given_up_after_a_wait(gone, stuck):
         (replace(DEAD, understood=False), [ENDING]),
         (replace(DEAD, in_maintenance=True), [ENDING]),
         (replace(DEAD, rebooting=True), [STARTING]),
-        (replace(DEAD, power=Power.WANTED), [STARTING]),
+        (replace(DEAD, power=Power.POWERING_UP), [STARTING]),
         (replace(DEAD, power=Power.OFF), [STARTING]),
         (DEAD, [ENDING, job("2", "n-1")]),
         (DEAD, [ENDING, job("2", "n-1", phase=Phase.UNKNOWN)]),
@@ -74,15 +74,15 @@ def test_many_silent_nodes_at_once_trip_the_breaker():
 
 def test_a_persons_reason_is_kept_and_their_node_is_not_returned():
     table = Table("")
-    [call] = after_a_while(table, [replace(DEAD, closure=theirs())], [ENDING])
+    [call] = after_a_while(table, [replace(DEAD, drain=theirs())], [ENDING])
     assert call.reason == "bad DIMM"
-    assert table.look([node("n-1", down=True, closure=theirs())]) == []
+    assert table.look([node("n-1", down=True, drain=theirs())]) == []
 
 
 def test_a_node_that_we_closed_returns_once_it_is_powered_down_and_not_while_it_is_silent():
     table = Table("")
     [call] = after_a_while(table, [DEAD], [ENDING])
-    closed = node("n-1", down=True, closure=Closure(Closer.US, call.reason, purpose=Purpose.LOST))
+    closed = node("n-1", down=True, drain=DrainReason(DrainedBy.US, call.reason, purpose=Purpose.LOST))
     assert table.look([replace(closed, reachable=False)]) == []
     assert table.look([replace(closed, power=Power.OFF)]) == [("return", "n-1")]
 

@@ -4,7 +4,7 @@ from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Phase
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Cause, Power, Purpose
-from nodetender.rules.pools.membership import live_members
+from nodetender.rules.membership import live_members
 from tests.rules.builders import (
     NOW,
     POOL,
@@ -25,7 +25,7 @@ OFF = [node(power=Power.OFF)]
 
 def test_an_instance_is_terminated_when_its_node_is_released_and_only_a_listing_confirms_it():
     table = Table(POOL, record())
-    released = [node(power=Power.RELEASED)]
+    released = [node(power=Power.POWERING_DOWN)]
     assert table.look(released, [], [instance()]) == TERMINATE
     assert table.look(released, [], [instance()]) == []
     assert table.look(released, [], [instance()], later=15) == TERMINATE
@@ -45,11 +45,11 @@ def test_an_instance_is_terminated_when_its_node_is_released_and_only_a_listing_
         pytest.param((OFF, [job("1", "sp-1")], [instance()]), id="a job still runs"),
         pytest.param((OFF, [job("1", "sp-1", phase=Phase.UNKNOWN)], [instance()]), id="an unknown job state"),
         pytest.param(([node()], [], [instance()]), id="idle, but open to jobs"),
-        pytest.param(([node(closure=theirs())], [], [instance()]), id="drained by a person"),
+        pytest.param(([node(drain=theirs())], [], [instance()]), id="drained by a person"),
         pytest.param(([node(down=True, reachable=False)], [], [instance()]), id="down, but running"),
         pytest.param(
             (
-                [node(closure=ours(Purpose.RETIRING))],
+                [node(drain=ours(Purpose.RETIRING))],
                 [job("1", "sp-1", phase=Phase.COMPLETING)],
                 [instance()],
             ),
@@ -67,27 +67,27 @@ def test_a_troubled_instance_is_closed_first_and_terminated_once_idle():
     table = Table(POOL, record())
     troubled = [instance(trouble="status check failed")]
     assert table.look([node()], [], troubled) == [("retire", "sp-1")]
-    assert table.look([node(closure=ours(Purpose.RETIRING))], [], troubled) == TERMINATE
+    assert table.look([node(drain=ours(Purpose.RETIRING))], [], troubled) == TERMINATE
 
 
 def test_a_troubled_instance_goes_even_if_the_scheduler_found_it_silent_first():
-    silent = [node(down=True, reachable=False, closure=schedulers(Cause.UNRESPONSIVE))]
+    silent = [node(down=True, reachable=False, drain=schedulers(Cause.UNRESPONSIVE))]
     table = Table(POOL, record())
     assert table.look(silent, [], [instance()]) == []
     assert table.look(silent, [], [instance(trouble="status check failed")]) == [("retire", "sp-1")]
 
 
 def test_a_persons_drain_keeps_a_troubled_instance():
-    drained = [node(down=True, reachable=False, closure=theirs())]
+    drained = [node(down=True, reachable=False, drain=theirs())]
     assert Table(POOL, record()).look(drained, [], [instance(trouble="status check failed")]) == []
 
 
-@pytest.mark.parametrize(("power", "listing"), [(Power.OFF, [instance()]), (Power.RELEASED, None)])
+@pytest.mark.parametrize(("power", "listing"), [(Power.OFF, [instance()]), (Power.POWERING_DOWN, None)])
 def test_a_node_whose_instance_outlives_its_power_down_is_closed_first(power, listing):
     table = Table(POOL, record())
     assert table.look([node(power=power)], [], listing) == [("retire", "sp-1")]
     assert table.calls[0].reason == "nodetender: retiring: the scheduler powered its node down"
-    assert table.look([node(power=power, closure=ours(Purpose.RETIRING))], [], [instance()]) == TERMINATE
+    assert table.look([node(power=power, drain=ours(Purpose.RETIRING))], [], [instance()]) == TERMINATE
 
 
 def test_a_node_in_maintenance_is_not_closed_for_that():
@@ -104,17 +104,17 @@ def test_a_node_in_an_unknown_state_is_not_retired(power):
 
 
 def test_a_persons_drain_counts_as_that_closing():
-    table, drained = Table(POOL, record()), ([node(power=Power.OFF, closure=theirs())], [], [instance()])
+    table, drained = Table(POOL, record()), ([node(power=Power.OFF, drain=theirs())], [], [instance()])
     assert [*table.look(*drained), *table.look(*drained)] == TERMINATE
 
 
 def test_that_closing_does_not_write_over_a_persons_reason():
-    assert Table(POOL, record()).look([node(power=Power.OFF, erased_closure=theirs())], [], None) == []
+    assert Table(POOL, record()).look([node(power=Power.OFF, erased_drain=theirs())], [], None) == []
 
 
 def test_an_instance_left_over_from_before_a_power_down_is_replaced():
     table = Table(POOL, record())
-    wanted = [node(power=Power.WANTED, busy=True)], [job("1", "sp-1", phase=Phase.CONFIGURING)]
+    wanted = [node(power=Power.POWERING_UP, busy=True)], [job("1", "sp-1", phase=Phase.CONFIGURING)]
     assert table.look(*wanted, [instance()]) == TERMINATE
     assert table.look(*wanted, [instance(state=InstanceState.TERMINATED)]) == [("launch", "sp-1")]
 

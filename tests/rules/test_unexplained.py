@@ -2,14 +2,14 @@
 
 import pytest
 
-from nodetender.controller.concerns import UNREADABLE, announce
-from nodetender.controller.deciding import decide
-from nodetender.controller.journal import Journal
+from nodetender.controller.deciding import UNREADABLE, announce, decide
+from nodetender.controller.event_log import EventLog
 from nodetender.model.decisions import CLUSTER, Report
 from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Claim, Holder, Phase, Stall
 from nodetender.model.nodes import Cause, Power, Purpose
-from nodetender.model.records import Memo, Topic
+from nodetender.model.records import Memo
+from nodetender.model.state import Topic
 from tests.rules.builders import (
     NOW,
     POOL,
@@ -43,16 +43,16 @@ def told_after(seconds, table, *cluster):
         node("n-1", understood=False),
         node("n-1", reachable=False),
         node("n-1", Power.OFF, reachable=False),
-        node("n-1", Power.OFF, down=True, elastic=True, closure=schedulers(Cause.BOOT_TIMEOUT)),
-        node("n-1", closure=schedulers(Cause.KILL_FAILED)),
-        node("n-1", closure=ours(Purpose.EVACUATING)),
-        node("n-1", Power.OFF, closure=ours(Purpose.PARKED)),
-        node("n-1", Power.OFF, closure=ours(Purpose.STOPPED)),
+        node("n-1", Power.OFF, down=True, elastic=True, drain=schedulers(Cause.BOOT_TIMEOUT)),
+        node("n-1", drain=schedulers(Cause.KILL_FAILED)),
+        node("n-1", drain=ours(Purpose.EVACUATING)),
+        node("n-1", Power.OFF, drain=ours(Purpose.PARKED)),
+        node("n-1", Power.OFF, drain=ours(Purpose.STOPPED)),
         node("n-1", rebooting=True),
-        node("n-1", closure=theirs("")),
-        node("n-1", down=True, closure=theirs("patch : reboot timed out"), reboot_timed_out=True),
+        node("n-1", drain=theirs("")),
+        node("n-1", down=True, drain=theirs("patch : reboot timed out"), reboot_timed_out=True),
         node("sp-1"),
-        node("sp-1", closure=ours(Purpose.PARKED)),
+        node("sp-1", drain=ours(Purpose.PARKED)),
     ],
 )
 def test_a_node_that_neither_serves_nor_could_start_is_shown_after_the_grace(seen):
@@ -65,11 +65,11 @@ def test_a_node_that_neither_serves_nor_could_start_is_shown_after_the_grace(see
     [
         node("n-1"),
         node("n-1", Power.OFF),
-        node("n-1", Power.RELEASED),
-        node("n-1", closure=theirs(), down=True, reachable=False),
+        node("n-1", Power.POWERING_DOWN),
+        node("n-1", drain=theirs(), down=True, reachable=False),
         node("n-1", in_maintenance=True, reachable=False),
-        node("n-1", closure=ours(Purpose.BY_HAND)),
-        node("n-1", closure=ours(Purpose.RETIRING), busy=True),
+        node("n-1", drain=ours(Purpose.BY_HAND)),
+        node("n-1", drain=ours(Purpose.RETIRING), busy=True),
         node("n-1", rebooting=True, busy=True),
     ],
 )
@@ -84,7 +84,7 @@ def test_neither_is_one_that_is_ignored():
 
 def test_a_repair_that_is_only_reported_explains_nothing():
     table = Table(f'{POOL}[repairs]\nlost_nodes = "report"')
-    assert told_after(200, table, [node(power=Power.OFF, closure=ours(Purpose.PARKED))]) == {"sp-1"}
+    assert told_after(200, table, [node(power=Power.OFF, drain=ours(Purpose.PARKED))]) == {"sp-1"}
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_a_repair_that_is_only_reported_explains_nothing():
         (record(), node(power=Power.OFF), [instance()]),
         (record(), node(), []),
         (record(), node(), [instance(state=InstanceState.UNKNOWN)]),
-        (record(terminate_at=NOW), node(power=Power.RELEASED), [instance()]),
+        (record(terminate_at=NOW), node(power=Power.POWERING_DOWN), [instance()]),
         (record(), node(power=Power.OFF), [instance(state=InstanceState.STOPPED)]),
         (record(backs_node=False), node(power=Power.OFF), [instance()]),
     ],
@@ -127,7 +127,7 @@ def test_a_source_that_stays_unreadable_needs_a_person():
         table.now += 100
         trouble = Report(UNREADABLE, CLUSTER, "cannot read the scheduler")
         decided = decide(
-            table.snapshot(None), [trouble], table.settings, Journal(table.ledger), table.ledger.view
+            table.snapshot(None), [trouble], table.settings, EventLog(table.ledger), table.ledger.view
         )
         table.ledger.write(announce(decided.snapshot, decided.verdict))
         needs += [report.needs_person for report in decided.verdict.reports]

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from nodetender.controller import deciding
-from nodetender.model.installation import installation_of, new_token
-from nodetender.model.instances import InstanceState, Offering, Refusal
+from nodetender.model.instances import InstanceState, Offering, Refusal, installation_of, new_token
 from nodetender.model.jobs import Phase
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Power
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch, Memo, Outcome, Repair
-from nodetender.rules.books.launch_answers import record_answer
+from nodetender.model.state import NODE_REPAIR
+from nodetender.rules.launches import record_answer
 from tests.rules.builders import (
     INSTALLATION,
     NOW,
@@ -30,7 +30,7 @@ from tests.rules.ward import DIRTY, Ward
 
 BUSY = [node(busy=True)], [job("1", "sp-1")]
 OFF = [node(power=Power.OFF)]
-RELEASED = [node(power=Power.RELEASED)]
+RELEASED = [node(power=Power.POWERING_DOWN)]
 OLD = record(id="i-old", address="192.0.2.200")
 ANOTHERS = new_token("ffffffffffff", 7)
 
@@ -59,7 +59,7 @@ def test_with_an_old_ledger_the_instance_that_runs_the_node_now_is_adopted(old, 
 
 def test_with_an_old_ledger_a_booting_instance_is_adopted_and_not_launched_again():
     table, ended = Table(POOL, OLD), instance(id="i-old", state=InstanceState.TERMINATED, address=None)
-    booting = [node(power=Power.WANTED, address=address_of("sp-1"))]
+    booting = [node(power=Power.POWERING_UP, address=address_of("sp-1"))]
     assert table.look(booting, [], [ended, instance()]) == table.look(booting, [], [instance()]) == []
     assert table.ledger.view().backing["sp-1"].id == "i-sp-1"
 
@@ -83,8 +83,8 @@ def test_a_closed_row_is_not_overwritten_while_its_launch_is_still_open():
     launch = Launch(
         "tok", "site", "sp", ("sp-1", "sp-2"), Offering(), {}, NOW - 20, NOW - 20, NOW - 10, "unknown"
     )
-    table, made, released = Table(POOL, launch), instance(token="tok"), [node(power=Power.RELEASED)]
-    for nodes in ([node(power=Power.WANTED)], [node()], released):
+    table, made, released = Table(POOL, launch), instance(token="tok"), [node(power=Power.POWERING_DOWN)]
+    for nodes in ([node(power=Power.POWERING_UP)], [node()], released):
         table.look(nodes, [], [made])
     gone = [replace(made, state=InstanceState.TERMINATED, address=None)]
     table.look(released, [], gone)
@@ -138,7 +138,7 @@ def test_they_are_adopted_neither_for_a_booting_node_nor_for_one_whose_address_t
     table = Table(POOL, record(id="i-ours"))
     listing = [instance(token=ANOTHERS), instance("sp-2", token=ANOTHERS)]
     ended = instance(id="i-ours", state=InstanceState.TERMINATED)
-    nodes = [*BUSY[0], node("sp-2", Power.WANTED)]
+    nodes = [*BUSY[0], node("sp-2", Power.POWERING_UP)]
     assert table.look(nodes, BUSY[1], [*listing, ended]) == [("launch", "sp-2")]
     assert list(table.rows) == ["i-ours"]
 
@@ -158,7 +158,7 @@ def test_with_the_id_lost_too_a_busy_instance_is_adopted_and_later_retired():
     table, ours_before = Table(), [instance(token=ANOTHERS)]
     assert for_a_day(table, *BUSY, ours_before) == []
     assert table.reports == {}
-    assert table.look([node(power=Power.RELEASED)], [], ours_before) == [("terminate", "i-sp-1")]
+    assert table.look([node(power=Power.POWERING_DOWN)], [], ours_before) == [("terminate", "i-sp-1")]
 
 
 def test_stored_state_with_keys_of_a_later_release_loads():
@@ -166,7 +166,7 @@ def test_stored_state_with_keys_of_a_later_release_loads():
     ward.jobs = [job("7", phase=Phase.PENDING)]
     ward.drain("n1", health=DIRTY)
     ward.wait(10)
-    row = ward.table.ledger.view().repairs_of("drain care")["n1"]
+    row = ward.table.ledger.view().repairs_of(NODE_REPAIR)["n1"]
     ward.table.ledger.write([replace(row, data={**row.data, "later": 1})])
     assert ("reboot", "n1") in ward.wait(70)
     assert ward.alarms == []
@@ -183,14 +183,14 @@ def test_a_damaged_row_costs_its_own_job_alone():
     )
 
 
-@pytest.mark.parametrize("kind", ["RULES", "BOOKKEEPERS"])
+@pytest.mark.parametrize("kind", ["RULES", "SYNC_RULES"])
 def test_a_rule_that_raises_is_reported_and_the_others_go_on(kind, monkeypatch):
     def faulty(snapshot, settings):
         raise ZeroDivisionError("oops")
 
     monkeypatch.setattr(deciding, kind, (faulty, *getattr(deciding, kind)))
     table = Table()
-    assert table.look([node(power=Power.WANTED)]) == [("launch", "sp-1")]
+    assert table.look([node(power=Power.POWERING_UP)]) == [("launch", "sp-1")]
     assert "ZeroDivisionError: oops" in table.reports["rule-failed"].why
 
 

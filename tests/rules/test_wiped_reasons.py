@@ -6,20 +6,20 @@ from nodetender.model.instances import InstanceState
 from nodetender.model.nodes import Cause, Power, Purpose
 from tests.rules.builders import POOL, Table, instance, node, ours, record, schedulers, theirs
 
-WIPED = node(down=True, closure=theirs(""))
+WIPED = node(down=True, drain=theirs(""))
 
 
 @pytest.mark.parametrize(
-    ("closure", "restored"),
+    ("drain", "restored"),
     [
         (schedulers(Cause.BOOT_TIMEOUT), "nodetender: lost: "),
         (ours(Purpose.PARKED), "nodetender: lost: "),
         (theirs("bad DIMM"), "bad DIMM"),
     ],
 )
-def test_the_node_goes_back_to_whoever_had_closed_it(closure, restored):
+def test_the_node_goes_back_to_whoever_had_closed_it(drain, restored):
     table = Table(POOL, record(up_at=None))
-    table.look([node(power=Power.OFF, down=True, closure=closure)], [], [instance()])
+    table.look([node(power=Power.OFF, down=True, drain=drain)], [], [instance()])
     assert table.look([WIPED], [], [instance(state=InstanceState.TERMINATED)]) == [("restore-reason", "sp-1")]
     assert table.calls[0].reason.startswith(restored)
 
@@ -31,11 +31,11 @@ def test_where_nobody_knows_who_closed_it_the_node_is_set_aside_for_a_person():
 
 
 def test_a_node_that_a_person_is_powering_down_without_a_reason_is_left_alone():
-    assert Table(POOL, record()).look([node(closure=theirs(""), leaving=True)], [], [instance()]) == []
+    assert Table(POOL, record()).look([node(drain=theirs(""), leaving=True)], [], [instance()]) == []
 
 
 def test_a_node_outside_the_pools_is_left_alone():
-    assert Table().look([node("gpu-1", closure=theirs(""))]) == []
+    assert Table().look([node("gpu-1", drain=theirs(""))]) == []
 
 
 def test_an_instance_that_registers_after_it_was_given_up_has_not_come_up():
@@ -52,15 +52,15 @@ def test_an_adopted_instance_is_not_said_to_have_just_come_up():
 
 
 def test_a_node_that_was_set_aside_is_closed_again_when_powering_down_opens_it():
-    table, closure = Table(), ours(Purpose.SET_ASIDE)
-    table.look([node(closure=closure)], [], None)
-    assert table.look([node(power=Power.RELEASED, erased_closure=closure)]) == [("keep-drain", "sp-1")]
-    assert table.calls[0].reason == closure.text
+    table, drain = Table(), ours(Purpose.SET_ASIDE)
+    table.look([node(drain=drain)], [], None)
+    assert table.look([node(power=Power.POWERING_DOWN, erased_drain=drain)]) == [("keep-drain", "sp-1")]
+    assert table.calls[0].reason == drain.text
 
 
 def test_a_node_that_a_person_has_resumed_stays_open_though_its_reason_is_left_over():
-    table, closure = Table(), ours(Purpose.SET_ASIDE)
-    table.look([node(closure=closure)], [], None)
-    for power in (Power.ON, Power.RELEASED):
-        assert table.look([node(power=power, erased_closure=closure)], [], None) == []
-    assert table.look([node(power=Power.OFF, erased_closure=closure)], [], None) == [("reopen", "sp-1")]
+    table, drain = Table(), ours(Purpose.SET_ASIDE)
+    table.look([node(drain=drain)], [], None)
+    for power in (Power.ON, Power.POWERING_DOWN):
+        assert table.look([node(power=power, erased_drain=drain)], [], None) == []
+    assert table.look([node(power=Power.OFF, erased_drain=drain)], [], None) == [("reopen", "sp-1")]

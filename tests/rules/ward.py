@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from nodetender.model import node_calls as calls
+from nodetender.model import calls
 from nodetender.model.nodes import Node
 from nodetender.model.reports import Culprit, Health, NodeReport, Verdict
-from nodetender.schedulers.slurm.reasons import closure_from
+from nodetender.schedulers.slurm.marks import parse_reason
 from tests.rules.builders import Table
 
 CULPRIT = Culprit(4711, "alice", "7", "./solver big.dat")
@@ -30,7 +30,7 @@ class Ward:
         self.nodes[name] = replace(self.nodes[name], **facts)
 
     def drain(self, name, reason=KILL_FAILED, health=None, **facts):
-        self.change(name, closure=closure_from(reason, self.table.now), **facts)
+        self.change(name, drain=parse_reason(reason, self.table.now), **facts)
         if health:
             self.agents[name] = health
 
@@ -40,7 +40,7 @@ class Ward:
         self.agents[name] = health
 
     def reason(self, name):
-        return self.nodes[name].closure and self.nodes[name].closure.text
+        return self.nodes[name].drain and self.nodes[name].drain.text
 
     def wait(self, seconds, obey=True):
         """The actions taken meanwhile, without the questions."""
@@ -61,7 +61,7 @@ class Ward:
         match call:
             case calls.Ask():
                 self.change(call.node.name, question=call.question)
-            case calls.Close():
+            case calls.Drain():
                 self.drain(call.node.name, call.reason)
             case calls.Retire():
                 self.drain(call.node.name, call.reason, leaving=True)
@@ -70,8 +70,8 @@ class Ward:
                 self.jobs = [job for job in self.jobs if call.node.name not in job.nodes]
             case calls.Reboot():
                 self.change(call.node.name, rebooting=True, down=True)
-            case calls.Reopen():
-                self.change(call.node.name, closure=None, question=None, down=False)
+            case calls.Resume():
+                self.change(call.node.name, drain=None, question=None, down=False)
 
     @property
     def alarms(self):

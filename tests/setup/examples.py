@@ -5,8 +5,7 @@ from pathlib import Path
 from nodetender.model.nodes import Node, Power
 from nodetender.model.reports import NodeReport
 from nodetender.settings.loading import parse_settings
-from nodetender.setup.installation import program
-from nodetender.setup.site import Site
+from nodetender.setup.site import Site, program
 from nodetender.setup.slurm_facts import parse_slurm_facts
 
 WAKE, PROLOG = program("nodetender-wake"), program("nodetender-prolog")

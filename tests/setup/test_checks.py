@@ -8,7 +8,7 @@ from nodetender.model.reports import NodeReport
 from nodetender.setup.accounts import Account
 from nodetender.setup.checks import head_node
 from nodetender.setup.doctor import examine_slurm
-from nodetender.setup.provisioners import find_provisioner
+from nodetender.setup.slurm_facts import find_provisioner
 from tests.setup.examples import POOL, PROLOG, WAKE, site, slurm
 
 NULL = "(null)"

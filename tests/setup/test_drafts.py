@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from nodetender.settings.limits import RepairSettings
 from nodetender.settings.loading import parse_settings
-from nodetender.settings.scheduler import SchedulerSettings
-from nodetender.setup.installation import program
+from nodetender.settings.tables import RepairSettings, SchedulerSettings
+from nodetender.setup.drafts import units
 from nodetender.setup.settings_text import settings_text
-from nodetender.setup.units import units
+from nodetender.setup.site import program
 
 
 def test_every_repair_starts_as_a_report_and_nothing_else_is_switched_on():

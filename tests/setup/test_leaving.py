@@ -5,15 +5,17 @@ import pytest
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.reports import Health, NodeReport, NoticeReport, Verdict
 from nodetender.model.snapshot import SchedulerView
-from nodetender.schedulers.slurm.reasons import closure_from
-from nodetender.setup.leaving import partings
+from nodetender.schedulers.slurm.marks import parse_reason
+from nodetender.setup.uninstall import plan_clean_up
 
 EVACUATING = Purpose.EVACUATING.reason("x")
 
 
 def resumed(reason, everything=False, **facts):
-    node = Node("n1", closure=closure_from(reason, None), **facts)
-    return any(each.calls for each in partings(SchedulerView("hpc", {"n1": node}, {}), everything=everything))
+    node = Node("n1", drain=parse_reason(reason, None), **facts)
+    return any(
+        each.calls for each in plan_clean_up(SchedulerView("hpc", {"n1": node}, {}), everything=everything)
+    )
 
 
 @pytest.mark.parametrize(

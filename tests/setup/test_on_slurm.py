@@ -11,9 +11,9 @@ from nodetender_lab.spec import Pool, Spec
 SETTINGS = "/etc/nodetender/nodetender.toml"
 HOLD = """
 import sys, time
-from nodetender.model.job_calls import Hold
+from nodetender.model.calls import Hold
 from nodetender.schedulers.choice import make_scheduler
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 slurm = make_scheduler(Settings())
 for key in ("n1", "n2"):
     assert slurm.perform([Hold(slurm.read().jobs[sys.argv[1]], key, time.time() + 3600)]) == [None]

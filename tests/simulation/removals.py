@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass, field, replace
 
-from nodetender.controller import breaker, deciding, door, guard, journal, lookout
-from nodetender.model.jobs import Phase, Stall
+from nodetender.controller import deciding, door, event_log, guard, poller
+from nodetender.model.jobs import Interruptions, Phase, Stall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Launch
 from nodetender.model.snapshot import LedgerView, Reading, SchedulerView
-from nodetender.rules import machines
-from nodetender.rules.books import adoption, boots
-from nodetender.rules.jobs import tally
-from nodetender.rules.pools import membership, power_down, stopped, vanished
-from nodetender.schedulers.slurm import job_marks, job_records, jobs, node_calls, nodes
-from nodetender.settings.pools import PoolSettings
+from nodetender.model.state import Topic
+from nodetender.rules import (
+    lost_nodes,
+    machines,
+    membership,
+    stopped_instances,
+    sync_instances,
+    sync_records,
+    terminations,
+)
+from nodetender.schedulers.slurm import job_records, jobs, marks, node_calls, nodes
+from nodetender.settings.tables import PoolSettings
 from nodetender_lab.cloud import Cloud
 from nodetender_lab.simulation.exit_gates import SimulatedGate
 from nodetender_lab.simulation.seeds.plots import Step, plot_of
@@ -65,7 +71,7 @@ def once_idle(why, scheduler, node, record):
     return why or (node.power is Power.ON and record.up_at and scheduler.is_idle(node) and "it is idle")
 
 
-def without_new_launches(self, writes, commit=journal.Journal.commit):
+def without_new_launches(self, writes, commit=event_log.EventLog.commit):
     commit(self, [w for w in writes if not isinstance(w, Launch) or w.answered_at])
 
 
@@ -76,13 +82,13 @@ AGENTS = {"agents": True}
 
 REMOVALS = {
     "1, a failed read is unknown": Removal(
-        *after(lookout._ProviderFeeds, "view", as_empty),
+        *after(poller._ProviderPolls, "view", as_empty),
         ("not lost", "no duplicate"),
         (BAD_LISTING, UNPLUG),
         {"census_period": 0},
     ),
     "1, a partial read is unknown": Removal(
-        *after(lookout._ProviderFeeds, "_reading", as_complete),
+        *after(poller._ProviderPolls, "_reading", as_complete),
         ("not lost",),
         (UNPLUG,),
         {"census_period": 0},
@@ -96,7 +102,7 @@ REMOVALS = {
         ("node in an unknown state", RECLAIM),
     ),
     "1, a scheduler that is just back has heard nobody": Removal(
-        vanished,
+        lost_nodes,
         "_is_silent",
         lambda _, node, *__: not node.reachable,
         ("not lost",),
@@ -105,14 +111,14 @@ REMOVALS = {
         with_the_door=True,
     ),
     "2, absence alone is no loss": Removal(
-        vanished,
+        lost_nodes,
         "_is_silent",
         always(True),
         ("not lost", "live entry"),
         (BAD_LISTING, ODD_LISTING),
         with_the_door=True,
     ),
-    "2, the breaker": Removal(breaker, "_trip", always(None), ("breaker",), ("head node is cut off",)),
+    "2, the breaker": Removal(guard, "_trip", always(None), ("breaker",), ("head node is cut off",)),
     "3, an instance is known by its id": Removal(
         LedgerView,
         "backing",
@@ -133,19 +139,19 @@ REMOVALS = {
         with_the_door=True,
     ),
     "4, close the node first": Removal(
-        *after(power_down, "_why", once_idle), ("close first",), ("submit",), with_the_door=True
+        *after(terminations, "_why", once_idle), ("close first",), ("submit",), with_the_door=True
     ),
     "4, an orphan's grace": Removal(
         PoolSettings, "orphan_grace", property(always(1)), ("grace",), ("orphan",)
     ),
     "5, a launch is recorded first": Removal(
-        journal.Journal, "commit", without_new_launches, ("recorded first",), ("submit",)
+        event_log.EventLog, "commit", without_new_launches, ("recorded first",), ("submit",)
     ),
     "5, a launch is resolved, not repeated": Removal(
         LedgerView, "launching", property(always({})), ("no duplicate", "cap"), ("launch replies are lost",)
     ),
     "5, live instances are adopted": Removal(
-        adoption,
+        sync_instances,
         "_instance_of",
         always(None),
         ("leak", "stale entry"),
@@ -154,7 +160,7 @@ REMOVALS = {
         (Step(0, "files are read-only", 0, 200),),
     ),
     "6, a person's drain": Removal(
-        Node, "closed_by_others", property(always(False)), ("person's drain",), ("person drains", RECLAIM)
+        Node, "drained_by_others", property(always(False)), ("person's drain",), ("person drains", RECLAIM)
     ),
     "6, a last look before changing a node": Removal(
         node_calls,
@@ -181,10 +187,10 @@ REMOVALS = {
     ),
     "7, our reasons say so": Removal(Purpose, "reason", lambda _, detail: detail, ("says so",), (RECLAIM,)),
     "7, our holds are marked": Removal(
-        job_marks, "with_claims", lambda comment, _: comment, ("says so",), ("botched reclaim", "submit")
+        marks, "with_claims", lambda comment, _: comment, ("says so",), ("botched reclaim", "submit")
     ),
     "8, a budget for failed boots": Removal(
-        boots, "_MOST_FAILED_LAUNCHES", 1000, ("budget",), ("image is broken", "submit")
+        sync_records, "_MOST_FAILED_LAUNCHES", 1000, ("budget",), ("image is broken", "submit")
     ),
     "9, an entry stays until it is known to be dead": Removal(
         membership,
@@ -196,13 +202,17 @@ REMOVALS = {
     ),
     "11, the exit gate": Removal(SimulatedGate, "close", always(None), ("unfinished",), (NOTICE,), AGENTS),
     "12, stored data may have unknown keys": Removal(
-        tally, "known_fields", lambda _, data: data, ("rule failed",), (RECLAIM, "rows have unknown keys")
+        Topic.INTERRUPTIONS,
+        "_decode",
+        lambda data: Interruptions(**data),
+        ("rule failed",),
+        (RECLAIM, "rows have unknown keys"),
     ),
     "13, the door": Removal(
         door, "check", always(door.Clearance(True)), ("not lost", "busy"), ("listings contradict",)
     ),
     "13, a person's stopped instance": Removal(
-        stopped, "_asks_to_keep", always(False), ("kept",), ("person keeps a stopped instance",)
+        stopped_instances, "_asks_to_keep", always(False), ("kept",), ("person keeps a stopped instance",)
     ),
     "13, another installation's instances": Removal(
         machines, "installation_of", always(None), ("installation",), ("another installation",)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from nodetender.model.ports import SchedulerError
-from nodetender.model.records import Concern
+from nodetender.model.records import Alert
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender_lab.simulation.scheduler import SchedulerFaults, SimulatedTools
 from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
@@ -36,13 +36,13 @@ def restart_elsewhere(cluster):
 
 
 def report_a_failed_rule(cluster):
-    cluster.books.write([Concern("rule-failed", "node", "sp-1", "KeyError", 0, needs_person=True)])
+    cluster.books.write([Alert("rule-failed", "node", "sp-1", "KeyError", 0, needs_person=True)])
 
 
 def stop_deciding(cluster):
     """It goes on reading, and so is not blind."""
     controller = cluster.controller._process[0]
-    controller._pass = lambda: controller.lookout.snapshot(controller._books, frozenset())
+    controller._pass = lambda: controller.poller.snapshot(controller._rows, frozenset())
 
 
 def refuse_the_whole_reading(cluster):

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FAILURES = ("leaked-instances", "silent-shutdown", "stale-exports", "stuck-requeue", "unkillable-task")
-LINUX_ONLY = ("nodetender_lab.host", "nodetender_lab.freezer", "nodetender.agent.inspection")
+LINUX_ONLY = ("nodetender_lab.host", "nodetender_lab.freezer", "nodetender.agent.processes")
 
 
 def demo(*arguments, **more):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from nodetender.schedulers.slurm.marks import parse_reason
 from nodetender.schedulers.slurm.nodes import parse_nodes
-from nodetender.schedulers.slurm.reasons import closure_from
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.seeds.plots import Plot, Site, Step
 from nodetender_lab.simulation.seeds.trial import Trial
@@ -130,5 +130,5 @@ def test_a_returned_node_that_slurm_sets_down_before_its_first_job_is_not_taken_
         cluster.wait_until("it is up", lambda: cluster.node("sp-1").idle)
         cluster.inject("reboot", "sp-1")
     cluster.wait_until("it is down", lambda: "DOWN" in cluster.node("sp-1").flags, 100)
-    closure = parse_nodes(cluster.run("scontrol", "show", "nodes"))["sp-1"].closure
-    assert closure.cause is closure_from(cause, None).cause
+    drain = parse_nodes(cluster.run("scontrol", "show", "nodes"))["sp-1"].drain
+    assert drain.cause is parse_reason(cause, None).cause

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nodetender.controller import door
-from nodetender.rules.pools import vanished
+from nodetender.rules import lost_nodes
 from nodetender_lab.simulation.seeds.plots import Plot, Site, Step, plot_of
 from nodetender_lab.simulation.seeds.trial import Trial, shrink
 from tests.simulation.pinned import PINNED
@@ -103,7 +103,7 @@ def test_a_seed_always_plays_the_same():
 
 
 def test_a_failure_names_its_seed_and_shrinks_to_the_steps_that_matter(monkeypatch):
-    monkeypatch.setattr(vanished, "_is_silent", lambda *_: True)
+    monkeypatch.setattr(lost_nodes, "_is_silent", lambda *_: True)
     monkeypatch.setattr(door, "check", lambda *_: door.Clearance(True))
     empty_listing = Step(30, "listings fail or leave out", 3, 50)
     steps = (Step(1, "submit", 0, 140), Step(5, "orphan", 2), empty_listing, Step(35, "person holds"))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.settings.limits import RepairSettings
+from nodetender.settings.tables import RepairSettings
 from nodetender_lab.errors import NotRepaired
 from nodetender_lab.scenarios import all_scenarios
 from nodetender_lab.simulation.cluster import SimulatedCluster

@@ -6,12 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.model.job_calls import NoteInterruption, Release, Requeue
-from nodetender.model.job_holds import dependents_of
-from nodetender.model.jobs import Phase
+from nodetender.model.calls import NoteInterruption, Release, Requeue
+from nodetender.model.jobs import Phase, dependents_of
 from nodetender.model.nodes import Node
 from nodetender.model.ports import OVERTAKEN, SchedulerError
-from nodetender.schedulers.slurm import job_marks
+from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.adapter import Slurm
 from tests.slurm.canned import CannedTools, job_row, node_record
 
@@ -142,7 +141,7 @@ def test_a_future_node_is_unknown_and_yet_not_garbled(tools):
 
 
 def test_a_mark_with_an_absurd_number_is_no_mark():
-    assert not job_marks.is_our_cancellation(f"nodetender:cancel-and-requeue={'9' * 5000}", 1000)
+    assert not marks.is_our_cancellation(f"nodetender:cancel-and-requeue={'9' * 5000}", 1000)
 
 
 def test_other_clusters_jobs_are_never_asked_for(tools):

@@ -6,10 +6,16 @@ from hypothesis import strategies as st
 
 from nodetender.model.jobs import Claim, Holder, Stall
 from nodetender.model.ports import SchedulerError
-from nodetender.schedulers.slurm import job_marks
-from nodetender.schedulers.slurm.job_needs import Needs, generic_resources, time_limit
+from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.jobs import parse_jobs
-from nodetender.schedulers.slurm.partitions import Machine, Partition, misfit_in
+from nodetender.schedulers.slurm.placement import (
+    Hardware,
+    Needs,
+    Partition,
+    generic_resources,
+    misfit_in,
+    time_limit,
+)
 
 FENCE = "~fence~"
 MARK = "nodetender:held-until=2000@n1"
@@ -57,17 +63,17 @@ def test_a_listing_that_was_cut_short_is_no_listing():
 def test_many_claims_fit_into_a_comment_and_the_latest_expiry_survives():
     comment = "the site's text"
     for n in range(200):
-        comment = job_marks.with_claims(comment, [*job_marks.read_claims(comment), Claim(f"n{n}", 5000 - n)])
+        comment = marks.with_claims(comment, [*marks.read_claims(comment), Claim(f"n{n}", 5000 - n)])
     assert len(comment) < 200
-    assert max(claim.until for claim in job_marks.read_claims(comment)) == 5000
-    assert job_marks.with_claims(comment, []) == "the site's text"
+    assert max(claim.until for claim in marks.read_claims(comment)) == 5000
+    assert marks.with_claims(comment, []) == "the site's text"
 
 
 def test_a_cancellation_long_after_our_mark_is_not_ours():
-    comment = job_marks.with_cancellation("", 1000)
-    assert job_marks.is_our_cancellation(comment, 1001)
-    assert not job_marks.is_our_cancellation(comment, 1030)
-    assert not job_marks.is_our_cancellation("", 1001)
+    comment = marks.with_cancellation("", 1000)
+    assert marks.is_our_cancellation(comment, 1001)
+    assert not marks.is_our_cancellation(comment, 1030)
+    assert not marks.is_our_cancellation("", 1001)
 
 
 @pytest.mark.parametrize("text", ["gres:gpu:a100:2", "gres/gpu:a100:2", "cpu=4,gres/gpu:a100=2"])
@@ -85,7 +91,7 @@ def test_time_limits_are_read_in_all_their_forms():
 
 
 def partition(name="od", **settings):
-    return Partition(name, settings, [Machine("od1", {"cpu": 2}, frozenset({"a", "b"}))])
+    return Partition(name, settings, [Hardware("od1", {"cpu": 2}, frozenset({"a", "b"}))])
 
 
 @pytest.mark.parametrize(

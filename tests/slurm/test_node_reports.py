@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.model.nodes import Cause, Closer
+from nodetender.model.nodes import Cause, DrainedBy
 from nodetender.model.reports import (
     Culprit,
     Health,
@@ -18,9 +18,8 @@ from nodetender.model.reports import (
     Verdict,
     decode_report,
 )
-from nodetender.schedulers.slurm.extra import read_report, with_report
+from nodetender.schedulers.slurm.marks import parse_reason, read_report, with_report
 from nodetender.schedulers.slurm.nodes import parse_nodes
-from nodetender.schedulers.slurm.reasons import closure_from
 
 HEALTH = Health(Verdict.DIRTY, "pid 9 is stuck", "q1", (Culprit(9, "alice", "7", 'sh -c "é\\" State=IDLE'),))
 REPORT = NodeReport("boot", 1000, NoticeReport("preemption", 1120.5, survives=True), HEALTH)
@@ -108,29 +107,29 @@ def test_a_question_is_read_from_among_the_sites_words(comment, question):
 @pytest.mark.parametrize(
     ("reason", "by", "cause"),
     [
-        ("Kill task failed (JobId=7 StepId=batch)", Closer.SCHEDULER, Cause.KILL_FAILED),
-        ("Kill task failed (JobId=7)", Closer.SCHEDULER, Cause.KILL_FAILED),
-        ("Kill task failed : Not responding", Closer.SCHEDULER, Cause.KILL_FAILED),
+        ("Kill task failed (JobId=7 StepId=batch)", DrainedBy.SCHEDULER, Cause.KILL_FAILED),
+        ("Kill task failed (JobId=7)", DrainedBy.SCHEDULER, Cause.KILL_FAILED),
+        ("Kill task failed : Not responding", DrainedBy.SCHEDULER, Cause.KILL_FAILED),
         (
             "gres/gpu count reported lower than configured (0 < 4)",
-            Closer.SCHEDULER,
+            DrainedBy.SCHEDULER,
             Cause.INVALID_REGISTRATION,
         ),
-        ("nodetender: repairing: why : reboot issued : reboot timed out", Closer.US, None),
-        ("nodetender: repairing: why : mine now", Closer.OTHER, None),
-        ("bad DIMM : Kill task failed", Closer.OTHER, None),
-        ("", Closer.OTHER, None),
+        ("nodetender: repairing: why : reboot issued : reboot timed out", DrainedBy.US, None),
+        ("nodetender: repairing: why : mine now", DrainedBy.OTHER, None),
+        ("bad DIMM : Kill task failed", DrainedBy.OTHER, None),
+        ("", DrainedBy.OTHER, None),
     ],
 )
 def test_a_reason_is_slurms_or_ours_only_if_every_part_is(reason, by, cause):
-    closure = closure_from(reason, None)
-    assert (closure.by, closure.cause) == (by, cause)
+    drain = parse_reason(reason, None)
+    assert (drain.by, drain.cause) == (by, cause)
 
 
 def test_parallelclusters_nodes_are_known_by_their_names():
-    assert shown("queue1-dy-c5-xl-12", "IDLE+CLOUD").dies_if_closed
-    assert not shown("queue1-dy-c5-xl-12", "IDLE").dies_if_closed
-    assert not shown("sp-12", "IDLE+CLOUD").dies_if_closed
+    assert shown("queue1-dy-c5-xl-12", "IDLE+CLOUD").dies_if_drained
+    assert not shown("queue1-dy-c5-xl-12", "IDLE").dies_if_drained
+    assert not shown("sp-12", "IDLE+CLOUD").dies_if_drained
 
 
 def test_an_earlier_agents_report_is_read_and_offers_no_exit_gate():

@@ -3,13 +3,12 @@
 import pytest
 
 from nodetender.model.jobs import Phase
-from nodetender.model.nodes import Cause, Closer, Power, Purpose
+from nodetender.model.nodes import Cause, DrainedBy, Power, Purpose
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm.config import parse_config
 from nodetender.schedulers.slurm.jobs import parse_jobs
-from nodetender.schedulers.slurm.marks import read_mark, with_mark
+from nodetender.schedulers.slurm.marks import parse_reason, read_mark, with_mark
 from nodetender.schedulers.slurm.nodes import parse_nodes
-from nodetender.schedulers.slurm.reasons import closure_from
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 
@@ -32,9 +31,12 @@ def shown(state, *lines):
 @pytest.mark.parametrize(
     ("state", "facts"),
     [
-        ("IDLE+CLOUD+POWERED_DOWN", {"power": Power.OFF, "busy": False, "closure": None}),
-        ("MIXED+CLOUD+NOT_RESPONDING+POWERING_UP", {"power": Power.WANTED, "busy": True, "reachable": False}),
-        ("DOWN+CLOUD+POWERING_DOWN+POWERED_DOWN", {"power": Power.RELEASED, "down": True}),
+        ("IDLE+CLOUD+POWERED_DOWN", {"power": Power.OFF, "busy": False, "drain": None}),
+        (
+            "MIXED+CLOUD+NOT_RESPONDING+POWERING_UP",
+            {"power": Power.POWERING_UP, "busy": True, "reachable": False},
+        ),
+        ("DOWN+CLOUD+POWERING_DOWN+POWERED_DOWN", {"power": Power.POWERING_DOWN, "down": True}),
         ("IDLE+COMPLETING+A_FLAG_OF_THE_FUTURE", {"power": Power.ON, "busy": True, "understood": True}),
         ("IDLE+MAINTENANCE+RESERVED", {"in_maintenance": True}),
         ("FUTURE+CLOUD", {"understood": False}),
@@ -49,32 +51,32 @@ def test_a_reason_may_hold_equals_signs_brackets_and_further_lines():
     reason = "Reason=State=IDLE [slot@3] [root@1800000000]\n          NodeName=n2 State=IDLE"
     nodes = parse_nodes(shown("IDLE+DRAIN", reason, "Comment=rack=4"))
     assert list(nodes) == ["n1"]
-    closure = nodes["n1"].closure
-    assert (closure.text, closure.since) == ("State=IDLE [slot@3]\nNodeName=n2 State=IDLE", 1800000000)
+    drain = nodes["n1"].drain
+    assert (drain.text, drain.since) == ("State=IDLE [slot@3]\nNodeName=n2 State=IDLE", 1800000000)
     assert nodes["n1"].comment == "rack=4"
 
 
 @pytest.mark.parametrize(
     ("reason", "by", "about"),
     [
-        ("Kill task failed (JobId=7 StepId=0) : Not responding", Closer.SCHEDULER, Cause.KILL_FAILED),
-        ("Job step not running (JobId=7 StepId=batch)", Closer.SCHEDULER, Cause.KILL_FAILED),
+        ("Kill task failed (JobId=7 StepId=0) : Not responding", DrainedBy.SCHEDULER, Cause.KILL_FAILED),
+        ("Job step not running (JobId=7 StepId=batch)", DrainedBy.SCHEDULER, Cause.KILL_FAILED),
         (
             "Low RealMemory (reported:900 < 100.00% of configured:1000)",
-            Closer.SCHEDULER,
+            DrainedBy.SCHEDULER,
             Cause.INVALID_REGISTRATION,
         ),
-        ("nodetender: lost: its instance has ended : Not responding", Closer.US, Purpose.LOST),
-        ("bad DIMM : Not responding", Closer.OTHER, None),
-        ("Kill task failed : ticket 12", Closer.OTHER, None),
-        ("nodetender: lost: its instance has ended : leave it", Closer.OTHER, None),
-        ("Not responding since Monday", Closer.OTHER, None),
-        ("", Closer.OTHER, None),
+        ("nodetender: lost: its instance has ended : Not responding", DrainedBy.US, Purpose.LOST),
+        ("bad DIMM : Not responding", DrainedBy.OTHER, None),
+        ("Kill task failed : ticket 12", DrainedBy.OTHER, None),
+        ("nodetender: lost: its instance has ended : leave it", DrainedBy.OTHER, None),
+        ("Not responding since Monday", DrainedBy.OTHER, None),
+        ("", DrainedBy.OTHER, None),
     ],
 )
 def test_a_reason_is_ours_or_slurms_only_if_every_part_is(reason, by, about):
-    closure = closure_from(reason, None)
-    assert (closure.by, closure.cause or closure.purpose) == (by, about)
+    drain = parse_reason(reason, None)
+    assert (drain.by, drain.cause or drain.purpose) == (by, about)
 
 
 @pytest.mark.parametrize("output", ["", "slurm_load_node error", shown("IDLE")[:60]])

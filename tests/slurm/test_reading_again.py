@@ -3,8 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.model.job_queue import JobsById
-from nodetender.model.jobs import Job, PastRun, Phase
+from nodetender.model.jobs import Job, JobsById, PastRun, Phase
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.arrays import TaskGroups
 from tests.slurm.canned import CannedTools, job_row, node_record

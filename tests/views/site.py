@@ -9,11 +9,11 @@ from pathlib import Path
 
 from nodetender.ledger import queries
 from nodetender.ledger.opening import open_for_writing
-from nodetender.model.decisions import Kind, Target
-from nodetender.model.records import Concern, Outcome, Run
+from nodetender.model.decisions import Target, TargetKind
+from nodetender.model.records import Alert, Outcome, Run
 from nodetender.model.snapshot import SchedulerView
 from nodetender.settings.loading import load_settings
-from nodetender.views.present import Present
+from nodetender.views.present import CurrentState
 from tests.rules.builders import POOL, record
 
 PROGRAM = Path(sys.executable).with_name("nodetender")
@@ -51,13 +51,15 @@ class Site:
 def present(table, nodes=(), jobs=(), running=True):
     """The present of a `builders.Table`."""
     scheduler = SchedulerView("hpc", {n.name: n for n in nodes}, {j.id: j for j in jobs})
-    return Present(table.now, table.settings, scheduler, queries.standing(table.ledger, table.now), running)
+    return CurrentState(
+        table.now, table.settings, scheduler, queries.standing(table.ledger, table.now), running
+    )
 
 
 def reclaim(at, node="sp-1", job="7", *, instance=None, seconds=6, lost=3600, nodes=1):
     """The events of a preemption from which the job recovers."""
     row = record(node, id=instance or f"i-{node}")
-    target, its_job = Target.of_node(node, row), Target(Kind.JOB, job, node, row.id, row.pool)
+    target, its_job = Target.of_node(node, row), Target(TargetKind.JOB, job, node, row.id, row.pool)
     return [
         Target.of_instance(row).event(at, "ended", "preempted"),
         its_job.event(at, "interrupted", f"it was on {node}", facts={"lost_seconds": lost, "nodes": nodes}),
@@ -85,5 +87,5 @@ def hostile_rows():
         Run("site", row.id, "7", 0, HOSTILE, "FAILED", now - 5, now, 1),
         drain(now, "sp-1", (HOSTILE, HOSTILE), cause=HOSTILE),
         Target.of_node("sp-1").event(now, "return", HOSTILE, Outcome.FAILED, HOSTILE),
-        Concern("set-aside", "node", "sp-1", HOSTILE, now, True),
+        Alert("set-aside", "node", "sp-1", HOSTILE, now, True),
     ]

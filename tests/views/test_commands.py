@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 
 import pytest
 
-from nodetender.ledger.beacon import Health
+from nodetender.ledger.beacon import ControllerHealth
 from nodetender.ledger.lock import sole_controller
 from nodetender.ledger.running import controller_is_running
 from nodetender.model.decisions import Target
@@ -111,7 +111,7 @@ def test_with_no_scheduler_and_no_ledger_status_says_what_to_do_and_creates_noth
 
 
 def test_status_and_doctor_tell_of_a_ledger_that_the_controller_cannot_write(site):
-    with sole_controller(site.settings, lambda: Health("cannot write the ledger: disk is full")):
+    with sole_controller(site.settings, lambda: ControllerHealth("cannot write the ledger: disk is full")):
         assert "Cannot write the ledger: disk is full" in site.run("status").stdout
         assert "cannot write the ledger: disk is full" in site.run("doctor").stdout
 

@@ -4,8 +4,9 @@ from nodetender.ledger.opening import in_memory, open_for_reading, open_for_writ
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.running import controller_is_running
 from nodetender.model.instances import Offering
-from nodetender.model.records import Memo, Run, Topic
-from nodetender.settings.root import Settings
+from nodetender.model.records import Memo, Run
+from nodetender.model.state import Topic
+from nodetender.settings.tables import Settings
 from nodetender.views.incidents import recent_incidents
 from nodetender.views.report import report
 from tests import postgres

@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from nodetender.cli.screens.status import status_page
-from nodetender.controller.concerns import UNREADABLE
+from nodetender.cli.screens import status_page
+from nodetender.controller.deciding import UNREADABLE, not_done
+from nodetender.model.actions import Actions
 from nodetender.model.nodes import Cause, Power, Purpose
-from nodetender.model.records import Concern, Memo, Repair, Topic
-from nodetender.rules.nodes.cases import CARE
-from nodetender.views.node_states import State
+from nodetender.model.records import Alert, Memo, Repair
+from nodetender.model.state import NODE_REPAIR, Topic
+from nodetender.views.present import NodeState
 from nodetender.views.status import status
 from tests.rules.builders import NOW, POOL, Table, job, node, ours, record, schedulers, theirs
 from tests.views.site import present, reclaim
@@ -21,19 +22,19 @@ def test_each_node_has_one_state_and_the_most_pressing_come_first():
     nodes = [
         node("sp-1", busy=True),
         node("sp-2", Power.OFF),
-        node("sp-3", closure=theirs()),
-        node("sp-4", closure=schedulers(Cause.UNRESPONSIVE), down=True),
-        node("sp-5", closure=ours(Purpose.SET_ASIDE, "three reboots today")),
+        node("sp-3", drain=theirs()),
+        node("sp-4", drain=schedulers(Cause.UNRESPONSIVE), down=True),
+        node("sp-5", drain=ours(Purpose.SET_ASIDE, "three reboots today")),
         node("sp-6", busy=True),
     ]
     found = look(Table(POOL, record("sp-1")), nodes, [job("1", "sp-1")])
 
     assert [(group.state, group.nodes) for group in found.nodes] == [
-        (State.NEEDS_PERSON, "sp-5"),
-        (State.DOWN, "sp-4"),
-        (State.DRAINED, "sp-3"),
-        (State.BUSY, "sp-[1,6]"),
-        (State.OFF, "sp-2"),
+        (NodeState.NEEDS_PERSON, "sp-5"),
+        (NodeState.DOWN, "sp-4"),
+        (NodeState.DRAINED, "sp-3"),
+        (NodeState.BUSY, "sp-[1,6]"),
+        (NodeState.OFF, "sp-2"),
     ]
     assert [(c.subject, c.why) for c in found.needs_person] == [("sp-5", "set aside: three reboots today")]
     assert (found.pools[0].instances, found.pools[0].max_instances) == (1, 40)
@@ -46,7 +47,7 @@ def test_each_node_has_one_state_and_the_most_pressing_come_first():
         ({"controller_running": False}, [], False),
         ({"controller_running": None}, [], False),
         ({"troubles": ("cannot write the ledger",)}, [], False),
-        ({}, [Concern(UNREADABLE, "provider", "site", "no answer", NOW, False)], False),
+        ({}, [Alert(UNREADABLE, "provider", "site", "no answer", NOW, False)], False),
     ],
 )
 def test_nothing_needs_a_person_is_said_only_while_a_controller_would_know(change, rows, well):
@@ -57,7 +58,9 @@ def test_nothing_needs_a_person_is_said_only_while_a_controller_would_know(chang
 
 
 def test_a_refused_action_is_shown_with_its_ground():
-    refused = Concern("down", "node", "sp-1", "it is lost [not done: nodetender is paused]", NOW, False)
+    refused = Alert(
+        "down", "node", "sp-1", not_done(Actions.DOWN, "it is lost", "nodetender is paused"), NOW, False
+    )
     found = look(Table(POOL, refused, Memo(Topic.PAUSED, "", NOW, text="upgrade")), [node()])
 
     assert found.left_alone[0].why == "would mark it down (it is lost), but nodetender is paused"
@@ -69,12 +72,19 @@ def test_a_node_under_repair_has_one_line_and_one_whose_repair_is_refused_is_not
     closed = schedulers(Cause.KILL_FAILED)
     table = Table(
         POOL,
-        *(Repair(CARE, f"sp-{number}", "watch", NOW, NOW) for number in (1, 2, 3)),
-        Concern("settling", "node", "sp-1", "it is clean", NOW, False),
-        Concern("return", "node", "sp-2", "it is clean [not done: its budget is spent]", NOW, False),
-        Concern("left-out", "node", "sp-3", "no check is set", NOW, True),
+        *(Repair(NODE_REPAIR.name, f"sp-{number}", "watch", NOW, NOW) for number in (1, 2, 3)),
+        Alert("settling", "node", "sp-1", "it is clean", NOW, False),
+        Alert(
+            "return",
+            "node",
+            "sp-2",
+            not_done(Actions.RETURN, "it is clean", "its budget is spent"),
+            NOW,
+            False,
+        ),
+        Alert("left-out", "node", "sp-3", "no check is set", NOW, True),
     )
-    found = look(table, [node(f"sp-{number}", closure=closed) for number in (1, 2, 3)])
+    found = look(table, [node(f"sp-{number}", drain=closed) for number in (1, 2, 3)])
     sections = found.being_repaired, found.left_alone, found.needs_person
     assert [[each.subject for each in section] for section in sections] == [["sp-1"], ["sp-2"], ["sp-3"]]
 
@@ -89,10 +99,10 @@ def test_it_says_so_when_no_controller_runs():
 
 def test_ten_thousand_troubled_nodes_fit_on_a_screen():
     names = [f"rack{number // 40}-{number % 40}" for number in range(10_000)]
-    nodes = [node(n, closure=theirs(f"ticket {i}") if i % 7 == 0 else None) for i, n in enumerate(names)]
+    nodes = [node(n, drain=theirs(f"ticket {i}") if i % 7 == 0 else None) for i, n in enumerate(names)]
     table = Table(
         POOL,
-        *(Concern("dirty", "node", n, f"pid {i} is stuck", NOW, True) for i, n in enumerate(names[1::9])),
+        *(Alert("dirty", "node", n, f"pid {i} is stuck", NOW, True) for i, n in enumerate(names[1::9])),
         *(Repair("taking down", name, "down", NOW, NOW) for name in names[2::9]),
         *(event for i, name in enumerate(names[:300]) for event in reclaim(NOW, name, str(i))),
     )

@@ -1,8 +1,11 @@
 import pytest
 
+from nodetender.controller.deciding import not_done
+from nodetender.model.actions import Actions
 from nodetender.model.decisions import Target
 from nodetender.model.nodes import Cause
-from nodetender.model.records import Concern, Memo, Outcome, Run, Topic
+from nodetender.model.records import Alert, Memo, Outcome, Run
+from nodetender.model.state import Topic
 from nodetender.views.incidents import incident, recent_incidents
 from nodetender.views.stories import NoStory, story
 from tests.rules.builders import NOW, POOL, Table, job, node, record, schedulers, theirs
@@ -41,18 +44,18 @@ def test_an_array_is_told_by_its_tasks():
 @pytest.mark.parametrize(
     ("settings", "rows", "facts", "reason"),
     [
-        ("", [], {"closure": theirs()}, "never undoes another's drain"),
+        ("", [], {"drain": theirs()}, "never undoes another's drain"),
         ("", [], {"in_maintenance": True}, "maintenance reservation"),
         ('[scope]\nnodes = "other"', [], {}, "outside [scope]"),
         (
             '[repairs]\ndrains = "off"',
             [],
-            {"closure": schedulers(Cause.KILL_FAILED)},
+            {"drain": schedulers(Cause.KILL_FAILED)},
             "off in the settings: drains",
         ),
         ("", [Memo(Topic.IGNORED, "sp-1", NOW, text="firmware")], {}, "Ignored (firmware)"),
         ("", [Memo(Topic.PAUSED, "", NOW)], {}, "Paused since"),
-        ("", [Concern("pool-stopped", "pool", "sp", "quota is used up", NOW, True)], {}, "Pool sp: quota"),
+        ("", [Alert("pool-stopped", "pool", "sp", "quota is used up", NOW, True)], {}, "Pool sp: quota"),
     ],
 )
 def test_it_says_why_nothing_is_done(settings, rows, facts, reason):
@@ -61,7 +64,9 @@ def test_it_says_why_nothing_is_done(settings, rows, facts, reason):
 
 
 def test_a_job_is_told_what_is_not_done_about_its_node():
-    refused = Concern("down", "node", "sp-1", "it is lost [not done: the breaker has tripped]", NOW, False)
+    refused = Alert(
+        "down", "node", "sp-1", not_done(Actions.DOWN, "it is lost", "the breaker has tripped"), NOW, False
+    )
     told = tell(Table(POOL, refused), "7", [node()], [job("7", "sp-1")])
     assert told.notes == ("Node sp-1: would mark it down (it is lost), but the breaker has tripped.",)
 
@@ -75,7 +80,9 @@ def test_a_refusal_in_the_past_is_part_of_the_story():
 def test_a_repair_names_its_trouble_once():
     steps = [("dirty", "pid 9 is stuck"), ("settling", "it is clean")]
     events = [
-        Target.of_node("sp-1").event(NOW, name, f"Kill task failed: {why}", Outcome.REPORTED)
+        Target.of_node("sp-1").event(
+            NOW, name, f"Kill task failed: {why}", Outcome.REPORTED, fault="Kill task failed"
+        )
         for name, why in steps
     ]
     told = tell(Table(POOL, *events), "sp-1")

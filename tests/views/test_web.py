@@ -18,14 +18,14 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.status import ControllerStatus
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.ledger.opening import open_for_writing
-from nodetender.model.records import Concern
+from nodetender.model.records import Alert
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.web import serving
-from nodetender.web.pacing import Pacer
+from nodetender.web.app import Pacer
 from tests.rules.builders import job, node, theirs
 from tests.views.site import HOSTILE, SECRET, Site, free_port, hostile_rows, reclaim
 
@@ -49,8 +49,8 @@ def snapshot(nodes, jobs=()):
 def web(tmp_path):
     port = free_port()
     site = Site(tmp_path, f'[web]\nlisten = "127.0.0.1:{port}"')
-    nodes = [node("sp-1", busy=True), node("sp-2", closure=theirs(HOSTILE))]
-    pulse = Pulse(time.time(), snapshot=snapshot(nodes, [job("7", "sp-1", user=HOSTILE)]))
+    nodes = [node("sp-1", busy=True), node("sp-2", drain=theirs(HOSTILE))]
+    status = ControllerStatus(time.time(), snapshot=snapshot(nodes, [job("7", "sp-1", user=HOSTILE)]))
 
     def get(path, method="GET"):
         connection = HTTPConnection("127.0.0.1", port, timeout=60)
@@ -62,9 +62,9 @@ def web(tmp_path):
 
     with open_for_writing(site.settings) as ledger, ExitStack() as server:
         ledger.write(hostile_rows())
-        server.enter_context(serving(site.settings, pulse))
+        server.enter_context(serving(site.settings, status))
         url = f"http://127.0.0.1:{port}/"
-        yield SimpleNamespace(url=url, port=port, get=get, pulse=pulse, ledger=ledger, stop=server.close)
+        yield SimpleNamespace(url=url, port=port, get=get, status=status, ledger=ledger, stop=server.close)
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +97,15 @@ def test_every_page_shows_hostile_text_as_text_and_loads_nothing_from_outside(we
 
 def test_the_page_updates_itself_and_says_when_the_controller_has_gone(web, page):
     page.goto(web.url)
-    web.ledger.write([Concern("pool-stopped", "pool", "sp", "its quota is used up", time.time(), True)])
+    web.ledger.write([Alert("pool-stopped", "pool", "sp", "its quota is used up", time.time(), True)])
     expect(page.locator("#urgent")).to_contain_text("its quota is used up", timeout=30_000)
     web.stop()
     expect(page.locator("#offline")).to_be_visible(timeout=30_000)
 
 
 def test_a_node_among_ten_thousand_is_one_click_from_the_map(web, page):
-    nodes = [node(f"n-{n}", closure=theirs("bad DIMM") if n == 7777 else None) for n in range(10_000)]
-    web.pulse.snapshot = snapshot(nodes)
+    nodes = [node(f"n-{n}", drain=theirs("bad DIMM") if n == 7777 else None) for n in range(10_000)]
+    web.status.snapshot = snapshot(nodes)
     page.goto(web.url)
     assert page.locator("#map a").count() == 10_000
     assert page.locator("#map").bounding_box()["height"] < 720
@@ -124,10 +124,10 @@ def test_what_does_not_exist_is_not_found_and_nothing_can_be_changed(web):
 
 def test_health_fails_when_the_loop_stalls_or_the_ledger_does_not_work(web):
     assert web.get("healthz").status == 200
-    web.pulse.stepped_at -= 60
+    web.status.stepped_at -= 60
     stalled = web.get("healthz")
     assert (stalled.status, "has not turned for" in stalled.text) == (503, True)
-    web.pulse.stepped_at, web.pulse.ledger_trouble = time.time(), "the disk is full"
+    web.status.stepped_at, web.status.ledger_trouble = time.time(), "the disk is full"
     assert web.get("healthz").text == "the disk is full\n"
     assert "\nnodetender_healthy 0.0" in web.get("metrics").text
 
@@ -147,8 +147,8 @@ def test_metrics_follow_the_events_name_no_node_and_satisfy_promtool(web):
 
 
 def test_with_the_scheduler_away_the_last_reading_is_shown_with_its_age(web):
-    web.pulse.snapshot = replace(web.pulse.snapshot, now=time.time() - 600)
-    web.ledger.write([Concern("unreadable", "cluster", "cluster", "cannot read the scheduler", 1, False)])
+    web.status.snapshot = replace(web.status.snapshot, now=time.time() - 600)
+    web.ledger.write([Alert("unreadable", "cluster", "cluster", "cannot read the scheduler", 1, False)])
 
     assert "as they were 10 min ago" in web.get("nodes").text
     assert "\nnodetender_scheduler_up 0.0" in web.get("metrics").text
@@ -156,7 +156,7 @@ def test_with_the_scheduler_away_the_last_reading_is_shown_with_its_age(web):
 
 
 def test_a_standby_is_healthy_and_counts_nothing(web):
-    web.pulse.standby = True
+    web.status.standby = True
     assert web.get("healthz").status == 200
     assert "nodetender_nodes" not in web.get("metrics").text
 
@@ -192,16 +192,16 @@ def test_idle_connections_cannot_use_up_the_controllers_file_descriptors(web):
 def test_a_taken_port_is_one_sentence(web):
     settings = parse_settings(f'[web]\nlisten = "127.0.0.1:{web.port}"')
     taken = pytest.raises(NodetenderError, match=r"Address already in use; change \[web\] listen")
-    with taken, serving(settings, web.pulse):
+    with taken, serving(settings, web.status):
         pass
 
 
 def test_a_missing_extra_is_one_sentence_and_matters_only_with_the_table(monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    with serving(parse_settings(""), Pulse(0)):
+    with serving(parse_settings(""), ControllerStatus(0)):
         pass
     with pytest.raises(NodetenderError, match="needs uvicorn; install the web extra"):
-        serving(parse_settings("[web]"), Pulse(0))
+        serving(parse_settings("[web]"), ControllerStatus(0))
 
 
 @pytest.mark.parametrize("listen", ["9723", "localhost", "127.0.0.1:99999", "::1:9723"])

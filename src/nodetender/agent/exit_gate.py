@@ -20,16 +20,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from nodetender.agent.inspection import Process, send_signal
-from nodetender.agent.inspection.jobs import Step, find_steps
-from nodetender.agent.inspection.processes import ProcessTable, read_table
-from nodetender.agent.inspection.scripts import BatchScripts
-from nodetender.agent.inspection.sockets import listening_path, waited_for
+from nodetender.agent.job_steps import (
+    BatchScripts,
+    JobStep,
+    find_steps,
+    listening_path,
+    read_spooled_script,
+    waited_for,
+)
 from nodetender.agent.own_node import RUN_FOLDER
-from nodetender.model.evacuations import Evacuation, JobSignal, Occasion
-from nodetender.model.exit_gate import GateRecord
-from nodetender.schedulers.slurm.declared_signals import signal_in_script
-from nodetender.schedulers.slurm.spool import read_spooled_script
+from nodetender.agent.processes import Process, ProcessTable, read_table, send_signal
+from nodetender.model.evacuations import Evacuation, GateRecord, JobSignal, Occasion
+from nodetender.model.state import decode
 
 GATES = RUN_FOLDER / "gates"
 
@@ -48,7 +50,7 @@ class StepDaemons:
         self.closing = closing
         self._scripts = BatchScripts()
         self._table = ProcessTable({}, ())
-        self._steps: list[Step] = []
+        self._steps: list[JobStep] = []
         self._waited_for: Collection[str] = ()
         self._scanned_at = self._sockets_read_at = -math.inf
 
@@ -61,9 +63,6 @@ class StepDaemons:
     def script(self, job: str) -> str:
         sockets = (listening_path(step.stepd) for step in self.reporting_steps(job, has_script=True))
         return next((read_spooled_script(Path(path).parent, job) for path in sockets if path), "")
-
-    def signal_in(self, script: str, default: JobSignal | None) -> JobSignal | None:
-        return signal_in_script(script, default)
 
     def stopped_scripts(self) -> Collection[str]:
         return self._scripts.stopped()
@@ -99,11 +98,11 @@ class StepDaemons:
                     destroyed.append(job)
         return destroyed
 
-    def steps_of(self, job: str) -> list[Step]:
+    def steps_of(self, job: str) -> list[JobStep]:
         """Without the extern step, which holds only a placeholder and adopted logins."""
         return [step for step in self._scan() if step.job == job and step.name != "extern"]
 
-    def reporting_steps(self, job: str, *, has_script: bool) -> list[Step]:
+    def reporting_steps(self, job: str, *, has_script: bool) -> list[JobStep]:
         return [step for step in self.steps_of(job) if (step.name == "batch") == has_script]
 
     def processes_of(self, job: str) -> list[Process]:
@@ -117,7 +116,7 @@ class StepDaemons:
             self._waited_for, self._sockets_read_at = waited_for(), time.monotonic()
         return any(path in self._waited_for for path in sockets)
 
-    def _scan(self) -> list[Step]:
+    def _scan(self) -> list[JobStep]:
         if time.monotonic() - self._scanned_at > _SCAN_SECONDS:
             self._table = read_table()
             self._steps, self._scanned_at = find_steps(self._table), time.monotonic()
@@ -209,14 +208,7 @@ class StepGate:
         self._tasks = [(pid, start) for pid, start in kept["tasks"]]
         record, evacuation = kept["record"], kept["record"]["evacuation"]
         evacuation |= {"occasion": Occasion(evacuation["occasion"])}
-        self.record = GateRecord(
-            **_known(GateRecord, record | {"evacuation": Evacuation(**_known(Evacuation, evacuation))})
-        )
-
-
-def _known(kind: type[GateRecord | Evacuation], fields: dict[str, Any]) -> dict[str, Any]:
-    """The process that wrote them may be of a later release."""
-    return {name: value for name, value in fields.items() if name in kind.__dataclass_fields__}
+        self.record = decode(GateRecord, record | {"evacuation": decode(Evacuation, evacuation)})
 
 
 def _found(identities: Sequence[Identity]) -> list[Process]:

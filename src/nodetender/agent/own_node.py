@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nodetender.agent.inspection.glance import read_status
-from nodetender.agent.inspection.processes import boot_time, read_table
+from nodetender.agent.processes import boot_time, read_status, read_table
 from nodetender.errors import NodetenderError
 from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 from nodetender.model.nodes import Node
@@ -35,7 +34,7 @@ class Slurmd:
 
 
 class OwnNode:
-    """Any thread may use it. The name is worked out anew whenever what it rests on has changed."""
+    """The scheduler's node for this machine. Any thread may use it."""
 
     def __init__(self, scheduler: Scheduler, given: str | None = None) -> None:
         self.given = given
@@ -133,13 +132,13 @@ def is_another_machine(node: Node, slurmd: Slurmd | None) -> bool:
 
 
 def _booted_with_us(node: Node, slurmd: Slurmd | None) -> bool:
-    """`slurmd -b` gives its own start as the boot."""
+    """True if the node's boot time is this machine's, or slurmd's start, which `slurmd -b` reports."""
     ours = (boot_time(), *([slurmd.started_at] if slurmd else ()))
     return node.booted_at is not None and any(abs(node.booted_at - each) < _SAME_BOOT for each in ours)
 
 
 def _basis(node: Node, slurmd: Slurmd | None) -> object:
-    """One of these changes when another machine takes the name, or this one registers a new boot."""
+    """The facts of which one changes when another machine takes the name, or this one boots anew."""
     foreign_report = node.report is not None and node.report.boot != boot_id() and node.report.boot
     return (
         node.name,
@@ -152,7 +151,7 @@ def _basis(node: Node, slurmd: Slurmd | None) -> object:
 
 
 def _is_local(address: str | None) -> bool | None:
-    """None for a name: it may resolve to ourselves whatever we are, and DNS may be gone by now."""
+    """True if this machine has the address. None for a name, which may resolve to us whatever we are."""
     try:
         family = socket.AF_INET6 if ipaddress.ip_address(address or "").version == 6 else socket.AF_INET
         with socket.socket(family, socket.SOCK_DGRAM) as trial:

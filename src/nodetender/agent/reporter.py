@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from nodetender.agent.own_node import boot_id
-from nodetender.model.node_calls import PostReport
+from nodetender.model.calls import PostReport
 from nodetender.model.nodes import Node
 from nodetender.model.ports import Scheduler
 from nodetender.model.reports import Health, NodeReport, NoticeReport
@@ -28,9 +28,14 @@ class Reporter:
         self.trouble = ""  # goes out with the next report
         self._scheduler, self._dry_run = scheduler, dry_run
         self._lock = threading.Lock()
+        self._closed = False
         report = NodeReport(boot_id(), 0, exit_gate=exit_gate)
         self._call = PostReport(Node(""), report, keep_notice=True, keep_health=True)
         self._posted: PostReport | None = None
+
+    def close(self) -> None:
+        """Another reporter has taken over."""
+        self._closed = True
 
     def set_notice(self, node: Node, notice: NoticeReport | None) -> bool:
         with self._lock:
@@ -52,7 +57,7 @@ class Reporter:
     def _post(self, node: Node, call: PostReport) -> bool:
         report = replace(call.report, trouble=printable(self.trouble, _LONGEST_TROUBLE))
         self._call = call = replace(call, node=Node(node.name, booted_at=node.booted_at), report=report)
-        if call == self._posted:
+        if call == self._posted or self._closed:
             return True
         if self._dry_run:
             log.info("would report %s", _in_words(call.report))

@@ -5,13 +5,13 @@ import time
 from enum import StrEnum
 from pathlib import Path
 
+from nodetender.agent.config import AgentConfig
+from nodetender.agent.dry_run import rehearse
+from nodetender.agent.evacuator import LocalEvacuator
 from nodetender.agent.exit_gate import StepDaemons
-from nodetender.agent.local_evacuator import LocalEvacuator
-from nodetender.agent.notices import Kind, Watcher, source_for
+from nodetender.agent.notices import NoticeKind, Watcher, source_for
 from nodetender.agent.own_node import OwnNode
-from nodetender.agent.rehearsal import rehearse
 from nodetender.agent.reporter import Reporter
-from nodetender.agent.setup import Setup
 from nodetender.errors import NodetenderError
 from nodetender.model.evacuations import Evacuation, Occasion
 from nodetender.programs import run_program
@@ -39,21 +39,21 @@ def shutdown_under_way() -> Shutdown | None:
 
 
 def evacuate_at_shutdown(
-    setup: Setup, node: str | None, shutdown: Shutdown, began: float, *, dry_run: bool
+    config: AgentConfig, node: str | None, shutdown: Shutdown, began: float, *, dry_run: bool
 ) -> None:
-    if setup.evacuations == "off":
+    if config.evacuations == "off":
         return
-    own = OwnNode(setup.scheduler, node)
-    evacuation = _evacuation(setup, own.name, shutdown, began)
+    own = OwnNode(config.scheduler, node)
+    evacuation = _evacuation(config, own.name, shutdown, began)
     log.info("%s; evacuating within %s", evacuation.why, duration(evacuation.deadline - time.time()))
-    if dry_run or setup.evacuations != "act":
+    if dry_run or config.evacuations != "act":
         try:
-            rehearse(setup, own, evacuation)
+            rehearse(config, own, evacuation)
         except NodetenderError as error:
             log.warning("cannot say what would be done: %s", error)
         return
     evacuator = LocalEvacuator(
-        setup, own, Reporter(setup.scheduler, exit_gate=StepDaemons.privileged).set_notice
+        config, own, Reporter(config.scheduler, exit_gate=StepDaemons.privileged).set_notice
     )
     evacuator.evacuate(evacuation)
     until = time.monotonic() + evacuation.deadline - time.time()
@@ -68,13 +68,13 @@ def evacuate_at_shutdown(
         log.warning("kill the step daemon of job %s: its exit must not be reported", job)
 
 
-def _evacuation(setup: Setup, node: str, shutdown: Shutdown, began: float) -> Evacuation:
-    deadline = began + setup.shutdown_within
-    if setup.cloud:
+def _evacuation(config: AgentConfig, node: str, shutdown: Shutdown, began: float) -> Evacuation:
+    deadline = began + config.shutdown_within
+    if config.cloud:
         # Compute Engine announces a preemption and presses the power button in the same moment.
-        source = source_for(setup.cloud, setup.metadata_url)
+        source = source_for(config.cloud, config.metadata_url)
         for notice in Watcher(source, lambda _: None).read_now().notices:
-            if notice.kind is Kind.PREEMPTION:
+            if notice.kind is NoticeKind.PREEMPTION:
                 deadline = max(min(deadline, notice.deadline or deadline), time.time() + _LEAST_SECONDS)
                 return Evacuation(node, Occasion.PREEMPTION, notice.summary, deadline)
     return Evacuation(node, Occasion.SHUTDOWN, shutdown, deadline, survives=shutdown is Shutdown.REBOOT)

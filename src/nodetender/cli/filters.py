@@ -11,7 +11,7 @@ from nodetender.errors import NodetenderError, UsageError
 from nodetender.text import parse_duration
 
 if TYPE_CHECKING:
-    from nodetender.settings.root import Settings
+    from nodetender.settings.tables import Settings
 
 _MOST_COMPLETIONS = 500
 

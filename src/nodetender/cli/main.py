@@ -72,6 +72,9 @@ for _module in (
     app.add_typer(_module.commands)
 
 
+_ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
 def _no_lab() -> None:
     """Not in this installation."""
     raise UsageError(
@@ -85,9 +88,7 @@ if find_spec("nodetender_lab"):
     app.add_typer(lab.commands)
 else:
     for _name in ("demo", "lab"):
-        app.command(_name, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
-            _no_lab
-        )
+        app.command(_name, context_settings=_ANY_ARGUMENTS)(_no_lab)
 
 
 def main() -> None:

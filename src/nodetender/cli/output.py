@@ -7,9 +7,12 @@ from typing import Annotated
 
 import typer
 
+from nodetender.errors import NodetenderError
 from nodetender.redaction import harmless
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
 def print_json(value: object) -> None:
@@ -45,3 +48,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]]) -
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         typer.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+# The question before a command does something that cannot be undone.
+
+
+def confirm(question: str, otherwise: str = "nothing was done") -> None:
+    try:
+        agreed = typer.confirm(question)
+    except typer.Abort:
+        agreed = False
+    if not agreed:
+        raise NodetenderError(f"{otherwise}; --yes skips the question")

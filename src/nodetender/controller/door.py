@@ -7,18 +7,25 @@ action here, but never suffices to allow one.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nodetender.model.calls import Call, Terminate
+from nodetender.model.calls import (
+    Ask,
+    Call,
+    MarkDown,
+    NodeCall,
+    PowerDown,
+    PowerDownAgain,
+    Reboot,
+    Requeue,
+    Terminate,
+)
 from nodetender.model.decisions import Action, Probe
-from nodetender.model.job_calls import Requeue
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.node_calls import Ask, MarkDown, NodeCall, PowerDown, PowerDownAgain, Reboot
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
-from nodetender.rules.machines import is_anothers, is_at, liveness
-from nodetender.rules.pools.power_down import is_left_over
-from nodetender.rules.pools.stopped import must_be_spared
-from nodetender.settings.root import Settings
+from nodetender.rules.machines import is_anothers, is_at, is_left_over, liveness
+from nodetender.rules.stopped_instances import must_be_spared
+from nodetender.settings.tables import Settings
 
 _AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
 _GivingUp = MarkDown | PowerDown | PowerDownAgain
@@ -57,7 +64,7 @@ def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str
         return f"the state of {call.node.name} is not known"
     if isinstance(call, Ask) and not node.may_kill_leftovers:
         return "it is not drained for a repair"
-    if isinstance(call, Reboot) and not (node.closure and scheduler.is_idle(node)):
+    if isinstance(call, Reboot) and not (node.drain and scheduler.is_idle(node)):
         return "it is not drained and idle"
     return None
 
@@ -68,7 +75,7 @@ def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozense
     phases = {job.phase for job in listed if job.id not in consent}
     if node.power is not Power.ON or node.down:
         return phases.isdisjoint(_AT_WORK)
-    if node.closure is None or (node.busy and not listed):
+    if node.drain is None or (node.busy and not listed):
         return False
     # A job that is completing may be writing its checkpoint, unless the agent has seen it outlive SIGKILL.
     health = node.current_report.health if node.current_report else None
@@ -97,11 +104,11 @@ def _against_terminating(
             yield f"the state of {name} is not known"
         elif (seen.state.ended or not is_at(seen, node)) and _has_another_machine(snapshot, node, record.id):
             continue
-        elif node.power is Power.ON and not (node.closure and scheduler.is_idle(node)):
+        elif node.power is Power.ON and not (node.drain and scheduler.is_idle(node)):
             yield f"it may be what runs {name}, which is not drained and idle"
         elif node.completing or any(job.phase in _AT_WORK for job in scheduler.jobs_on(name)):
             yield f"it may be what runs {name}, which holds a job"
-        elif node.power is Power.WANTED and not node.down and _is_booting_for(record, node):
+        elif node.power is Power.POWERING_UP and not node.down and _is_booting_for(record, node):
             yield f"{name} may come up on it at any moment, and start a job"
 
 
@@ -115,4 +122,4 @@ def _has_another_machine(snapshot: Snapshot, node: Node, instance: str) -> bool:
 
 def _against_requeueing(job: Job, snapshot: Snapshot, scheduler: SchedulerView) -> str | None:
     nodes = (snapshot.node(name) for part in scheduler.components_of(job) for name in part.nodes)
-    return None if any(node and node.closure for node in nodes) else "none of its nodes is drained"
+    return None if any(node and node.drain for node in nodes) else "none of its nodes is drained"

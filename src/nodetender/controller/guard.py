@@ -1,23 +1,27 @@
 """The one place that may refuse an action. Pure, like the rules."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from nodetender.controller import breaker, door
-from nodetender.model.decisions import Action, Kind, Probe, Report, Target
-from nodetender.model.node_calls import Ask, Reopen
+from nodetender.controller import door
+from nodetender.model.actions import Actions
+from nodetender.model.calls import Ask, Resume
+from nodetender.model.decisions import CLUSTER, Action, Inference, Probe, Report, Target, TargetKind
 from nodetender.model.nodes import Power
-from nodetender.model.records import Attempt, Forget, Spending, Topic, Write
+from nodetender.model.records import Attempt, BudgetUse, Forget, Memo, Write
 from nodetender.model.snapshot import Snapshot
-from nodetender.settings.root import Settings
+from nodetender.model.state import Topic
+from nodetender.settings.tables import Settings
 from nodetender.text import duration
 
 _MOST_REPEATS = 8
-_LONGEST_PATIENCE = 600
+_LONGEST_RETRY_DELAY = 600
+
+_BREAKER_WINDOW = 300
 
 
-class Ground(StrEnum):
+class RefusalReason(StrEnum):
     SCOPE = "it is outside [scope]"
     IGNORED = "the node is ignored"
     PAUSED = "nodetender is paused"
@@ -34,7 +38,7 @@ class Ground(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Refused:
     action: Action
-    ground: Ground
+    ground: RefusalReason
     detail: str = ""
 
     @property
@@ -43,8 +47,10 @@ class Refused:
 
 
 @dataclass
-class Verdict:
-    allowed: list[Action] = field(default_factory=list)  # with the guard's own books added to their writes
+class Review:
+    allowed: list[Action] = field(
+        default_factory=list
+    )  # with their attempts and budget uses added to their writes
     refused: list[Refused] = field(default_factory=list)
     probing: list[Refused] = field(default_factory=list)  # they only wait for a probe
     reports: list[Report] = field(default_factory=list)
@@ -55,9 +61,9 @@ class Verdict:
 
 def review(
     actions: Iterable[Action], reports: Iterable[Report], snapshot: Snapshot, settings: Settings
-) -> Verdict:
+) -> Review:
     scope = _Scope(snapshot, settings)
-    verdict = Verdict(reports=in_view(reports, snapshot, settings))
+    verdict = Review(reports=in_view(reports, snapshot, settings))
     chosen: dict[Target, Action] = {}
     proposed = set()
     for action in (*actions, *_withdrawals(snapshot, settings, scope)):
@@ -67,16 +73,16 @@ def review(
         clearance = door.check(action, snapshot, settings)
         refused = _refusal(action, clearance, snapshot, settings, scope)
         refused = refused or _contradiction(action, snapshot, chosen)
-        if refused is None or refused.ground not in (Ground.SCOPE, Ground.IGNORED):
+        if refused is None or refused.ground not in (RefusalReason.SCOPE, RefusalReason.IGNORED):
             verdict.probes += clearance.probes
         if refused is None:
             chosen[action.target] = action
         else:
-            (verdict.probing if refused.ground is Ground.PROBING else verdict.refused).append(refused)
+            (verdict.probing if refused.ground is RefusalReason.PROBING else verdict.refused).append(refused)
     ready = [action for action in chosen.values() if _is_due(action, snapshot, verdict)]
-    ruling = breaker.review(ready, snapshot, settings)
-    verdict.allowed = [_with_books(action, snapshot) for action in ruling.allowed]
-    verdict.refused += [Refused(action, Ground.BREAKER) for action in ruling.held]
+    ruling = _review_breaker(ready, snapshot, settings)
+    verdict.allowed = [_with_attempt_and_budget(action, snapshot) for action in ruling.allowed]
+    verdict.refused += [Refused(action, RefusalReason.BREAKER) for action in ruling.held]
     verdict.reports += ruling.reports
     verdict.writes += ruling.writes
     if snapshot.scheduler is not None:  # otherwise most rules had nothing to say
@@ -100,12 +106,12 @@ class _Scope:
         self._partitions = frozenset(settings.scope.partitions or ())
 
     def covers(self, target: Target) -> bool:
-        if self._whole or target.kind not in (Kind.NODE, Kind.INSTANCE, Kind.JOB):
+        if self._whole or target.kind not in (TargetKind.NODE, TargetKind.INSTANCE, TargetKind.JOB):
             return True
         if target.node is not None:
             return self._covers_node(target.node)
         scheduler = self._snapshot.scheduler
-        job = scheduler.jobs.get(target.name) if scheduler and target.kind is Kind.JOB else None
+        job = scheduler.jobs.get(target.name) if scheduler and target.kind is TargetKind.JOB else None
         if scheduler is None or job is None:
             return False
         nodes = job.nodes or [
@@ -120,20 +126,26 @@ class _Scope:
         return name in self._nodes or (node is not None and not self._partitions.isdisjoint(node.partitions))
 
 
-def _hands_off(target: Target, snapshot: Snapshot, scope: _Scope) -> Ground | None:
+def _hands_off(target: Target, snapshot: Snapshot, scope: _Scope) -> RefusalReason | None:
     if not scope.covers(target):
-        return Ground.SCOPE
+        return RefusalReason.SCOPE
     return (
-        Ground.IGNORED if any(snapshot.memo(Topic.IGNORED, n) for n in _nodes_of(target, snapshot)) else None
+        RefusalReason.IGNORED
+        if any(snapshot.memo(Topic.IGNORED, n) for n in _nodes_of(target, snapshot))
+        else None
     )
 
 
 def _nodes_of(target: Target, snapshot: Snapshot) -> Iterator[str]:
     if target.node:
         yield target.node
-    if target.kind is Kind.JOB and snapshot.scheduler and (job := snapshot.scheduler.jobs.get(target.name)):
+    if (
+        target.kind is TargetKind.JOB
+        and snapshot.scheduler
+        and (job := snapshot.scheduler.jobs.get(target.name))
+    ):
         yield from job.nodes
-    if target.kind is Kind.LAUNCH and (launch := snapshot.ledger.launches.get(target.name)):
+    if target.kind is TargetKind.LAUNCH and (launch := snapshot.ledger.launches.get(target.name)):
         yield from launch.nodes
 
 
@@ -145,62 +157,68 @@ def _refusal(
     if ground := _hands_off(action.target, snapshot, scope) or _left_alone(action, snapshot):
         return Refused(action, ground)
     if not clearance.passes:
-        return Refused(action, Ground.UNSAFE if clearance.objection else Ground.PROBING, clearance.objection)
+        return Refused(
+            action,
+            RefusalReason.UNSAFE if clearance.objection else RefusalReason.PROBING,
+            clearance.objection,
+        )
     if snapshot.memo(Topic.PAUSED) and not action.continues:
-        return Refused(action, Ground.PAUSED)
+        return Refused(action, RefusalReason.PAUSED)
     if settings.repairs.mode(action.repair) == "report":
-        return Refused(action, Ground.REPORT_ONLY, f"[repairs] {action.repair}")
+        return Refused(action, RefusalReason.REPORT_ONLY, f"[repairs] {action.repair}")
     if (budget := action.budget) and len(snapshot.uses_of(budget.name, budget.window)) >= budget.limit:
-        return Refused(action, Ground.BUDGET, f"{budget.limit} {budget.name} in {duration(budget.window)}")
+        return Refused(
+            action, RefusalReason.BUDGET, f"{budget.limit} {budget.name} in {duration(budget.window)}"
+        )
     return None
 
 
 def _withdrawals(snapshot: Snapshot, settings: Settings, scope: _Scope) -> Iterator[Action]:
-    """An order to kill stands only for as long as it could be given again."""
+    """Withdraw each order to kill that could not be given again now."""
     for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
         if node.question and node.question.kill and node.understood:
             target = Target.of_node(node.name)
-            order = Action("ask", target, "", "drains", Ask(node, node.question), continues=True)
+            order = Action(Actions.ASK, target, "", Ask(node, node.question), continues=True)
             if refused := _refusal(order, door.check(order, snapshot, settings), snapshot, settings, scope):
                 why = f"its agent must kill nothing now: {refused.detail or refused.ground}"
-                yield Action("withdraw", target, why, None, Ask(node, None))
+                yield Action(Actions.WITHDRAW, target, why, Ask(node, None))
 
 
 def _contradiction(action: Action, snapshot: Snapshot, chosen: Container[Target]) -> Refused | None:
-    """A node that was reopened while its instance goes would take a job to its end."""
-    if not isinstance(action.call, Reopen) or action.call.node.power is not Power.ON:
+    """Refuse to resume a node whose instance is being terminated: it would take a job with it."""
+    if not isinstance(action.call, Resume) or action.call.node.power is not Power.ON:
         return None
     record = snapshot.ledger.backing.get(action.call.node.name)
     going = record is not None and (
         record.terminate_at is not None or snapshot.is_removed(record) or Target.of_instance(record) in chosen
     )
-    return Refused(action, Ground.TERMINATING) if going else None
+    return Refused(action, RefusalReason.TERMINATING) if going else None
 
 
-def _left_alone(action: Action, snapshot: Snapshot) -> Ground | None:
-    node = snapshot.node(action.target.node) if action.target.kind is not Kind.JOB else None
+def _left_alone(action: Action, snapshot: Snapshot) -> RefusalReason | None:
+    node = snapshot.node(action.target.node) if action.target.kind is not TargetKind.JOB else None
     if node is None or action.asked_for:
         return None
     if node.in_maintenance:
-        return Ground.MAINTENANCE
-    return Ground.REBOOT if node.rebooted_by_others else None
+        return RefusalReason.MAINTENANCE
+    return RefusalReason.REBOOT if node.rebooted_by_others else None
 
 
-def _is_due(action: Action, snapshot: Snapshot, verdict: Verdict) -> bool:
-    """An action that failed or had no effect is repeated ever more slowly, and a person is told."""
+def _is_due(action: Action, snapshot: Snapshot, verdict: Review) -> bool:
+    """False while an action that had no effect waits out its retry delay, which doubles each time."""
     if action.target in snapshot.in_flight:
         return False
     attempt = _attempt(action, snapshot)
-    if attempt is None or action.patience is None:
+    if attempt is None or action.retry_delay is None:
         return True
-    patience = action.patience * 2 ** (min(attempt.count, _MOST_REPEATS) - 1)
+    retry_delay = action.retry_delay * 2 ** (min(attempt.count, _MOST_REPEATS) - 1)
     if attempt.count >= _MOST_REPEATS:
-        patience = _LONGEST_PATIENCE
+        retry_delay = _LONGEST_RETRY_DELAY
         why = (
             f"{_MOST_REPEATS} tries to {action.name} it had no effect ({action.why}); see `nodetender events`"
         )
         verdict.reports.append(Report("no-effect", action.target, why, needs_person=True))
-    wait = attempt.at + min(patience, _LONGEST_PATIENCE) - snapshot.now
+    wait = attempt.at + min(retry_delay, _LONGEST_RETRY_DELAY) - snapshot.now
     if wait > 0:
         verdict.retry_in = min(wait, verdict.retry_in or wait)
     return wait <= 0
@@ -210,17 +228,65 @@ def _attempt(action: Action, snapshot: Snapshot) -> Attempt | None:
     return snapshot.ledger.attempts.get((action.name, str(action.target)))
 
 
-def _with_books(action: Action, snapshot: Snapshot) -> Action:
-    books: list[Write] = []
+def _with_attempt_and_budget(action: Action, snapshot: Snapshot) -> Action:
+    rows: list[Write] = []
     now = snapshot.now
-    if action.patience is not None:
+    if action.retry_delay is not None:
         attempt = _attempt(action, snapshot)
-        books.append(Attempt(action.name, str(action.target), attempt.count + 1 if attempt else 1, now))
+        rows.append(Attempt(action.name, str(action.target), attempt.count + 1 if attempt else 1, now))
     if budget := action.budget:
         uses = (*snapshot.uses_of(budget.name, budget.window), now)
-        spending = Spending(budget.name, uses, now + budget.window)
+        use = BudgetUse(budget.name, uses, now + budget.window)
         if budget.failures_count:
-            books.append(spending)
+            rows.append(use)
         else:
-            action = replace(action, after=(*action.after, spending))
-    return replace(action, before=(*action.before, *books))
+            action = replace(action, after=(*action.after, use))
+    return replace(action, before=(*action.before, *rows))
+
+
+# Many conclusions drawn from absence at once say more about our eyes than about the cluster.
+
+
+@dataclass
+class _BreakerRuling:
+    allowed: list[Action]
+    held: list[Action] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+
+
+def _review_breaker(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) -> _BreakerRuling:
+    """Holds back only what was inferred. Whatever a provider has confirmed goes on at full speed."""
+    tripped = snapshot.memo(Topic.BREAKER)
+    if not tripped and snapshot.memo(Topic.BREAKER_RESET):
+        return _BreakerRuling(list(actions))  # a person has just looked at these very conclusions
+    # A call that failed and is tried again is still the one conclusion.
+    fresh = [a for a in actions if a.inference and (a.name, str(a.target)) not in snapshot.ledger.attempts]
+    tallies = []
+    for inference in Inference:
+        if tripped is None and (count := sum(action.inference is inference for action in fresh)):
+            tallies.append(tally := _tally(snapshot, inference, count))
+            tripped = _trip(snapshot, settings, inference, len(tally.times))
+    if tripped is None:
+        return _BreakerRuling(list(actions), writes=list(tallies))
+    why = f"the breaker has tripped: {tripped.text}. If that is right, run `nodetender reset-breaker`"
+    return _BreakerRuling(
+        allowed=[action for action in actions if action.inference is None],
+        held=[action for action in actions if action.inference is not None],
+        reports=[Report("breaker", CLUSTER, why, needs_person=True)],
+        writes=[] if snapshot.memo(Topic.BREAKER) else [tripped],
+    )
+
+
+def _tally(snapshot: Snapshot, inference: Inference, count: int) -> BudgetUse:
+    name, now = f"instances {inference}", snapshot.now
+    return BudgetUse(name, (*snapshot.uses_of(name, _BREAKER_WINDOW), *[now] * count), now + _BREAKER_WINDOW)
+
+
+def _trip(snapshot: Snapshot, settings: Settings, inference: Inference, count: int) -> Memo | None:
+    limits = settings.breaker
+    most = limits.max_vanished if inference is Inference.VANISHED else limits.max_orphans
+    if count <= max(most, limits.max_share * len(snapshot.ledger.instances)):
+        return None
+    text = f"{count} instances seem to have {'vanished' if inference is Inference.VANISHED else 'no node'}"
+    return Memo(Topic.BREAKER, "", snapshot.now, text=f"{text} within {duration(_BREAKER_WINDOW)}")

@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from math import inf
 from typing import Protocol
 
-from nodetender.controller.journal import log, sentence
-from nodetender.controller.ledger_replaced import orders_lost, reopening, replacement
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.event_log import log, sentence
+from nodetender.controller.status import ControllerStatus
+from nodetender.hostlists import fold
 from nodetender.ledger import lease
-from nodetender.ledger.beacon import Health, answering
+from nodetender.ledger.beacon import ControllerHealth, answering
 from nodetender.ledger.files import StampedFiles
 from nodetender.ledger.lease import Lease
 from nodetender.ledger.lock import LockFile, sole_controller
 from nodetender.ledger.opening import ledger_path, migrate, open_files, open_for_writing, scratch_copy
+from nodetender.ledger.queries import REPLACED
 from nodetender.ledger.store import Ledger, LedgerError
+from nodetender.model.decisions import CLUSTER
+from nodetender.model.records import Event, Memo
 from nodetender.model.snapshot import LedgerView
-from nodetender.settings.root import Settings
+from nodetender.model.state import Topic
+from nodetender.settings.tables import Settings
 
 # Whoever deletes or restores a ledger may have more to do, and is not to be raced.
 _FILES_SETTLE_SECONDS = 1
@@ -43,30 +47,32 @@ class Leadership(Protocol):
 
 
 @contextmanager
-def take_office(settings: Settings, pulse: Pulse, *, dry_run: bool) -> Iterator[tuple[Ledger, Leadership]]:
-    office: _Office | None = None
+def take_leadership(
+    settings: Settings, status: ControllerStatus, *, dry_run: bool
+) -> Iterator[tuple[Ledger, Leadership]]:
+    leader: _Leader | None = None
 
-    def health() -> Health:
-        return office.health() if office else Health()
+    def health() -> ControllerHealth:
+        return leader.health() if leader else ControllerHealth()
 
     if dry_run:
         with scratch_copy(settings) as ledger:
-            yield ledger, _Unopposed()
+            yield ledger, _DryRun()
     elif settings.database is None:
         files = StampedFiles(ledger_path(settings))
         with sole_controller(settings, health) as lock, open_files(files) as ledger:
-            office = _Locked(ledger, pulse, files, lock)
-            yield ledger, office
+            leader = _SqliteLeader(ledger, status, files, lock)
+            yield ledger, leader
     else:
         with answering(settings, health), open_for_writing(settings) as ledger:
             held = Lease(ledger)
-            office = _Contested(ledger, pulse, held)
-            yield ledger, office
+            leader = _PostgresLeader(ledger, status, held)
+            yield ledger, leader
             with suppress(LedgerError):
                 held.release()
 
 
-class _Unopposed:
+class _DryRun:
     period = inf
 
     def term(self) -> int | None:
@@ -86,11 +92,11 @@ class _Loss:
     since: float  # by the monotonic clock
 
 
-class _Office(ABC):
+class _Leader(ABC):
     period: float = lease.RENEWAL_SECONDS
 
-    def __init__(self, ledger: Ledger, pulse: Pulse) -> None:
-        self._ledger, self._pulse = ledger, pulse
+    def __init__(self, ledger: Ledger, status: ControllerStatus) -> None:
+        self._ledger, self._status = ledger, status
         self._loss: _Loss | None = None
         self._term = 0
         ledger.watchful = True
@@ -106,8 +112,8 @@ class _Office(ABC):
                 self._let_go()
             return None
 
-    def health(self) -> Health:
-        return Health(self._pulse.ailment(time.time()), self._loss is None)
+    def health(self) -> ControllerHealth:
+        return ControllerHealth(self._status.problem(time.time()), self._loss is None)
 
     @abstractmethod
     def require(self) -> None: ...
@@ -151,14 +157,14 @@ class _Office(ABC):
         log.warning("%s", sentence(event))
 
     def _trouble(self, text: str) -> None:
-        self._pulse.ledger_failed(text)
+        self._status.ledger_failed(text)
 
 
-class _Locked(_Office):
+class _SqliteLeader(_Leader):
     """The only controller of an SQLite ledger."""
 
-    def __init__(self, ledger: Ledger, pulse: Pulse, files: StampedFiles, lock: LockFile) -> None:
-        super().__init__(ledger, pulse)
+    def __init__(self, ledger: Ledger, status: ControllerStatus, files: StampedFiles, lock: LockFile) -> None:
+        super().__init__(ledger, status)
         self._files, self._lock = files, lock
         self._tested_at = time.monotonic()
         self._last_seen: object = None
@@ -168,9 +174,9 @@ class _Locked(_Office):
         if self._loss or self._files.change():
             raise LedgerError(f"the ledger {self._ledger.name} is being reopened")
 
-    def health(self) -> Health:
+    def health(self) -> ControllerHealth:
         if change := self._files.change():
-            return Health(f"the ledger {self._ledger.name} {change}", on_ledger=False)
+            return ControllerHealth(f"the ledger {self._ledger.name} {change}", on_ledger=False)
         return super().health()
 
     def _may_act(self) -> bool:
@@ -215,11 +221,11 @@ class _Locked(_Office):
         return self._files.unchanged and not interrupted and self._ledger.last_read()[1] >= loss.version
 
 
-class _Contested(_Office):
+class _PostgresLeader(_Leader):
     """One of the controllers that share a PostgreSQL ledger."""
 
-    def __init__(self, ledger: Ledger, pulse: Pulse, held: Lease) -> None:
-        super().__init__(ledger, pulse)
+    def __init__(self, ledger: Ledger, status: ControllerStatus, held: Lease) -> None:
+        super().__init__(ledger, status)
         self._lease = held
         self._role = ""
         self._led = False  # at the last claim that was answered
@@ -230,7 +236,7 @@ class _Contested(_Office):
 
     def term(self) -> int | None:
         term = super().term()
-        self._pulse.standby = self._role == "standby"
+        self._status.standby = self._role == "standby"
         # While the database is away, the lease holds until it runs out.
         return self._term if term is None and not self._loss and self._lease.held else term
 
@@ -243,7 +249,7 @@ class _Contested(_Office):
                 self._ledger.view()
                 self._say("leading", "this controller leads")
             else:
-                self._pulse.ledger_trouble = None
+                self._status.ledger_trouble = None
                 self._say("standby", f"standing by: {self._lease.holder} leads")
         return self._lease.held
 
@@ -266,7 +272,7 @@ class _Contested(_Office):
 
     def _trouble(self, text: str) -> None:
         if self._role == "cut off" and not (self._ledger.replaced or self._loss):
-            self._pulse.ledger_trouble = text  # an outage has many wordings, and is logged once
+            self._status.ledger_trouble = text  # an outage has many wordings, and is logged once
         else:
             super()._trouble(text)
         self._role = "cut off"
@@ -275,3 +281,28 @@ class _Contested(_Office):
         if role != self._role:
             log.info("%s", text)
             self._role = role
+
+
+# What a controller writes first in a ledger that was deleted, replaced or restored under it.
+
+
+def orders_lost(old: LedgerView, new: LedgerView, now: float) -> Iterator[Memo]:
+    """The pause and the ignored nodes that were in force, unless the new ledger has a later word on them."""
+    for topic in (Topic.PAUSED, Topic.IGNORED):
+        for subject, memo in old.memos.get(topic, {}).items():
+            there = new.memos.get(topic, {}).get(subject)
+            if (memo.until is None or memo.until > now) and (there is None or there.at < memo.at):
+                yield memo
+
+
+def replacement(what: str, kept: list[Memo], now: float) -> Event:
+    why = f"{what}; the controller goes on with what is there now, and takes the rest from the live cluster"
+    if any(memo.topic == Topic.PAUSED for memo in kept):
+        why += "; it is still paused"
+    if ignored := [memo.subject for memo in kept if memo.topic == Topic.IGNORED]:
+        why += f"; it still ignores {fold(ignored)}"
+    return CLUSTER.event(now, REPLACED, why, needs_person=True)
+
+
+def reopening(what: str, now: float) -> Event:
+    return CLUSTER.event(now, "ledger-reopened", f"{what}; it is open again, and nothing was lost")

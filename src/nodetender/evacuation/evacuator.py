@@ -7,15 +7,14 @@ from functools import partial
 
 from nodetender.errors import NodetenderError
 from nodetender.evacuation import nodes
-from nodetender.evacuation.context import CallSlot, Context
 from nodetender.evacuation.holds import Holds
 from nodetender.evacuation.job_eviction import JobEviction
 from nodetender.evacuation.marks import awaits_rerun, requested_evacuation
+from nodetender.evacuation.run import CallSlot, Context
 from nodetender.evacuation.timing import AFTERMATH, KILL_SECONDS, LAST_SECONDS
-from nodetender.model.evacuations import Evacuation, Occasion
-from nodetender.model.exit_gate import Machine
+from nodetender.model.calls import NodeCall
+from nodetender.model.evacuations import Evacuation, Machine, Occasion
 from nodetender.model.jobs import Phase
-from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.model.reports import NoticeReport
@@ -69,7 +68,7 @@ class Evacuator:
 
     @property
     def helpless(self) -> bool:
-        """The scheduler cannot be reached, or does not know this machine."""
+        """True if the scheduler cannot be reached, or does not know this machine."""
         return self._unknown or self._node_slot.silence >= _SILENCE
 
     def evacuate(self, evacuation: Evacuation) -> None:
@@ -87,7 +86,7 @@ class Evacuator:
             self._node = None
         elif self._node_slot.free:
             self._tend_node()
-        if self.evacuation and self._node and self._is_closed(self._node):
+        if self.evacuation and self._node and self._is_drained(self._node):
             self._find_jobs(self._node, self.evacuation)
         for eviction in list(self._evictions.values()):
             self._advance(eviction)
@@ -157,17 +156,17 @@ class Evacuator:
         if self._unknown and not run.warned:
             run.finished = self._context.now() >= run.evacuation.deadline
             return
-        ready = node and node.understood and (self.evacuation is None or self._is_closed(node))
+        ready = node and node.understood and (self.evacuation is None or self._is_drained(node))
         eviction.advance(node.name if node and ready else None)
         if run.job and run.job.raw_id != run.raw_id:
             self._evict(run.job.raw_id, run.evacuation)
         if not run.over:
             self._running_at = self._busy_at
 
-    def _is_closed(self, node: Node) -> bool:
-        """With the node still open, a requeued job could land on it again."""
-        open_ = self.evacuation is not None and nodes.close(node, self.evacuation) is not None
-        return node.understood and (not open_ or self._refusals.get("close", 0) >= _MOST_REFUSALS)
+    def _is_drained(self, node: Node) -> bool:
+        """True once the node is drained. Until then a requeued job could land on it again."""
+        undrained = self.evacuation is not None and nodes.drain_call(node, self.evacuation) is not None
+        return node.understood and (not undrained or self._refusals.get("close", 0) >= _MOST_REFUSALS)
 
     # The node
 
@@ -218,9 +217,9 @@ class Evacuator:
     def _note_first_sight(self, node: Node, evacuation: Evacuation) -> None:
         if self._resumed is None:
             reported = node.current_report is not None and node.current_report.notice is not None
-            closed = node.closed_for(Purpose.EVACUATING, Purpose.RETIRING)
+            closed = node.drained_for(Purpose.EVACUATING, Purpose.RETIRING)
             self._allocated = node.allocated_cpus
-            self._resumed = evacuation.called_off or closed or (reported and node.closed_by_others)
+            self._resumed = evacuation.called_off or closed or (reported and node.drained_by_others)
             if self._resumed:
                 self._holds.take_over(node.name)
 
@@ -228,7 +227,7 @@ class Evacuator:
         self._node = None  # while we are cut off, its name may pass to another machine
 
     def _withdraw(self, why: str) -> None:
-        """What runs here is no run that the scheduler knows, and its exit must not end one that is."""
+        """Give up. What runs here is unknown to the scheduler, and its exit must not end a known run."""
         self._context.log.info("%s; its jobs are left alone", why)
         for eviction in self._evictions.values():
             eviction.run.finished = True
@@ -244,18 +243,18 @@ class Evacuator:
         runs = [eviction.run for eviction in self._evictions.values()]
         running = any(not run.over for run in runs if not run.finished or node.allocated_cpus is None)
         requeues_ahead = any(not run.finished and (run.job is None or run.job.requeueable) for run in runs)
-        if self._call("close", nodes.close(node, evacuation), evacuation.why):
+        if self._call("close", nodes.drain_call(node, evacuation), evacuation.why):
             return True
         if last_moment and now < evacuation.deadline and not running:
             why = "its jobs must not wait for it to answer"
-            if self._call("down", nodes.go_down(node, evacuation), why):
+            if self._call("down", nodes.mark_down_call(node, evacuation), why):
                 return True
         if (notice := self._unreported_notice(evacuation)) is not None:
             self._node_slot.submit(lambda: self._report(node, notice), partial(self._was_reported, notice))
             return True
         ready = last_moment or (not requeues_ahead and self._knows_all_jobs(node) and self._holds.idle)
         return ready and self._call(
-            "retire", nodes.give_up(node, evacuation), "its drain must not outlive it"
+            "retire", nodes.retire_call(node, evacuation), "its drain must not outlive it"
         )
 
     def _unreported_notice(self, evacuation: Evacuation) -> NoticeReport | None:
@@ -290,14 +289,14 @@ class Evacuator:
         return True
 
     def _refused(self, name: str) -> None:
-        """The next try follows a read that was answered, so repeated failures are refusals."""
+        """Count a refusal. Each try follows a read that was answered, so a failure is one."""
         self._refusals[name] = self._refusals.get(name, 0) + 1
         self._node_read_at = -math.inf
 
     # Its jobs
 
     def _find_jobs(self, node: Node, evacuation: Evacuation) -> None:
-        if not self._scanned:  # one may have started just before the node was closed
+        if not self._scanned:  # one may have started just before the node was drained
             self._scanned = True
             for raw_id in self._machine.jobs():
                 self._evict(raw_id, evacuation)
@@ -358,7 +357,7 @@ class Evacuator:
         fresh = self._node_read_at >= self._busy_at and self._node_slot.free and self._holds.idle
         return (
             fresh
-            and self._is_closed(node)
+            and self._is_drained(node)
             and self._knows_all_jobs(node)
             and not self._change_node(node, evacuation)
         )

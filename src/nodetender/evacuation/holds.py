@@ -6,10 +6,9 @@ Jobs share dependents, and a dependent's claims are rewritten whole, so one obje
 import math
 from collections.abc import Sequence
 
-from nodetender.evacuation.context import CallSlot, Context
-from nodetender.evacuation.run import Run
+from nodetender.evacuation.run import CallSlot, Context, EvictedRun
 from nodetender.evacuation.timing import AFTERMATH
-from nodetender.model.job_calls import Hold, Release
+from nodetender.model.calls import Hold, Release
 from nodetender.model.jobs import Holder, Job, Phase
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 
@@ -21,7 +20,7 @@ _MOST_FAILURES = 5  # then the holds are left to expire
 class Holds:
     def __init__(self, context: Context) -> None:
         self._context, self._slot = context, CallSlot(context, "dependents")
-        self._obstacles: dict[Run, str | None] = {}
+        self._obstacles: dict[EvictedRun, str | None] = {}
         self._keys: set[str] = set()
         self._held_at = -math.inf
         self._failures = 0
@@ -30,7 +29,7 @@ class Holds:
     def idle(self) -> bool:
         return not self._keys and not self._slot.busy
 
-    def guard(self, run: Run) -> str | None:
+    def guard(self, run: EvictedRun) -> str | None:
         """Why its dependents will not be held; empty once they are, and None until that is known."""
         self._keys.add(run.evacuation.node)
         return self._obstacles.setdefault(run, None)
@@ -39,7 +38,7 @@ class Holds:
         """Release, in the end, whatever an earlier process held on behalf of this node."""
         self._keys.add(key)
 
-    def advance(self, runs: Sequence[Run]) -> None:
+    def advance(self, runs: Sequence[EvictedRun]) -> None:
         """`runs` are all that are being evicted."""
         if not self._keys or not self._slot.free:
             return
@@ -52,10 +51,10 @@ class Holds:
             keys = frozenset(self._keys)
             self._slot.submit(lambda: self._release(keys), self._released, self._release_failed)
 
-    def _hold(self, runs: Sequence[Run]) -> dict[Run, str]:
+    def _hold(self, runs: Sequence[EvictedRun]) -> dict[EvictedRun, str]:
         scheduler, obstacles = self._context.scheduler, dict.fromkeys(runs, "")
         found = scheduler.read_dependents([run.parts or () for run in runs], MOST_HELD)
-        calls: dict[Run, list[Hold]] = {}
+        calls: dict[EvictedRun, list[Hold]] = {}
         chosen: set[str] = set()
         for run, dependents in sorted(zip(runs, found, strict=True), key=lambda pair: len(pair[1] or ())):
             if dependents is None or len(chosen | {job.id for job in dependents}) > MOST_HELD:
@@ -79,7 +78,7 @@ class Holds:
             )
         return obstacles
 
-    def _held(self, obstacles: dict[Run, str]) -> None:
+    def _held(self, obstacles: dict[EvictedRun, str]) -> None:
         self._held_at = self._context.elapsed()
         self._obstacles.update((run, obstacle) for run, obstacle in obstacles.items() if not run.warned)
 
@@ -105,8 +104,8 @@ class Holds:
             self._released(frozenset(self._keys))
 
 
-def _is_exposed(run: Run) -> bool:
-    """It could still seem to end."""
+def _is_exposed(run: EvictedRun) -> bool:
+    """True if the run could still seem to end."""
     job = run.job
     return not run.finished and (
         job is None or (job.restarts == run.number and job.phase is not Phase.PENDING)

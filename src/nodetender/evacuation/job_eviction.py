@@ -8,16 +8,28 @@ behind the gate, at once if it gets no signal, and at the last call otherwise.
 
 from dataclasses import replace
 
-from nodetender.evacuation.context import CallSlot, Context
 from nodetender.evacuation.holds import Holds
-from nodetender.evacuation.local_warning import LocalWarning
-from nodetender.evacuation.remote_warning import RemoteWarning
-from nodetender.evacuation.run import Run
+from nodetender.evacuation.run import CallSlot, Context, EvictedRun
 from nodetender.evacuation.timing import AFTERMATH, LAST_SECONDS, dismissal_time
-from nodetender.model.evacuations import CONTINUE_SCRIPT, Declarations, Evacuation, Occasion, Progress
-from nodetender.model.eviction_calls import Cancel, RecordEviction, ResumeJob, SignalJob
-from nodetender.model.exit_gate import Machine
-from nodetender.model.job_calls import NoteInterruption, Requeue, Rerun, StartNow
+from nodetender.evacuation.warnings import LocalWarning, RemoteWarning
+from nodetender.model.calls import (
+    Cancel,
+    NoteInterruption,
+    RecordEviction,
+    Requeue,
+    Rerun,
+    ResumeJob,
+    SignalJob,
+    StartNow,
+)
+from nodetender.model.evacuations import (
+    CONTINUE_SCRIPT,
+    Declarations,
+    Evacuation,
+    Machine,
+    Occasion,
+    Progress,
+)
 from nodetender.model.jobs import Job, Phase
 
 CUT_SHORT = "it ended on our signal, not because its work was done"
@@ -31,7 +43,7 @@ class JobEviction:
     def __init__(
         self, context: Context, holds: Holds, raw_id: str, evacuation: Evacuation, machine: Machine | None
     ) -> None:
-        self.run = Run(context, raw_id, evacuation)
+        self.run = EvictedRun(context, raw_id, evacuation)
         self.local = LocalWarning(self.run, machine) if machine and machine.privileged else None
         self.polls = True  # false if its owner reads many jobs at once, and has the run observe them
         self.lost = False  # it ended on its signal, and could not be rerun
@@ -43,12 +55,12 @@ class JobEviction:
 
     @property
     def touched(self) -> bool:
-        """If its run is over, that is because of the evacuation."""
+        """True if the evacuation has acted on the job, and so is why its run ends."""
         run = self.run
         return run.warned or run.mark is not None or "requeue" in run.made or "cancel" in run.made
 
     def advance(self, node: str | None) -> None:
-        """`node` is the job's node that we act for, once that is closed. Until then the job is only read."""
+        """`node` is the job's node that we act for, once that is drained. Until then the job is only read."""
         run = self.run
         if self.local and not run.finished:
             self.local.advance(node)

@@ -12,7 +12,7 @@ _LONGEST_OUTAGE = 86400  # of the scheduler, that can have hidden a warned job's
 
 
 def awaits_rerun(view: SchedulerView, job: Job) -> bool:
-    """It has ended since its warning, and not at anybody's wish: it had no exit gate."""
+    """True if the job ended on its warning, as one with no exit gate can, and is yet to be requeued."""
     eviction = job.eviction
     if eviction is None or job.phase is not Phase.ENDED or job.cancelled or not job.requeueable:
         return False
@@ -24,7 +24,7 @@ def awaits_rerun(view: SchedulerView, job: Job) -> bool:
 
 
 def was_requeued(job: Job, now: float) -> bool:
-    """The run that was evicted is over or ending, and the next has not begun."""
+    """True if the evicted run is over or ending, and the next has not begun."""
     eviction = job.eviction
     if eviction is None or job.restarts != eviction.run + 1 or now >= eviction.deadline + AFTERMATH:
         return False
@@ -47,9 +47,9 @@ def requested_evacuation(scheduler: Scheduler, raw_id: str, now: float) -> Evacu
         )
     for node in scheduler.read_some({name for part in parts for name in part.nodes}).nodes.values():
         why, notice = f"{node.name} is being evacuated", node.current_report and node.current_report.notice
-        if node.closed_for(Purpose.BY_HAND):
+        if node.drained_for(Purpose.BY_HAND):
             return Evacuation(node.name, Occasion.BY_HAND, why, now + _UNKNOWN_SECONDS, survives=True)
-        ongoing = node.closure and not node.closed_for(Purpose.NOTICE)
+        ongoing = node.drain and not node.drained_for(Purpose.NOTICE)
         if (
             ongoing
             and notice

@@ -1,41 +1,41 @@
-"""What an evacuation does to its node: close it, set it down at the last moment, and give it up."""
+"""What an evacuation does to its node: drain it, mark it down at the last moment, and retire it."""
 
+from nodetender.model.calls import Drain, MarkDown, Retire
 from nodetender.model.evacuations import Evacuation, Occasion
-from nodetender.model.node_calls import Close, MarkDown, Retire
 from nodetender.model.nodes import Node, Power, Purpose
 
 
-def close(node: Node, evacuation: Evacuation, purpose: Purpose | None = None) -> Close | None:
-    """A node that somebody else has closed counts as closed, and keeps their reason."""
+def drain_call(node: Node, evacuation: Evacuation, purpose: Purpose | None = None) -> Drain | None:
+    """The call that drains the node, if it needs one. Somebody else's drain serves, and is kept."""
     purpose = purpose or (Purpose.BY_HAND if evacuation.occasion is Occasion.BY_HAND else Purpose.EVACUATING)
     # Draining a node that is off would outlive the machine, and one that is booting would lose its jobs.
     if not _may_change(node) or node.rebooting or evacuation.called_off:
         return None
-    if node.closure and not node.closed_for(Purpose.NOTICE, Purpose.EVACUATING):
+    if node.drain and not node.drained_for(Purpose.NOTICE, Purpose.EVACUATING):
         return None
-    if node.closed_for(purpose) and not closed_before_boot(node):
+    if node.drained_for(purpose) and not drained_before_boot(node):
         return None
-    return Close(node, purpose.reason(_detail(evacuation)))
+    return Drain(node, purpose.reason(_detail(evacuation)))
 
 
-def closed_before_boot(node: Node) -> bool:
-    """The machine that its closure was about has been restarted or replaced since."""
-    since = node.closure.since if node.closure else None
+def drained_before_boot(node: Node) -> bool:
+    """True if the machine has been restarted or replaced since the node was drained."""
+    since = node.drain.since if node.drain else None
     return since is not None and node.booted_at is not None and node.booted_at > since + 1
 
 
-def go_down(node: Node, evacuation: Evacuation) -> MarkDown | None:
-    """The scheduler would wait for the dead node to confirm that its jobs have ended."""
+def mark_down_call(node: Node, evacuation: Evacuation) -> MarkDown | None:
+    """The call that marks it down, or the scheduler would wait for a dead node to confirm its jobs' ends."""
     only_ending = node.completing and not node.allocated_cpus
-    if evacuation.loses_power and only_ending and node.closure and _may_change(node) and not node.down:
-        return MarkDown(node, node.closure.text)
+    if evacuation.loses_power and only_ending and node.drain and _may_change(node) and not node.down:
+        return MarkDown(node, node.drain.text)
     return None
 
 
-def give_up(node: Node, evacuation: Evacuation) -> Retire | None:
-    """So that its drain does not outlive the machine. It goes once it is idle, and its agent with it."""
+def retire_call(node: Node, evacuation: Evacuation) -> Retire | None:
+    """The call that retires it, so that its drain does not outlive the machine."""
     ends = not evacuation.survives and not evacuation.called_off
-    if ends and node.elastic and _may_change(node) and node.closed_for(Purpose.EVACUATING):
+    if ends and node.elastic and _may_change(node) and node.drained_for(Purpose.EVACUATING):
         return Retire(node, Purpose.RETIRING.reason(_detail(evacuation)))
     return None
 

@@ -1,7 +1,7 @@
 """How long each job's prolog waits. One poll of Slurm serves them all.
 
 A job cannot start before its prolog ends, so this is also the one moment at which a single-use node can be
-closed without a race.
+drained without a race.
 """
 
 import asyncio
@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 
 from nodetender import hostlists
 from nodetender.hooks.wake import wake
-from nodetender.model.node_calls import Retire
+from nodetender.model.calls import Retire
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.ports import SchedulerError
+from nodetender.schedulers.slurm.config import limit_in, limit_in_slurm_conf, usable_part
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import read_nodes
-from nodetender.schedulers.slurm.prolog_limit import limit_in, limit_in_slurm_conf, usable_part
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Waits:
     def __init__(self, tools: SlurmTools) -> None:
         self._tools = tools
         self._reads = ThreadPoolExecutor(1)
-        self._lookups, self._closings = (
+        self._lookups, self._retirements = (
             _SharedCalls(ThreadPoolExecutor(8)),
             _SharedCalls(ThreadPoolExecutor(4)),
         )
@@ -77,12 +77,12 @@ class Waits:
             if any(node.power is not Power.ON for node in nodes):
                 last_booting = now
             elif await self._can_be_reached(nodes, by_name=now - last_booting >= _ADDRESS_WAIT):
-                await self._close_single_use(nodes)
+                await self._retire_single_use(nodes)
                 return
             pause = min(0.3 + (now - began) / 30, _LONGEST_PAUSE)
             if (timer.when() or math.inf) - now < pause + _LONGEST_PAUSE:
                 # There may be no later look. Unlike a drain, this spares the job of a node that is booting.
-                await self._close_single_use(nodes)
+                await self._retire_single_use(nodes)
 
     async def _can_be_reached(self, nodes: Sequence[Node], *, by_name: bool) -> bool:
         for name in (node.name for node in nodes if node.elastic and node.address is None):
@@ -90,11 +90,11 @@ class Waits:
                 return False
         return True
 
-    async def _close_single_use(self, nodes: Sequence[Node]) -> None:
+    async def _retire_single_use(self, nodes: Sequence[Node]) -> None:
         reason = Purpose.RETIRING.reason("single use")
-        wanted = (node for node in nodes if node.single_use and node.powered and node.closure is None)
+        wanted = (node for node in nodes if node.single_use and node.powered and node.drain is None)
         if calls := tuple(Retire(node, reason) for node in wanted):
-            await self._closings.call(calls, change_nodes, self._tools, calls)
+            await self._retirements.call(calls, change_nodes, self._tools, calls)
             wake()
 
     async def _read_limit(self) -> float | None:

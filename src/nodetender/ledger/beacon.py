@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 LOCK_FILE = "controller.lock"
 ANSWER_SECONDS = 3
@@ -24,7 +24,7 @@ _CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
 
 
 @dataclass(frozen=True, slots=True)
-class Health:
+class ControllerHealth:
     trouble: str | None = None  # why the controller cannot do its work
     on_ledger: bool = True  # the ledger that it has open is the one that a command would open
 
@@ -32,11 +32,11 @@ class Health:
 @dataclass(frozen=True, slots=True)
 class Peer:
     pid: int
-    health: Health | None  # None if it was not asked, or did not answer
+    health: ControllerHealth | None  # None if it was not asked, or did not answer
 
 
 @contextmanager
-def answering(settings: Settings, health: Callable[[], Health]) -> Iterator[bool]:
+def answering(settings: Settings, health: Callable[[], ControllerHealth]) -> Iterator[bool]:
     """Answers from a thread of its own. Gives False if another process has the name."""
     with socket.socket(socket.AF_UNIX) as listener:
         try:
@@ -75,12 +75,14 @@ def find_controller(settings: Settings, *, ask: bool = True) -> Peer | None:
             return None
         try:
             said = json.loads(caller.recv(_LONGEST_ANSWER)) if ask else None
-            return Peer(pid, said and Health(said["trouble"] and str(said["trouble"]), said["on_ledger"]))
+            return Peer(
+                pid, said and ControllerHealth(said["trouble"] and str(said["trouble"]), said["on_ledger"])
+            )
         except (OSError, ValueError, KeyError, TypeError):
             return Peer(pid, None)
 
 
-def _answer(listener: socket.socket, health: Callable[[], Health], ended: threading.Event) -> None:
+def _answer(listener: socket.socket, health: Callable[[], ControllerHealth], ended: threading.Event) -> None:
     while not ended.wait(0.001):  # however many ask, the controller's own work goes on
         with suppress(OSError), listener.accept()[0] as caller:
             caller.send(json.dumps(asdict(health())).encode(), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)

@@ -5,11 +5,10 @@ import time
 from contextlib import suppress
 
 from nodetender.ledger.store import Ledger
-from nodetender.model.installation import ID_PATTERN, new_installation_id
+from nodetender.model.instances import ID_PATTERN, new_installation_id
 from nodetender.model.records import Memo
-from nodetender.settings.root import Settings
-
-_TOPIC = "installation"
+from nodetender.model.state import Topic
+from nodetender.settings.tables import Settings
 
 
 def read_installation(settings: Settings, ledger: Ledger, last_known: str | None = None) -> str:
@@ -20,14 +19,14 @@ def read_installation(settings: Settings, ledger: Ledger, last_known: str | None
 
 def keep_installation(settings: Settings, ledger: Ledger, installation: str) -> None:
     if _in_ledger(ledger) != installation:
-        ledger.write([Memo(_TOPIC, "", time.time(), text=installation)])
+        ledger.write([Memo(Topic.INSTALLATION, "", time.time(), text=installation)])
     if _in_file(settings) != installation:
         with suppress(OSError):  # with PostgreSQL there need be no state_dir
             (settings.state_dir / "installation").write_text(f"{installation}\n")
 
 
 def _in_ledger(ledger: Ledger) -> str | None:
-    memo = ledger.view().memos.get(_TOPIC, {}).get("")
+    memo = ledger.view().memos.get(Topic.INSTALLATION, {}).get("")
     return _valid(memo.text) if memo else None
 
 

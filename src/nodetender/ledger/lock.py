@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from nodetender.ledger.beacon import LOCK_FILE, Health, answering, find_controller
+from nodetender.ledger.beacon import LOCK_FILE, ControllerHealth, answering, find_controller
 from nodetender.ledger.sqlite import create_owned, inode_of
 from nodetender.ledger.store import LedgerError
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 
 class LockFile:
@@ -56,7 +56,9 @@ class LockFile:
 
 
 @contextmanager
-def sole_controller(settings: Settings, health: Callable[[], Health] = Health) -> Iterator[LockFile]:
+def sole_controller(
+    settings: Settings, health: Callable[[], ControllerHealth] = ControllerHealth
+) -> Iterator[LockFile]:
     with closing(LockFile(settings.state_dir / LOCK_FILE)) as lock, answering(settings, health) as alone:
         if not alone and (other := find_controller(settings, ask=False)):
             raise _taken(other.pid, settings.state_dir)

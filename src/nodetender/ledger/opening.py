@@ -9,7 +9,7 @@ from nodetender.ledger import migrations, postgres, sqlite, tables
 from nodetender.ledger.beacon import find_controller
 from nodetender.ledger.files import LedgerFiles
 from nodetender.ledger.store import Ledger, LedgerError
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 _REOPENING_SECONDS = 10
 
@@ -60,7 +60,7 @@ def open_for_reading(settings: Settings) -> Ledger:
 
 
 def scratch_copy(settings: Settings) -> Ledger:
-    """The ledger's open business, in memory: a dry run keeps its books here."""
+    """The ledger's open rows, copied into memory for a dry run."""
     scratch = in_memory()
     with open_for_reading(settings) as ledger:
         scratch.write(ledger.open_records())

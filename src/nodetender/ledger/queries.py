@@ -1,5 +1,6 @@
 """The past and the standing conditions, for the commands and pages that explain them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,13 +9,17 @@ import sqlalchemy as sa
 
 from nodetender.ledger import tables
 from nodetender.ledger.store import Ledger
-from nodetender.model.instances import InstanceState
-from nodetender.model.records import Concern, Event, InstanceRecord, Memo, Repair, Run, Topic
+from nodetender.model.instances import InstanceState, Offering
+from nodetender.model.records import Alert, Event, InstanceRecord, Memo, Repair, Run
+from nodetender.model.state import Topic
 
 REPLACED = "ledger-replaced"  # the event with which a controller begins on a ledger that is new to it
 
+_SHOWN_TOPICS = (Topic.PAUSED, Topic.IGNORED, Topic.BREAKER, Topic.POOL_STOPPED)
 _PAGE = 5000
 _Conditions = Iterator[sa.ColumnElement[bool]]
+
+_AT_ONCE = 5000  # rows of each table, so that no pass is kept waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,27 +47,27 @@ class InstanceHistory:
 
 
 @dataclass(frozen=True)
-class Standing:
+class OpenRecords:
     """What the ledger says holds now."""
 
-    concerns: tuple[Concern, ...] = ()
-    memos: tuple[Memo, ...] = ()  # those of a `Topic`, unexpired
+    alerts: tuple[Alert, ...] = ()
+    memos: tuple[Memo, ...] = ()  # the unexpired ones that people are shown
     repairs: tuple[Repair, ...] = ()
     instances: Mapping[str | None, int] = field(default_factory=dict)  # how many exist, by pool
 
-    def memos_of(self, topic: Topic) -> dict[str, Memo]:
+    def memos_of(self, topic: str) -> dict[str, Memo]:
         return {memo.subject: memo for memo in self.memos if memo.topic == topic}
 
 
-def standing(ledger: Ledger, now: float) -> Standing:
-    concerns, memos, repairs, instances = tables.concerns, tables.memos, tables.repairs, tables.instances.c
+def standing(ledger: Ledger, now: float) -> OpenRecords:
+    alerts, memos, repairs, instances = tables.alerts, tables.memos, tables.repairs, tables.instances.c
     unexpired = memos.c.until.is_(None) | (memos.c.until > now)
-    shared = memos.select().where(memos.c.topic.in_([str(topic) for topic in Topic]), unexpired)
+    shared = memos.select().where(memos.c.topic.in_(_SHOWN_TOPICS), unexpired)
     existing = (instances.open == sa.true()) & (instances.state != InstanceState.TERMINATED)
     by_pool = sa.select(instances.pool, sa.func.count()).where(existing).group_by(instances.pool)
     with ledger.transaction() as connection:
-        return Standing(
-            tuple(Concern(*row) for row in connection.execute(concerns.select().order_by(concerns.c.since))),
+        return OpenRecords(
+            tuple(Alert(*row) for row in connection.execute(alerts.select().order_by(alerts.c.since))),
             tuple(Memo(*row) for row in connection.execute(shared.order_by(memos.c.at))),
             tuple(
                 Repair(*row) for row in connection.execute(repairs.select().order_by(repairs.c.started_at))
@@ -159,3 +164,81 @@ def _among(column: sa.ColumnElement[str], values: Collection[str]) -> _Condition
     if values:
         # Quoted into the statement: a host list may hold more names than a statement takes parameters.
         yield column.in_(sa.bindparam(None, [str(v) for v in values], expanding=True, literal_execute=True))
+
+
+# Sums over the instances of a period, which are too many to fetch.
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    pool: str | None
+    offering: Offering
+    instances: int
+    preempted: int
+    seconds: float
+    orphans: int
+    orphan_seconds: float
+
+
+def usage(ledger: Ledger, since: float, until: float) -> list[Usage]:
+    """For each pool and offering. Time outside the period is not counted."""
+    columns = tables.instances.c
+    offering = sa.cast(columns.offering, sa.Text)  # PostgreSQL cannot group by JSON
+    end = sa.case((columns.ended_at < until, columns.ended_at), else_=until)
+    # The provider says "preempted"; an instance that we ended on its notice has "preemption" in our words.
+    preempted = columns.end_reason.contains("preempt")
+
+    def seconds_from(column: sa.ColumnElement[float]) -> sa.ColumnElement[float]:
+        start = sa.case((column < since, since), else_=column)
+        return sa.func.sum(sa.case((end > start, end - start), else_=0.0))
+
+    query = (
+        sa.select(
+            columns.pool,
+            offering,
+            sa.func.count(),
+            sa.func.count(sa.case((preempted, 1))),
+            seconds_from(columns.launched_at),
+            sa.func.count(columns.orphan_since),
+            seconds_from(columns.orphan_since),
+        )
+        .where(columns.launched_at <= until, end >= since)
+        .group_by(columns.pool, offering)
+    )
+    with ledger.transaction() as connection:
+        return [Usage(row[0], Offering(*json.loads(row[1])), *row[2:]) for row in connection.execute(query)]
+
+
+def offerings_behind(ledger: Ledger, action: str, since: float) -> dict[str, Offering]:
+    """The offering of each instance that has had such an event."""
+    instances, events = tables.instances.c, tables.events.c
+    named = sa.select(events.instance).where(events.action == action, events.at >= since)
+    query = sa.select(instances.id, instances.offering).where(instances.id.in_(named))
+    with ledger.transaction() as connection:
+        return {row.id: row.offering for row in connection.execute(query)}
+
+
+# Dropping old history. Open rows are never dropped, however old.
+
+
+def prune(ledger: Ledger, before: float) -> bool:
+    """Drop some of what ended before that time. False once there was nothing left to drop."""
+    events, instances, launches, runs = tables.events, tables.instances, tables.launches, tables.runs
+    still_there = sa.exists().where(
+        instances.c.provider == runs.c.provider, instances.c.id == runs.c.instance
+    )
+    old = {
+        events: events.c.at < before,
+        launches: ~launches.c.open & (launches.c.sent_at < before),
+        instances: ~instances.c.open
+        & (sa.func.coalesce(instances.c.ended_at, instances.c.recorded_at) < before),
+        runs: ~runs.c.open & ((runs.c.ended_at < before) | ~still_there),
+    }
+    chosen = {table: sa.select(*table.primary_key).where(condition) for table, condition in old.items()}
+    with ledger.transaction() as connection:
+        due = [table for table, rows in chosen.items() if connection.execute(rows.limit(1)).first()]
+    for table in due:
+        with ledger.transaction(writing=True) as connection:
+            rows = chosen[table].limit(_AT_ONCE).correlate(None)
+            connection.execute(table.delete().where(sa.tuple_(*table.primary_key).in_(rows)))
+    return bool(due)

@@ -7,7 +7,7 @@ from nodetender.errors import NodetenderError
 from nodetender.ledger.beacon import ANSWER_SECONDS, LOCK_FILE, find_controller
 from nodetender.ledger.lease import leader
 from nodetender.ledger.opening import open_for_reading
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 
 def controller_is_running(settings: Settings) -> bool | None:

@@ -1,4 +1,4 @@
-"""Reading the ledger's open business, and writing to it."""
+"""Reading the ledger's open rows, and writing to it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any, Protocol, Self
 
 import sqlalchemy as sa
@@ -13,7 +14,8 @@ import sqlalchemy as sa
 from nodetender.batches import batches
 from nodetender.errors import NodetenderError
 from nodetender.ledger import tables
-from nodetender.ledger.business import KEY_OF, Key, OpenBusiness
+from nodetender.ledger.tables import TABLE_OF
+from nodetender.model import records
 from nodetender.model.records import Event, Forget, InstanceRecord, Record, Write
 from nodetender.model.snapshot import LedgerView
 
@@ -22,6 +24,9 @@ _FIRST_WRITE = tables.writes.insert().values(count=1)
 _NEXT_WRITE = tables.writes.update().values(count=tables.writes.c.count + 1)
 _ADD_EVENTS = tables.events.insert()
 _EVENT_FIELDS = [column.name for column in tables.events.c if not column.primary_key]
+
+Key = tuple[Any, ...]
+Changes = Mapping[type[Any], Mapping[Key, Record | None]]  # None deletes
 
 
 class LedgerError(NodetenderError):
@@ -52,7 +57,7 @@ class Ledger:
         self._engine = engine
         self._writing_engine = engine.execution_options(writing=True)
         self._shared, self._files = shared, files
-        self._business: OpenBusiness | None = None
+        self._cache: RowCache | None = None
         self.name = name
         self.fence: Callable[[sa.Connection], None] | None = None  # may refuse a write, in its transaction
         self.watchful = False  # a count of writes that has gone down means that it was replaced
@@ -76,12 +81,12 @@ class Ledger:
 
     def last_read(self) -> tuple[LedgerView, int]:
         """The rows in memory, and the count of writes that they stand for."""
-        return (self._business.view(), self._business.version) if self._business else (LedgerView(), 0)
+        return (self._cache.view(), self._cache.version) if self._cache else (LedgerView(), 0)
 
     def reset(self) -> None:
         """Close it and drop the rows in memory, so that this object can serve another ledger."""
         self.close()
-        self._business = self.replaced = None
+        self._cache = self.replaced = None
 
     @contextmanager
     def transaction(self, *, writing: bool = False) -> Iterator[sa.Connection]:
@@ -105,13 +110,13 @@ class Ledger:
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         """`listed` are the instances that providers show as existing, by provider and id."""
-        business = self._business
-        if business is None or self._shared:
+        cache = self._cache
+        if cache is None or self._shared:
             with self.transaction() as connection:
                 version = self._version(connection)
-                if business is None or business.version != version:
-                    business = self._business = OpenBusiness(version, _open_records(connection))
-        view = business.view()
+                if cache is None or cache.version != version:
+                    cache = self._cache = RowCache(version, _open_records(connection))
+        view = cache.view()
         if not (others := [key for key in listed if key not in view.instances]):
             return view
         with self.transaction() as connection:
@@ -142,8 +147,8 @@ class Ledger:
             if self._shared and not connection.execute(_NEXT_WRITE).rowcount:
                 connection.execute(_FIRST_WRITE)
         # If somebody else has written too, the counts now differ, and the next view reads everything.
-        if self._business:
-            self._business.apply(changes)
+        if self._cache:
+            self._cache.apply(changes)
 
     def open_records(self) -> list[Record]:
         with self.transaction() as connection:
@@ -151,7 +156,7 @@ class Ledger:
 
     def _version(self, connection: sa.Connection) -> int:
         version: int = connection.execute(_VERSION).scalar_one()
-        if self.watchful and self._business and version < self._business.version:
+        if self.watchful and self._cache and version < self._cache.version:
             raise LedgerReplaced("was emptied or restored")
         return version
 
@@ -196,3 +201,73 @@ def _upsert(table: sa.Table, dialect: str) -> sa.Executable:
         index_elements=list(table.primary_key), set_=fresh
     )
     return statement
+
+
+# The ledger's open rows in memory, so that a pass need not read them all again.
+
+
+def _key_getter(names: list[str]) -> Callable[[Record], Key]:
+    get = attrgetter(*names)
+    return get if len(names) > 1 else lambda record: (get(record),)
+
+
+KEY_OF = {kind: _key_getter(table.primary_key.columns.keys()) for kind, table in TABLE_OF.items()}
+
+
+def _by_name(rows: Mapping[Key, Any]) -> dict[str, Any]:
+    return {key[0]: row for key, row in rows.items()}
+
+
+def _nested(rows: Mapping[Key, Any]) -> dict[str, dict[str, Any]]:
+    nested: dict[str, dict[str, Any]] = {}
+    for (outer, inner), row in rows.items():
+        nested.setdefault(outer, {})[inner] = row
+    return nested
+
+
+def _by_instance(rows: Mapping[Key, Any]) -> dict[Key, list[Any]]:
+    grouped: dict[Key, list[Any]] = {}
+    for key, row in rows.items():
+        grouped.setdefault(key[:2], []).append(row)
+    return grouped
+
+
+# Each makes a fresh mapping, because views are handed to other threads.
+_PARTS: Mapping[type[Any], tuple[str, Callable[[Mapping[Key, Any]], Any]]] = {
+    records.InstanceRecord: ("instances", dict),
+    records.Launch: ("launches", _by_name),
+    records.Run: ("runs", _by_instance),
+    records.Repair: ("repairs", _nested),
+    records.Memo: ("memos", _nested),
+    records.BudgetUse: ("budget_uses", _by_name),
+    records.Attempt: ("attempts", dict),
+    records.Alert: ("alerts", dict),
+}
+
+
+class RowCache:
+    def __init__(self, version: int, rows: Iterable[Record]) -> None:
+        self.version = version  # of the ledger, which counts its writes
+        self._rows: dict[type[Any], dict[Key, Record]] = {kind: {} for kind in TABLE_OF}
+        for row in rows:
+            self._rows[type(row)][KEY_OF[type(row)](row)] = row
+        self._view = LedgerView()
+        self._changed = set(TABLE_OF)
+
+    def apply(self, changes: Changes) -> None:
+        """Follow one write of our own."""
+        self.version += 1
+        for kind, rows in changes.items():
+            self._changed.add(kind)
+            for key, row in rows.items():
+                if row is not None and getattr(row, "open", True):
+                    self._rows[kind][key] = row
+                else:
+                    self._rows[kind].pop(key, None)
+
+    def view(self) -> LedgerView:
+        if self._changed:
+            parts = {_PARTS[kind][0]: _PARTS[kind][1](self._rows[kind]) for kind in self._changed}
+            self._view = replace(self._view, **parts)
+            self._changed.clear()
+        return self._view

@@ -142,7 +142,7 @@ memos = sa.Table(
     _required("data", sa.JSON),
 )
 
-spendings = sa.Table(
+budget_uses = sa.Table(
     "spendings", metadata, _key("budget"), _required("times", _Tuple), _required("until", sa.Double)
 )
 
@@ -155,7 +155,7 @@ attempts = sa.Table(
     _required("at", sa.Double),
 )
 
-concerns = sa.Table(
+alerts = sa.Table(
     "concerns",
     metadata,
     _key("name"),
@@ -204,7 +204,7 @@ TABLE_OF: dict[type[Any], sa.Table] = {
     records.Run: runs,
     records.Repair: repairs,
     records.Memo: memos,
-    records.Spending: spendings,
+    records.BudgetUse: budget_uses,
     records.Attempt: attempts,
-    records.Concern: concerns,
+    records.Alert: alerts,
 }

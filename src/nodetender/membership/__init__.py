@@ -2,7 +2,7 @@
 
 from nodetender.membership.publisher import Publisher
 from nodetender.model.ports import Membership
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 
 def make_membership(settings: Settings) -> Membership | None:

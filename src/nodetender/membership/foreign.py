@@ -1,15 +1,37 @@
-"""Finding what other people's lines say about pool nodes."""
+"""Finding what other people's lines say about pool nodes.
 
-from collections.abc import Iterator, Sequence
+An export's clients are resolved by the hosts file alone. DNS is never asked: it can hang.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from nodetender.membership.exports_syntax import Word, parse_exports
+from nodetender.membership.exports_file import Word, parse_exports
 from nodetender.membership.hosts_file import HostsLine
-from nodetender.membership.names import NodeNames
-from nodetender.membership.reading import Reading
-from nodetender.membership.resolver import Resolver
-from nodetender.model.members import ForeignEntry
+from nodetender.membership.names import NodeNames, plain_address
+from nodetender.membership.nfs_server import FileContents
+from nodetender.model.members import ForeignEntry, Member
+
+
+class Resolver:
+    def __init__(self, lines: Iterable[HostsLine], members: Collection[Member]) -> None:
+        self._hosts: dict[str, str] = {}
+        for line in lines:
+            for name in line.names:
+                self._hosts.setdefault(name.lower(), line.address)
+        self._members = {member.node: plain_address(member.address) for member in sorted(members)}
+        self._names = NodeNames(self._members)
+
+    def address_of(self, client: Word) -> str | None:
+        """A member that the hosts file does not know is taken to be in DNS, at its right address."""
+        if address := client.address or self._hosts.get(client.client.lower()):
+            return address
+        node = self._names.node_called(client.client)
+        return self._members[node] if node else None
+
+
+# Finding what other people's lines say about pool nodes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +47,9 @@ class ForeignClient:
     word: Word
 
 
-def foreign_names(reading: Reading, lines: Sequence[HostsLine], pool: NodeNames) -> Iterator[ForeignName]:
+def foreign_names(
+    reading: FileContents, lines: Sequence[HostsLine], pool: NodeNames
+) -> Iterator[ForeignName]:
     for line in lines:
         for name in () if line.ours else line.names:
             if node := pool.node_called(name):
@@ -34,7 +58,7 @@ def foreign_names(reading: Reading, lines: Sequence[HostsLine], pool: NodeNames)
 
 
 def foreign_clients(
-    reading: Reading, lines: Sequence[HostsLine], pool: NodeNames, resolver: Resolver
+    reading: FileContents, lines: Sequence[HostsLine], pool: NodeNames, resolver: Resolver
 ) -> Iterator[ForeignClient]:
     """Networks, wildcards and netgroups name no node."""
     known_as = _other_names(lines, pool)

@@ -12,18 +12,18 @@ from nodetender.membership.exports_file import HEADER, keeping_only, listed_memb
 from nodetender.membership.files import FileChanged, back_up, explained, read_file, replace_file
 from nodetender.membership.hosts_file import parse_hosts
 from nodetender.membership.names import is_writable
-from nodetender.membership.reading import take_reading
-from nodetender.membership.survey import Survey
+from nodetender.membership.nfs_server import take_reading
+from nodetender.membership.survey import FilesStatus
 from nodetender.model.members import Member, MembershipView
 from nodetender.settings.membership import ExportsSettings
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender.text import printable
 
 
 class Publisher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._last: Survey | None = None
+        self._last: FilesStatus | None = None
         # Options that this exportfs does not know are tried only once, since trying cuts mounts.
         self._rejection: str | None = None
         self._mountd_is_behind = False  # it has yet to hear of a change to the hosts file
@@ -53,18 +53,18 @@ class Publisher:
         if failures:
             raise NodetenderError("; ".join(failures))
 
-    def _survey(self) -> Survey:
+    def _survey(self) -> FilesStatus:
         """Reading is cheap and parsing is not, so the last survey stands while no file has changed."""
         reading, survey = take_reading(self._settings), self._last
         if survey is None or survey.reading != reading:
-            survey = self._last = Survey(self._settings, reading)
+            survey = self._last = FilesStatus(self._settings, reading)
         return survey
 
     def _publish_exports(self, exports: ExportsSettings, members: frozenset[Member]) -> None:
         nfs_server.find_exportfs()
         before = self._survey()
         old = before.our_exports
-        refusal = "; ".join(before.reading.bad_shares) or self._rejection
+        refusal = "; ".join(each.text for each in before.reading.bad_shares) or self._rejection
         new = keeping_only(old, members) if refusal else render_exports(members, exports.shares)
         if new != old or not (refusal or before.table_follows_file):
             _write_exports(exports.path, old, new)
@@ -119,7 +119,7 @@ def _write_exports(path: Path, old: str, new: str) -> None:
     replace_file(path, old, new)
 
 
-def _shortfall(path: Path, survey: Survey, complaint: str) -> str:
+def _shortfall(path: Path, survey: FilesStatus, complaint: str) -> str:
     if lacking := listed_members(survey.our_exports) - survey.exports.granted:
         what = f"exportfs did not export every share to {hostlists.fold(m.node for m in lacking)}"
     else:

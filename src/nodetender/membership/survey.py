@@ -1,20 +1,96 @@
-"""What a reading of the files means."""
+"""What a reading of the files means: who is listed, whether exportfs has them in force, and what is wrong."""
 
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from nodetender.membership.exports_check import ExportsCheck, check_exports
-from nodetender.membership.exports_file import listed_members, render_exports
-from nodetender.membership.foreign import ForeignClient, foreign_clients, foreign_names
+from nodetender.membership.exports_file import listed_members, parse_exports, render_exports
+from nodetender.membership.foreign import ForeignClient, Resolver, foreign_clients, foreign_names
 from nodetender.membership.hosts_file import DamagedHosts, HostsFile, parse_hosts
-from nodetender.membership.names import NodeNames
-from nodetender.membership.reading import Reading
-from nodetender.membership.resolver import Resolver
-from nodetender.model.members import MembershipView
-from nodetender.settings.root import Settings
+from nodetender.membership.names import NodeNames, plain_address
+from nodetender.membership.nfs_server import TABLE, FileContents
+from nodetender.model.members import FileProblem, Member, MembershipView
+from nodetender.settings.tables import Settings
+
+# What decides a client's rights, each with its opposite, which is the default.
+_RIGHTS = {
+    "rw": "ro",
+    "async": "sync",
+    "insecure": "secure",
+    "no_root_squash": "root_squash",
+    "all_squash": "no_all_squash",
+}
+
+Grant = tuple[str, str | None]  # a real folder and an address
 
 
-class Survey:
-    def __init__(self, settings: Settings, reading: Reading) -> None:
+@dataclass(frozen=True, slots=True)
+class ExportsCheck:
+    granted: frozenset[Member]  # every share is exported to these
+    leftovers: frozenset[str]  # addresses that still have a share, though no file says so
+    overruled: tuple[FileProblem, ...]  # where another file's options win over ours
+
+
+def check_exports(
+    reading: FileContents, shares: Mapping[str, str], members: Collection[Member], resolver: Resolver
+) -> ExportsCheck:
+    in_force: dict[Grant, frozenset[str]] = {}
+    by_address: set[Grant] = set()
+    for export in parse_exports(reading.texts.get(TABLE, "")):
+        for word in export.words:
+            grant = export.folder.text, resolver.address_of(word)
+            in_force.setdefault(grant, _rights(word.options))
+            if word.address:
+                by_address.add(grant)
+    theirs = _foreign_grants(reading, resolver)
+    addresses = {plain_address(member.address) for member in members}
+    lacking, overruled = set(), set()
+    for folder, options in shares.items():
+        rights = _rights(options)
+        for address in addresses:
+            grant = reading.real_folders[folder], address
+            if in_force.get(grant) == rights:
+                continue
+            if grant in in_force and grant in theirs:  # exportfs keeps the first entry for a host
+                path, line = theirs[grant]
+                overruled.add(
+                    FileProblem(
+                        str(path), f"{path}:{line} exports {folder} to {address} too, and its options win"
+                    )
+                )
+            else:
+                lacking.add(address)
+    ours = set(reading.real_folders.values())
+    extra = {address for folder, address in by_address - theirs.keys() if folder in ours} - addresses
+    return ExportsCheck(
+        frozenset(member for member in members if plain_address(member.address) not in lacking),
+        frozenset(filter(None, extra)),
+        tuple(sorted(overruled)),
+    )
+
+
+def _foreign_grants(reading: FileContents, resolver: Resolver) -> dict[Grant, tuple[Path, int]]:
+    places: dict[Grant, tuple[Path, int]] = {}
+    for path in reading.other_exports:
+        for export in parse_exports(reading.texts.get(path, "")):
+            for word in export.words:
+                if (address := resolver.address_of(word)) and "\0" not in export.folder.text:
+                    places.setdefault((os.path.realpath(export.folder.text), address), (path, word.line))
+    return places
+
+
+def _rights(options: str) -> frozenset[str]:
+    position = {option: index for index, option in enumerate(options.split(","))}  # the last one wins
+    return frozenset(on for on, off in _RIGHTS.items() if position.get(on, -1) > position.get(off, -1))
+
+
+# What a reading of the files means.
+
+
+class FilesStatus:
+    def __init__(self, settings: Settings, reading: FileContents) -> None:
         self.reading = reading
         self.hosts: HostsFile | None = None  # stays None if it is damaged or cannot be read
         self.problems = [*reading.unreadable, *reading.bad_shares]
@@ -22,7 +98,7 @@ class Survey:
             try:
                 self.hosts = parse_hosts(reading.texts[reading.hosts_path], reading.hosts_path)
             except DamagedHosts as error:
-                self.problems.append(str(error))
+                self.problems.append(FileProblem(str(reading.hosts_path), str(error)))
         self.our_exports = reading.texts.get(settings.exports.path, "") if settings.exports else ""
         self._settings = settings
         self._shares = settings.exports.shares if settings.exports else {}

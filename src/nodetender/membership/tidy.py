@@ -8,15 +8,14 @@ from pathlib import Path
 
 from nodetender.errors import NodetenderError
 from nodetender.membership import nfs_server
-from nodetender.membership.exports_syntax import parse_exports, without_clients
+from nodetender.membership.exports_file import parse_exports, without_clients
 from nodetender.membership.files import FileChanged, back_up, read_file, replace_file, split_lines
-from nodetender.membership.foreign import ForeignClient, foreign_clients, foreign_names
+from nodetender.membership.foreign import ForeignClient, Resolver, foreign_clients, foreign_names
 from nodetender.membership.hosts_file import parse_hosts
 from nodetender.membership.names import NodeNames, plain_address
-from nodetender.membership.reading import take_reading
-from nodetender.membership.resolver import Resolver
+from nodetender.membership.nfs_server import take_reading
 from nodetender.model.members import ForeignEntry, Member
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender.text import printable
 
 
@@ -54,7 +53,7 @@ def plan_tidy(settings: Settings, live: Collection[Member]) -> TidyPlan:
         return TidyPlan((), None, (), serves_nfs=False)
     reading = take_reading(settings)
     if reading.unreadable:
-        raise NodetenderError("; ".join(reading.unreadable))
+        raise NodetenderError("; ".join(each.text for each in reading.unreadable))
     hosts_text = reading.texts[reading.hosts_path]
     hosts = parse_hosts(hosts_text, reading.hosts_path)
     lines, pool = list(hosts.entries()), NodeNames(settings.pool_of)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from nodetender.model.actions import ActionType, RepairKey
 from nodetender.model.calls import Call
 from nodetender.model.records import Data, Event, InstanceRecord, Launch, Outcome, Write
 
 
-class Kind(StrEnum):
+class TargetKind(StrEnum):
     NODE = "node"
     JOB = "job"
     INSTANCE = "instance"
@@ -20,9 +21,9 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """What something is done to. The other fields place it, for the guard and for `why`."""
+    """What something is done to. The guard and `why` find it by the other fields."""
 
-    kind: Kind
+    kind: TargetKind
     name: str
     node: str | None = field(default=None, compare=False)
     instance: str | None = field(default=None, compare=False)
@@ -33,23 +34,25 @@ class Target:
 
     @classmethod
     def of_node(cls, name: str, record: InstanceRecord | None = None, pool: str | None = None) -> "Target":
-        return cls(Kind.NODE, name, name, record.id if record else None, record.pool if record else pool)
+        return cls(
+            TargetKind.NODE, name, name, record.id if record else None, record.pool if record else pool
+        )
 
     @classmethod
     def of_instance(cls, record: InstanceRecord) -> "Target":
-        return cls(Kind.INSTANCE, record.id, record.node, record.id, record.pool)
+        return cls(TargetKind.INSTANCE, record.id, record.node, record.id, record.pool)
 
     @classmethod
-    def of_job(cls, job: str, node: str | None = None) -> "Target":
-        return cls(Kind.JOB, job, node)
+    def of_job(cls, job: str, node: str | None = None, record: InstanceRecord | None = None) -> "Target":
+        return cls(TargetKind.JOB, job, node, record.id if record else None, record.pool if record else None)
 
     @classmethod
     def of_launch(cls, launch: Launch) -> "Target":
-        return cls(Kind.LAUNCH, launch.token, pool=launch.pool)
+        return cls(TargetKind.LAUNCH, launch.token, pool=launch.pool)
 
     @classmethod
     def of_pool(cls, pool: str) -> "Target":
-        return cls(Kind.POOL, pool, pool=pool)
+        return cls(TargetKind.POOL, pool, pool=pool)
 
     def event(
         self,
@@ -61,15 +64,15 @@ class Target:
         *,
         needs_person: bool = False,
         facts: Data | None = None,
+        fault: str = "",
     ) -> Event:
-        job = self.name if self.kind is Kind.JOB else None
+        job = self.name if self.kind is TargetKind.JOB else None
         place = (self.node, job, self.instance, self.pool)
-        return Event(
-            at, action, self.kind, self.name, why, outcome, detail, *place, needs_person, facts or {}
-        )
+        facts = {**(facts or {}), **({"fault": fault} if fault else {})}
+        return Event(at, action, self.kind, self.name, why, outcome, detail, *place, needs_person, facts)
 
 
-CLUSTER = Target(Kind.CLUSTER, "cluster")
+CLUSTER = Target(TargetKind.CLUSTER, "cluster")
 
 
 class Inference(StrEnum):
@@ -91,10 +94,9 @@ class Budget:
 class Action:
     """Something to do, if the guard agrees. A target gets one action in a pass: the first proposed."""
 
-    name: str
+    type: ActionType
     target: Target
     why: str
-    repair: str | None  # its key in [repairs]; None if it only withdraws what nodetender did
     call: Call | None = None
     before: tuple[Write, ...] = ()  # committed before the call is made
     after: tuple[Write, ...] = ()  # committed if it succeeds
@@ -103,12 +105,26 @@ class Action:
     inference: Inference | None = None
     budget: Budget | None = None
     consent: frozenset[str] = frozenset()  # the jobs that a person has agreed to interrupt
-    patience: float | None = 2.0  # seconds before it is repeated, doubling; None if the rule paces it
+    retry_delay: float | None = 2.0  # seconds before it is repeated, doubling; None if the rule paces it
+    fault: str = ""  # in a node repair: the words with which `why` begins
+
+    @property
+    def name(self) -> str:
+        return self.type.name
+
+    @property
+    def repair(self) -> RepairKey | None:
+        return self.type.key
+
+    def event(self, at: float, outcome: Outcome, detail: str = "", *, needs_person: bool = False) -> Event:
+        return self.target.event(
+            at, self.name, self.why, outcome, detail, needs_person=needs_person, fault=self.fault
+        )
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """Bookkeeping. It changes nothing outside the ledger, so the guard has no say."""
+    """Writes to the ledger alone, in which the guard has no say."""
 
     writes: tuple[Write, ...]
 
@@ -125,6 +141,11 @@ class Report:
     target: Target
     why: str
     needs_person: bool = False
+    fault: str = ""  # as in an Action
+
+    @property
+    def in_words(self) -> str:
+        return self.why if self.target == CLUSTER else f"{self.target}: {self.why}"
 
 
 @dataclass(frozen=True, slots=True)

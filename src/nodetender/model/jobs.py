@@ -1,8 +1,12 @@
 """A job as any scheduler sees it. Nothing here is text that the job's owner wrote."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
+from typing import Any
 
 from nodetender.model.evacuations import Eviction
 
@@ -77,7 +81,7 @@ class Job:
     stall: Stall | None = None  # when held by the scheduler
     misfit: str | None = None  # when unplaceable: why no node could run it; "" if one could, None if unknown
     depends_on: tuple[str, ...] = ()  # jobs, and whole arrays, that it still waits for
-    judges: tuple[str, ...] = ()  # those arrays of which it asks whether every task succeeded
+    afterok_arrays: tuple[str, ...] = ()  # those arrays of which it asks whether every task succeeded
     singleton: bool = False  # waits for its owner's earlier jobs of the same name
     takes_notes: bool = False  # the scheduler has a place where its owner can read what we did
     interruptions: Interruptions = Interruptions()
@@ -121,3 +125,54 @@ class Job:
     def held_until(self) -> float | None:
         """When our hold expires."""
         return max(claim.until for claim in self.claims) if self.holder is Holder.US else None
+
+
+def dependents_of(jobs: Iterable[Job], queue: Iterable[Job]) -> list[Job]:
+    """The pending jobs that might start, or be given up, if one of `jobs` seemed to end.
+
+    Names are their owners' text and are not read, so every singleton job of the same owner is included. A job
+    whose state is unknown may be pending.
+    """
+    jobs = list(jobs)
+    own = {job.id for job in jobs}
+    names = own | {name for job in jobs for name in (job.array, job.leader) if name}
+    users = {job.user for job in jobs}
+    return [
+        job
+        for job in queue
+        if job.phase in (Phase.PENDING, Phase.UNKNOWN)
+        and job.id not in own
+        and (not names.isdisjoint(job.depends_on) or (job.singleton and job.user in users))
+    ]
+
+
+# All of a scheduler's jobs, by id.
+
+
+class JobsById(dict[str, Job]):
+    """A task that is listed only in a group is found by its own id too. Not to be changed once it is made."""
+
+    def __missing__(self, id: str) -> Job:
+        if task := self._task(id):
+            return task
+        raise KeyError(id)
+
+    def __contains__(self, id: object) -> bool:
+        return super().__contains__(id) or self._task(id) is not None
+
+    def get(self, id: str, default: Any = None, /) -> Any:
+        return super().get(id) or self._task(id) or default
+
+    def _task(self, id: object) -> Job | None:
+        array, _, number = str(id).partition("_")
+        if not number.isdecimal() or len(number) > 10 or not (groups := self._groups.get(array)):
+            return None
+        group = groups[bisect_right(groups, int(number), key=lambda job: job.tasks[0]) - 1]
+        return group.task(int(number)) if int(number) in group.tasks else None
+
+    @cached_property
+    def _groups(self) -> Mapping[str | None, Sequence[Job]]:
+        index = defaultdict(list)
+        for job in sorted((job for job in self.values() if job.tasks), key=lambda job: job.tasks[0]):
+            index[job.array].append(job)
+        return index

@@ -19,10 +19,16 @@ class ForeignEntry:
     address: str | None  # None where an export names a node that does not resolve
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class FileProblem:
+    path: str
+    text: str
+
+
 @dataclass(frozen=True, slots=True)
 class MembershipView:
     members: frozenset[Member]  # listed in any of our files
     published: frozenset[Member]  # in force in all of them
     consistent: bool  # publishing `members` would change nothing
     foreign: tuple[ForeignEntry, ...] = ()
-    problems: tuple[str, ...] = ()  # what a person must mend, such as a damaged block
+    problems: tuple[FileProblem, ...] = ()  # what a person must mend, such as a damaged block

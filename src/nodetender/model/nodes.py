@@ -11,19 +11,19 @@ BOOT_TIME_JITTER = 5  # seconds; a boot time is worked out anew from the uptime 
 
 class Power(StrEnum):
     OFF = "off"
-    WANTED = "wanted"  # the scheduler waits for it to boot
+    POWERING_UP = "wanted"  # the scheduler waits for it to boot
     ON = "on"
-    RELEASED = "released"  # the scheduler is done with it, and waits for it to go
+    POWERING_DOWN = "released"  # the scheduler is done with it, and waits for it to go
 
 
-class Closer(StrEnum):
+class DrainedBy(StrEnum):
     US = "nodetender"
     SCHEDULER = "scheduler"
     OTHER = "other"  # a person or another tool: never undone, never overwritten
 
 
 class Purpose(StrEnum):
-    """Why we closed a node. It is spelled out in the reason, so it outlives the ledger."""
+    """Why we drained a node. It is spelled out in the reason, so it outlives the ledger."""
 
     LOST = "lost"  # no instance is behind it
     RETIRING = "retiring"  # its instance goes once its jobs have ended
@@ -41,7 +41,7 @@ class Purpose(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why the scheduler closed a node by itself."""
+    """Why the scheduler drained a node by itself."""
 
     KILL_FAILED = "kill failed"
     UNRESPONSIVE = "unresponsive"
@@ -53,14 +53,19 @@ class Cause(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Closure:
-    """Why a node takes no new job."""
+class DrainReason:
+    """Why a node takes no new job: it is drained, or DOWN."""
 
-    by: Closer
+    by: DrainedBy
     text: str  # for people to read, and to put back unchanged
     since: float | None = None
-    purpose: Purpose | None = None  # when closed by us
-    cause: Cause | None = None  # when closed by the scheduler
+    purpose: Purpose | None = None  # when drained by us
+    cause: Cause | None = None  # when drained by the scheduler
+
+    @property
+    def unsigned(self) -> str:
+        """The text, without the prefix that says that it is ours."""
+        return self.text.removeprefix(OUR_PREFIX)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,17 +82,17 @@ class Node:
     allocated_cpus: int | None = None
     completing: bool = False
     down: bool = False  # the scheduler has given up on it and on its jobs
-    closure: Closure | None = None
-    erased_closure: Closure | None = None  # what the scheduler wiped when it powered the node down
-    misregistered: bool = False  # it has less than the scheduler's configuration says, and cannot be opened
+    drain: DrainReason | None = None
+    erased_drain: DrainReason | None = None  # what the scheduler wiped when it powered the node down
+    misregistered: bool = False  # it has less than the scheduler's configuration says, and cannot be resumed
     elastic: bool = False  # a cloud node: its machine comes and goes with its power
-    dies_if_closed: bool = False  # another tool terminates it once it is closed and idle
-    leaving: bool = False  # will be released once it is idle
+    dies_if_drained: bool = False  # another tool terminates it once it is drained and idle
+    leaving: bool = False  # will be powered down once it is idle
     in_maintenance: bool = False
     rebooting: bool = False
     reboot_timed_out: bool = False  # the scheduler has stopped waiting for it, and nobody has spoken since
     booted_at: float | None = None
-    single_use: bool = False  # carries the mark that tells the prolog to close it behind its first job
+    single_use: bool = False  # carries the mark that tells the prolog to drain it behind its first job
     drain_to_keep: str = ""  # from our mark: the reason under which we powered it down, and which must stay
     question: Question | None = None  # the controller's, to the node's agent
     report: NodeReport | None = None  # the agent's; it outlives a reboot and a power cycle
@@ -96,7 +101,7 @@ class Node:
 
     @property
     def powered(self) -> bool:
-        return self.power in (Power.ON, Power.WANTED)
+        return self.power in (Power.ON, Power.POWERING_UP)
 
     @property
     def current_report(self) -> NodeReport | None:
@@ -107,19 +112,19 @@ class Node:
     @property
     def rebooted_by_others(self) -> bool:
         """Somebody else has asked for a reboot, which is pending or under way."""
-        return self.rebooting and not self.closed_for(Purpose.REPAIRING)
+        return self.rebooting and not self.drained_for(Purpose.REPAIRING)
 
     @property
-    def closed_by_others(self) -> bool:
-        return self.closure is not None and self.closure.by is Closer.OTHER
+    def drained_by_others(self) -> bool:
+        return self.drain is not None and self.drain.by is DrainedBy.OTHER
 
     @property
     def may_kill_leftovers(self) -> bool:
         """True while an order to kill what ended jobs left behind can be meant for it."""
-        return self.completing or (self.closure is not None and not self.closed_by_others)
+        return self.completing or (self.drain is not None and not self.drained_by_others)
 
-    def closed_for(self, *purposes: Purpose) -> bool:
-        return self.closure is not None and self.closure.purpose in purposes
+    def drained_for(self, *purposes: Purpose) -> bool:
+        return self.drain is not None and self.drain.purpose in purposes
 
-    def closed_because(self, *causes: Cause) -> bool:
-        return self.closure is not None and self.closure.cause in causes
+    def drained_because(self, *causes: Cause) -> bool:
+        return self.drain is not None and self.drain.cause in causes

@@ -52,6 +52,9 @@ class Scheduler(Protocol):
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         """What a job asked for, with `default` if it names no signal. Its `script` is fetched if empty."""
 
+    def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
+        """The signal that a job's script asks for. The scheduler need not be up."""
+
     def names_of_this_host(self) -> Sequence[str]:
         """The node names that this machine's host names could stand for, the likeliest first."""
 
@@ -63,6 +66,14 @@ class Scheduler(Protocol):
 
 
 OVERTAKEN = "it changed while we were deciding"
+
+
+class Declined(str):
+    """The error of a call that was checked and found unfit, rather than tried."""
+
+    @classmethod
+    def because(cls, reason: str) -> "Declined":
+        return cls(f"declined: {reason}")
 
 
 class ProviderError(NodetenderError):

@@ -1,18 +1,13 @@
 """What the ledger remembers. Each class is one table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from nodetender.model.instances import InstanceState, Offering
 
 Data = Mapping[str, Any]  # anything that JSON can hold
-
-
-def known_fields(kind: Any, data: Data) -> dict[str, Any]:
-    """The part of stored data that this dataclass has fields for. A later release may have added more."""
-    return {each.name: data[each.name] for each in fields(kind) if each.name in data}
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,21 +91,6 @@ class Repair:
     data: Data = field(default_factory=dict)
 
 
-class Topic(StrEnum):
-    """The memos that more than one part of the program reads. A rule may keep others of its own."""
-
-    PAUSED = "paused"
-    IGNORED = "ignored"  # a node
-    BREAKER = "breaker"
-    BREAKER_RESET = "breaker reset"
-    POOL_STOPPED = "pool stopped"
-    KEPT = "kept"  # an instance that was stopped, until it is back
-    REMOVED = "removed"  # a node whose instance a person wants terminated
-    GIVEN_UP = "given up"  # an instance that has reappeared since its jobs were sent elsewhere
-    UNBACKED = "given up with no row"  # a node, with the address and the boot of its unlisted machine
-    UNWATCHED = "unwatched"  # an instance whose provider has left the settings
-
-
 @dataclass(frozen=True, slots=True)
 class Memo:
     """Something to remember about a subject, for good or until a time."""
@@ -124,7 +104,7 @@ class Memo:
 
 
 @dataclass(frozen=True, slots=True)
-class Spending:
+class BudgetUse:
     """The uses of one budget that still count against it."""
 
     budget: str
@@ -143,7 +123,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Concern:
+class Alert:
     """A condition that has been announced and still holds, so that it is not announced again."""
 
     name: str
@@ -182,7 +162,7 @@ class Event:
     facts: Data = field(default_factory=dict)  # figures for reports
 
 
-Record = Launch | InstanceRecord | Run | Repair | Memo | Spending | Attempt | Concern
+Record = Launch | InstanceRecord | Run | Repair | Memo | BudgetUse | Attempt | Alert
 
 
 @dataclass(frozen=True, slots=True)

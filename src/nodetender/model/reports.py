@@ -20,6 +20,8 @@ _LONGEST_WORD = 16384
 _LONGEST_TEXT = 300
 _LAST_MOMENT = 1e11  # later ones cannot be shown as dates
 
+MOUNT_PERIOD = 20  # seconds between an agent's probes of the mounts of a node in service
+
 
 @dataclass(frozen=True, slots=True)
 class Question:
@@ -151,3 +153,16 @@ def _exactly(kind: type, value: Any) -> Any:
     if type(value) is not kind:
         raise TypeError(f"not a {kind.__name__}")
     return value
+
+
+# What a node must pass, besides having no leftover processes.
+
+
+@dataclass(frozen=True, slots=True)
+class Checks:
+    mounts: tuple[str, ...] = ()
+    mount_seconds: float = 5.0
+    min_available: float = 0.05  # of memory
+    min_swap_free: float = 0.05
+    command: tuple[str, ...] = ()  # the site's own check
+    command_seconds: float = 60.0

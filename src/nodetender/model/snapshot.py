@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, TypeVar
 
 from nodetender.model.decisions import Probe, Target
 from nodetender.model.evacuations import Eviction
@@ -11,34 +12,27 @@ from nodetender.model.instances import Instance, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.members import MembershipView
 from nodetender.model.nodes import Node
-from nodetender.model.records import (
-    Attempt,
-    Concern,
-    InstanceRecord,
-    Launch,
-    Memo,
-    Repair,
-    Run,
-    Spending,
-    Topic,
-)
+from nodetender.model.records import Alert, Attempt, BudgetUse, InstanceRecord, Launch, Memo, Repair, Run
+from nodetender.model.state import MemoTopic, RepairKind, Topic
+
+D = TypeVar("D")
 
 CLOCK_SLACK = 10  # seconds between this machine's clock and the scheduler's, a provider's or a standby's
 
 
 @dataclass(frozen=True)
 class SchedulerView:
-    """The nodes were read before the jobs, so no job is missed on a node that shows as closed."""
+    """One reading of the scheduler. Nodes are read before jobs, so a drained node's jobs are all here."""
 
     cluster: str
     nodes: Mapping[str, Node]
     jobs: Mapping[str, Job]
     started_at: float | None = None  # the scheduler's daemon
     hearing_time: float = 0  # how long it needs to hear from every node
-    boot_timeout: float = 0  # how long it waits for a wanted node
-    wakes_nodes: bool = True  # it asks for nodes as jobs need them, so one that cannot launch is closed
+    boot_timeout: float = 0  # how long it waits for a node that is powering up
+    wakes_nodes: bool = True  # it asks for nodes as jobs need them, so one that cannot launch is drained
     needs_names: bool = False  # it looks its nodes up by name, even to give one up
-    keeps_reasons: bool = True  # a closure's reason goes when a person reopens the node
+    keeps_reasons: bool = True  # a drain's reason goes when a person resumes the node
     keeps_evictions: bool = False  # without that, an evacuation leaves no record beside its jobs
     garbled: Sequence[str] = ()  # a sentence for each record that could not be understood
 
@@ -125,7 +119,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class ProviderView:
-    """A reading is None once the next one has failed or is overdue."""
+    """A provider's latest listings. Each is None once the next one has failed or is overdue."""
 
     status: Reading | None = None
     census: Reading | None = None
@@ -161,7 +155,7 @@ class ProbeResult:
 
 @dataclass(frozen=True)
 class LedgerView:
-    """The ledger's open business."""
+    """The ledger's open rows."""
 
     instances: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)
     closed: Mapping[tuple[str, str], InstanceRecord] = field(default_factory=dict)  # of those that are listed
@@ -169,9 +163,9 @@ class LedgerView:
     runs: Mapping[tuple[str, str], Sequence[Run]] = field(default_factory=dict)  # by instance
     repairs: Mapping[str, Mapping[str, Repair]] = field(default_factory=dict)  # by kind and subject
     memos: Mapping[str, Mapping[str, Memo]] = field(default_factory=dict)  # by topic and subject
-    spendings: Mapping[str, Spending] = field(default_factory=dict)
+    budget_uses: Mapping[str, BudgetUse] = field(default_factory=dict)
     attempts: Mapping[tuple[str, str], Attempt] = field(default_factory=dict)
-    concerns: Mapping[tuple[str, str, str], Concern] = field(default_factory=dict)
+    alerts: Mapping[tuple[str, str, str], Alert] = field(default_factory=dict)
 
     @cached_property
     def backing(self) -> Mapping[str, InstanceRecord]:
@@ -183,8 +177,8 @@ class LedgerView:
         """For each node, the unresolved launch that may have made its instance."""
         return {node: launch for launch in self.launches.values() for node in launch.nodes}
 
-    def repairs_of(self, kind: str) -> Mapping[str, Repair]:
-        return self.repairs.get(kind, {})
+    def repairs_of(self, kind: RepairKind[Any]) -> Mapping[str, Repair]:
+        return self.repairs.get(kind.name, {})
 
 
 @dataclass(frozen=True)
@@ -229,8 +223,8 @@ class Snapshot:
 
     def is_removed(self, record: InstanceRecord) -> bool:
         """True if `nodetender remove` has named this instance."""
-        memo = self.memo(Topic.REMOVED, record.node or "")
-        return memo is not None and memo.data.get("instance") == record.id
+        removed = self.recall(Topic.REMOVED, record.node or "")
+        return removed is not None and removed.instance == record.id
 
     def node(self, name: str | None) -> Node | None:
         """None for unknown: the scheduler is away, does not list it, or shows a state we do not know."""
@@ -244,10 +238,15 @@ class Snapshot:
         memo = self.ledger.memos.get(topic, {}).get(subject)
         return memo if memo and (memo.until is None or memo.until > self.now) else None
 
+    def recall(self, topic: MemoTopic[D], subject: str) -> D | None:
+        """The data of an unexpired memo."""
+        memo = self.memo(topic, subject)
+        return None if memo is None else topic.read(memo)
+
     def uses_of(self, budget: str, window: float) -> list[float]:
         """The times at which a budget was used within the last `window` seconds."""
-        spending = self.ledger.spendings.get(budget)
-        return [at for at in spending.times if at > self.now - window] if spending else []
+        use = self.ledger.budget_uses.get(budget)
+        return [at for at in use.times if at > self.now - window] if use else []
 
     def unreachable(self, node: Node) -> bool:
         """The scheduler cannot reach the node, and has been up for long enough to know."""

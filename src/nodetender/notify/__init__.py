@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from nodetender.ledger.opening import open_for_reading
 from nodetender.ledger.store import Ledger
 from nodetender.notify.alerts import Alerts
-from nodetender.notify.courier import Courier, Start
 from nodetender.notify.digest import Digest
 from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
 from nodetender.notify.owners import OwnerLetters
-from nodetender.settings.root import Settings
+from nodetender.notify.sender import Sender, Start
+from nodetender.settings.tables import Settings
 
 _PARTING_SECONDS = 0.5  # the controller waits this long at most; what is unsent stays in the outbox
 
@@ -23,9 +23,9 @@ def notifying(settings: Settings) -> AbstractContextManager[object]:
     endpoints = admin_endpoints(settings.notify)
     streams = (Alerts, Digest) if settings.notify.digest_every else (Alerts,)
     sender = sender_name(settings)
-    couriers = [Courier(settings, sender, stream, to) for to in endpoints for stream in streams]
+    couriers = [Sender(settings, sender, stream, to) for to in endpoints for stream in streams]
     if owners := owner_endpoint(settings.notify):
-        couriers.append(Courier(settings, sender, OwnerLetters, owners))
+        couriers.append(Sender(settings, sender, OwnerLetters, owners))
     if not couriers:
         return nullcontext()
     ledger = open_for_reading(settings)
@@ -37,7 +37,7 @@ def sender_name(settings: Settings) -> str:
 
 
 @contextmanager
-def _running(couriers: Sequence[Courier], ledger: Ledger, start: Start) -> Iterator[None]:
+def _running(couriers: Sequence[Sender], ledger: Ledger, start: Start) -> Iterator[None]:
     stop = threading.Event()
     threads = [threading.Thread(target=c.run, args=(ledger, start, stop), daemon=True) for c in couriers]
     with ledger:

@@ -7,17 +7,16 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from nodetender.model.records import Concern, Event, Outcome
-from nodetender.notify.outbox import Message, Outbox
-from nodetender.notify.wording import named
-from nodetender.settings.notify import NotifySettings
+from nodetender.model.records import Alert, Event, Outcome
+from nodetender.notify.outbox import Message, Outbox, named
+from nodetender.settings.tables import NotifySettings
 from nodetender.text import local_time
 
 _MOST_REASONS = 8  # spelled out for one kind of trouble
 
 
 @dataclass(frozen=True, slots=True)
-class Alert:
+class QueuedAlert:
     action: str
     kind: str
     target: str
@@ -33,16 +32,16 @@ class Alert:
 class Alerts(Outbox):
     stream: ClassVar[str] = "alerts"
 
-    waiting: dict[str, Alert] = Field(default_factory=dict)
+    waiting: dict[str, QueuedAlert] = Field(default_factory=dict)
     quiet_until: dict[str, float] = Field(default_factory=dict)
 
-    def begin(self, standing: Iterable[Concern]) -> None:
-        alerts = (Alert(c.name, c.kind, c.target, c.why, c.since) for c in standing if c.needs_person)
+    def begin(self, standing: Iterable[Alert]) -> None:
+        alerts = (QueuedAlert(c.name, c.kind, c.target, c.why, c.since) for c in standing if c.needs_person)
         self.waiting = {alert.key: alert for alert in alerts}
 
     def take(self, event: Event) -> None:
         why = f"{event.why} [{event.outcome}: {event.detail}]" if event.detail else event.why
-        alert = Alert(event.action, event.kind, event.target, why, event.at)
+        alert = QueuedAlert(event.action, event.kind, event.target, why, event.at)
         earlier = self.waiting.get(alert.key)
         if event.needs_person:
             self.waiting[alert.key] = replace(alert, at=earlier.at) if earlier else alert
@@ -65,8 +64,8 @@ class Alerts(Outbox):
             self.quiet_until[key] = now + settings.repeat_after
 
 
-def _message(alerts: Sequence[Alert]) -> Message:
-    alike: dict[tuple[str, str], list[Alert]] = defaultdict(list)
+def _message(alerts: Sequence[QueuedAlert]) -> Message:
+    alike: dict[tuple[str, str], list[QueuedAlert]] = defaultdict(list)
     for alert in alerts:
         alike[alert.action, alert.kind].append(alert)
     lines = [line for (action, kind), group in alike.items() for line in _lines(action, kind, group)]
@@ -75,8 +74,8 @@ def _message(alerts: Sequence[Alert]) -> Message:
     return Message(f"a person is needed ({actions})", tuple(lines), True, covers=tuple(a.key for a in alerts))
 
 
-def _lines(action: str, kind: str, alerts: Sequence[Alert]) -> Iterator[str]:
-    by_reason: dict[str, list[Alert]] = defaultdict(list)
+def _lines(action: str, kind: str, alerts: Sequence[QueuedAlert]) -> Iterator[str]:
+    by_reason: dict[str, list[QueuedAlert]] = defaultdict(list)
     for alert in alerts:
         by_reason[alert.why + (" (this is over)" if alert.over else "")].append(alert)
     groups = list(by_reason.items())

@@ -6,9 +6,8 @@ from typing import ClassVar
 from pydantic import BaseModel, Field
 
 from nodetender.model.records import Event, Outcome
-from nodetender.notify.outbox import Message, Outbox
-from nodetender.notify.wording import named
-from nodetender.settings.notify import NotifySettings
+from nodetender.notify.outbox import Message, Outbox, named
+from nodetender.settings.tables import NotifySettings
 from nodetender.text import counted, local_time
 
 _MOST_TARGETS = 1000

@@ -12,9 +12,8 @@ from urllib.parse import unquote
 from pydantic import SecretStr
 
 from nodetender.errors import NodetenderError, UsageError, to_install
-from nodetender.notify.outbox import Message
-from nodetender.notify.wording import tamed
-from nodetender.settings.notify import NotifySettings
+from nodetender.notify.outbox import Message, tamed
+from nodetender.settings.tables import NotifySettings
 
 if TYPE_CHECKING:
     from apprise import Apprise

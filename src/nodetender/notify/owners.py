@@ -10,7 +10,7 @@ from pydantic import Field
 
 from nodetender.model.records import Event
 from nodetender.notify.outbox import STALE_SECONDS, Message, Outbox
-from nodetender.settings.notify import NotifySettings
+from nodetender.settings.tables import NotifySettings
 from nodetender.text import local_time
 
 # It goes into an address, so it holds nothing that could add one.
@@ -25,7 +25,7 @@ _EXPLANATION = (
 
 
 @dataclass(frozen=True, slots=True)
-class Leftover:
+class OwnersProcess:
     user: str
     job: str
     node: str
@@ -41,20 +41,20 @@ class Leftover:
 class OwnerLetters(Outbox):
     stream: ClassVar[str] = "owners"
 
-    waiting: dict[str, Leftover] = Field(default_factory=dict)
+    waiting: dict[str, OwnersProcess] = Field(default_factory=dict)
     told_at: dict[str, float] = Field(default_factory=dict)
 
     def take(self, event: Event) -> None:
         for culprit in event.facts.get("culprits") or () if event.action == "drained" else ():
             user, job, pid, command = (str(culprit.get(k) or "") for k in ("user", "job", "pid", "command"))
-            leftover = Leftover(user, job, event.target, pid, command, event.at)
+            leftover = OwnersProcess(user, job, event.target, pid, command, event.at)
             if _LOGIN.fullmatch(user) and leftover.key not in self.told_at:
                 self.waiting.setdefault(leftover.key, leftover)
 
     def due(self, now: float, settings: NotifySettings) -> Iterator[Message]:
         # An address that the server keeps refusing is given up in the end.
         self.waiting = {key: each for key, each in self.waiting.items() if now - each.at < STALE_SECONDS}
-        by_user: dict[str, list[Leftover]] = defaultdict(list)
+        by_user: dict[str, list[OwnersProcess]] = defaultdict(list)
         for leftover in self.waiting.values():
             by_user[leftover.user].append(leftover)
         for user, leftovers in by_user.items():
@@ -68,7 +68,7 @@ class OwnerLetters(Outbox):
             self.told_at[key] = now
 
 
-def _message(user: str, leftovers: Sequence[Leftover]) -> Message:
+def _message(user: str, leftovers: Sequence[OwnersProcess]) -> Message:
     lines = [
         f"{local_time(each.at)} job {each.job or 'unknown'} on {each.node}, pid {each.pid}: {each.command}"
         for each in leftovers[:_MOST_LISTED]

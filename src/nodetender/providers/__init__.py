@@ -1,25 +1,27 @@
-"""Where machines come from. Each kind meets `model.ports.Provider`."""
+"""Where machines come from. A new kind is a folder and a line in KINDS.
+
+The folder holds its settings, a `model.ports.Provider`, and the `boot.sh` that `boot-script` prints.
+"""
+
+from collections.abc import Mapping
 
 from nodetender.errors import UsageError, to_install
 from nodetender.model.ports import Provider
-from nodetender.providers.command import CommandProvider
+from nodetender.providers.command import CommandSettings
+from nodetender.providers.ec2.settings import Ec2Settings
+from nodetender.providers.gce.settings import GceSettings
 from nodetender.settings.providers import ProviderSettings
+
+KINDS: Mapping[str, type[ProviderSettings]] = {
+    "command": CommandSettings,
+    "ec2": Ec2Settings,
+    "gce": GceSettings,
+}
 
 
 def make_provider(settings: ProviderSettings) -> Provider:
-    """Makes no outside call, and loads a cloud's library only if it is used."""
     try:
-        match settings.kind:
-            case "command":
-                return CommandProvider(settings)
-            case "ec2":
-                from nodetender.providers.ec2.provider import Ec2Provider
-
-                return Ec2Provider(settings)
-            case "gce":
-                from nodetender.providers.gce.provider import GceProvider
-
-                return GceProvider(settings)
+        return settings.make()
     except ImportError as error:
         raise UsageError(
             f'a provider of kind "{settings.kind}" needs a library that is not installed '

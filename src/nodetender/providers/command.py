@@ -10,10 +10,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from nodetender.model.instances import Instance, InstanceState, Listing, Offering, Refusal
-from nodetender.model.ports import ProviderError
+from nodetender.model.ports import Provider, ProviderError
 from nodetender.model.records import Data, Launch
 from nodetender.programs import MIB, Finished, ProgramError, run_program
-from nodetender.settings.providers import CommandSettings
+from nodetender.settings.providers import ProviderSettings
+from nodetender.settings.values import Argv
 from nodetender.text import printable
 
 _MOST_OUTPUT = 16 * MIB  # an instance takes about 200 bytes
@@ -65,6 +66,13 @@ class _Described(BaseModel, coerce_numbers_to_str=True):
             reason=printable(self.reason, 200) if self.reason else None,
             ended_at=ended if abs(ended - time.time()) < _PLAUSIBLE_SECONDS else None,
         )
+
+
+class CommandSettings(ProviderSettings):
+    command: Argv
+
+    def make(self) -> Provider:
+        return CommandProvider(self)
 
 
 class CommandProvider:

@@ -1,1 +1,1 @@
-"""Pure functions from a snapshot and the settings to decisions, one concern to a file."""
+"""Pure functions from a snapshot and the settings to decisions. `order` lists them."""

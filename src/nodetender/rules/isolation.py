@@ -16,7 +16,7 @@ T = TypeVar("T")
 def each(
     items: Iterable[T], decide: Callable[[T], Iterable[Decision]], target_of: Callable[[T], Target]
 ) -> Iterator[Decision]:
-    """All of the decisions about an item, or only a report: half of them might not be safe."""
+    """Decide about each item. One that raises gets only a report, since half a decision is unsafe."""
     for item in items:
         try:
             decisions = list(decide(item))

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodetender.model.decisions import Probe
-from nodetender.model.installation import installation_of
-from nodetender.model.instances import SLOWEST_LISTING, Instance
-from nodetender.model.nodes import Node
+from nodetender.model.instances import SLOWEST_LISTING, Instance, installation_of
+from nodetender.model.nodes import Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import Snapshot
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 _FRESH_PROBE_SECONDS = 60  # a probe is repeated every few seconds, unless thousands are wanted at once
 
@@ -32,7 +31,7 @@ def is_anothers(snapshot: Snapshot, instance: Instance | InstanceRecord) -> bool
 
 
 def is_vouched_for(snapshot: Snapshot, record: InstanceRecord) -> bool:
-    """True unless only the ledger, which may be an old one, says that this instance is there."""
+    """True if a provider lists the instance, or it is too new to be listed."""
     too_new_to_be_listed = record.up_at is None and snapshot.now - record.launched_at < SLOWEST_LISTING
     return snapshot.provider(record.provider).counted and (
         record.missing_since is None or too_new_to_be_listed
@@ -73,3 +72,14 @@ def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
 def fresh_answer(snapshot: Snapshot, probe: Probe) -> bool | None:
     result = snapshot.probes.get(probe)
     return result.answered if result and snapshot.now - result.began_at <= _FRESH_PROBE_SECONDS else None
+
+
+def doubted_end(snapshot: Snapshot, closed: InstanceRecord) -> Probe | None:
+    """The probe that would show that an instance lives, though its provider once confirmed its end."""
+    return Probe(closed.address, snapshot.port) if closed.address and snapshot.port else None
+
+
+def is_left_over(node: Node, record: InstanceRecord) -> bool:
+    """True if the node was powered down and up again since this instance served it."""
+    used = record.up_at is not None or record.terminate_at is not None
+    return node.power is Power.POWERING_UP and used

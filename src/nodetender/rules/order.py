@@ -4,25 +4,88 @@ from collections.abc import Callable, Iterable
 
 from nodetender.model.decisions import Decision, Note
 from nodetender.model.snapshot import Snapshot
-from nodetender.rules import evacuations, jobs, nodes, pools
-from nodetender.rules.books import adoption, boots, clock, closing, runs, settings_changes, sightings
-from nodetender.rules.pools import stopped
-from nodetender.settings.root import Settings
+from nodetender.rules import (
+    drain_reasons,
+    evacuations,
+    failed_launches,
+    fallback,
+    gridengine_compat,
+    interruptions,
+    launches,
+    lost_nodes,
+    membership,
+    node_faults,
+    node_repair,
+    orphans,
+    parking,
+    stopped_instances,
+    stuck_jobs,
+    sync_instances,
+    sync_records,
+    terminations,
+    unplaceable_jobs,
+)
+from nodetender.settings.tables import Settings
 
-Bookkeeper = Callable[[Snapshot, Settings], Iterable[Note]]
+SyncRule = Callable[[Snapshot, Settings], Iterable[Note]]
 Rule = Callable[[Snapshot, Settings], Iterable[Decision]]
 
 # These bring the ledger up to date. Each sees what those before it wrote.
-BOOKKEEPERS: tuple[Bookkeeper, ...] = (
-    clock.bring_times_back,
-    settings_changes.follow_settings,
-    sightings.record_sightings,
-    adoption.adopt,
-    stopped.remember_kept,
-    boots.record_boots,
-    runs.record_runs,
-    closing.close_books,
+SYNC_RULES: tuple[SyncRule, ...] = (
+    sync_records.bring_times_back,
+    sync_instances.follow_settings,
+    sync_instances.record_sightings,
+    sync_instances.adopt,
+    stopped_instances.remember_kept,
+    sync_records.record_boots,
+    sync_records.record_runs,
+    sync_records.close_records,
 )
 
 # These all see one snapshot. A target gets the first action proposed for it.
-RULES: tuple[Rule, ...] = (*pools.RULES, *evacuations.RULES, *nodes.RULES, *jobs.RULES)
+RULES: tuple[Rule, ...] = (
+    drain_reasons.restore_wiped_reasons,
+    drain_reasons.keep_nodes_set_aside,
+    lost_nodes.finish_taking_down,
+    drain_reasons.keep_marked_drains,
+    stopped_instances.keep_stopped_instances,
+    lost_nodes.take_down_lost_nodes,
+    launches.resolve_launches,
+    lost_nodes.judge_missing_instances,
+    lost_nodes.take_down_unbacked_nodes,
+    terminations.terminate_powered_down,
+    terminations.terminate_removed,
+    orphans.reap_orphans,
+    orphans.report_other_installations,
+    orphans.report_left_behind,
+    launches.launch_wanted_nodes,
+    membership.publish_members,
+    launches.give_addresses,
+    terminations.retire_nodes,
+    parking.park_and_return,
+    parking.prompt_the_queue,
+    launches.keep_minimum,
+    gridengine_compat.give_up_on_late_boots,
+    gridengine_compat.forget_lifted_drains,
+    gridengine_compat.record_evacuated_runs,
+    evacuations.record_evictions,
+    evacuations.finish_evacuations,
+    evacuations.power_up_replacements,
+    evacuations.retire_evacuated,
+    evacuations.resume_outlived,
+    drain_reasons.keep_others_reasons,
+    node_faults.time_completing_jobs,
+    node_faults.report_blocked_reboots,
+    node_repair.repair_nodes,
+    node_repair.report_set_aside,
+    # A job must be moved to its fallback partition before anything lets it start.
+    fallback.fall_back,
+    unplaceable_jobs.cure_unplaceable_jobs,
+    failed_launches.retry_failed_launches,
+    stuck_jobs.release_expired_holds,
+    interruptions.restart_jobs,
+    interruptions.notice_other_losses,
+    interruptions.keep_interruption_counts,
+    stuck_jobs.clear_stuck_jobs,
+    stuck_jobs.return_cleared_nodes,
+)

@@ -8,7 +8,7 @@ from nodetender.model.ports import Scheduler
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender.schedulers.slurm.tools import SlurmTools
 from nodetender.settings.mistakes import suggestion
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 
 _ALL_HOSTS = "@allhosts"
 _EXECD_PORT = 6445
@@ -23,7 +23,7 @@ def make_scheduler(settings: Settings) -> Scheduler:
 
 def _grid_engine(settings: Settings) -> Scheduler:
     from nodetender.schedulers.gridengine.adapter import GridEngine
-    from nodetender.schedulers.gridengine.nodes import Site
+    from nodetender.schedulers.gridengine.nodes import GridSite
     from nodetender.schedulers.gridengine.tools import GridTools
 
     chosen = settings.scheduler
@@ -31,7 +31,7 @@ def _grid_engine(settings: Settings) -> Scheduler:
         raise UsageError(f"[scheduler] host_groups names no pool {pool!r}{suggestion(pool, settings.pools)}")
     groups = {node: chosen.host_groups.get(pool, _ALL_HOSTS) for node, pool in settings.pool_of.items()}
     tools = GridTools(chosen.root, chosen.cell, chosen.bin_dir, chosen.timeout)
-    return GridEngine(tools, Site(groups, chosen.boot_timeout, _execd_port()))
+    return GridEngine(tools, GridSite(groups, chosen.boot_timeout, _execd_port()))
 
 
 def _execd_port() -> int:

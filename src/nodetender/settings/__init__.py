@@ -1,4 +1,4 @@
-"""The settings file: one module for each of its tables, and `loading` to read it."""
+"""The settings file: `tables` says what it may hold, and `loading` reads it."""
 
 from pathlib import Path
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from nodetender import hostlists
 from nodetender.errors import UsageError
+from nodetender.providers import KINDS
 from nodetender.settings import DEFAULT_PATH
 from nodetender.settings.mistakes import Mistake, check, describe, suggestion
-from nodetender.settings.pools import PoolSettings
-from nodetender.settings.providers import KINDS, ProviderSettings
-from nodetender.settings.root import Settings
+from nodetender.settings.providers import ProviderSettings
+from nodetender.settings.tables import PoolSettings, Settings
 
 
 def find_settings(given: Path | None) -> Path | None:

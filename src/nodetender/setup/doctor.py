@@ -7,25 +7,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodetender.agent.own_node import OwnNode, find_slurmd
-from nodetender.controller.once import look_once
+from nodetender.controller.loop import look_once
 from nodetender.errors import NodetenderError
 from nodetender.ledger.running import controller_is_running
 from nodetender.ledger.store import LedgerError
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import find_settings, load_settings
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender.setup.checks import head_node, slurm, slurm_pools
-from nodetender.setup.findings import Finding, Status, failed
-from nodetender.setup.installation import PROLOG_WRAPPER
-from nodetender.setup.site import Site
+from nodetender.setup.site import PROLOG_WRAPPER, CheckStatus, DoctorFinding, Site, failed
 from nodetender.setup.slurm_facts import SlurmFacts, read_slurm_facts
 
-Result = tuple[str, Finding]  # with the check's name
+Result = tuple[str, DoctorFinding]  # with the check's name
 
 
 def examine(config: Path | None) -> list[Result]:
     """The worst first."""
-    return sorted(_results(find_settings(config)), key=lambda result: list(Status).index(result[1].status))
+    return sorted(
+        _results(find_settings(config)), key=lambda result: list(CheckStatus).index(result[1].status)
+    )
 
 
 def examine_slurm(site: Site, facts: SlurmFacts) -> Iterator[Result]:
@@ -72,7 +72,7 @@ def _scheduler(site: Site) -> Generator[Result, None, Site]:
     return site
 
 
-def _this_node(settings: Settings) -> Iterator[Finding]:
+def _this_node(settings: Settings) -> Iterator[DoctorFinding]:
     """An agent that cannot find its node cannot report that either."""
     try:
         OwnNode(make_scheduler(settings), os.environ.get("NODETENDER_NODE")).read()
@@ -107,5 +107,7 @@ def _scheduler_alone(path: Path) -> Settings | None:
         return None
 
 
-def _named(check: str, findings: Iterable[Finding]) -> list[Result]:
-    return [(check.replace("_", "-"), finding) for finding in list(findings) or [Finding(Status.OK)]]
+def _named(check: str, findings: Iterable[DoctorFinding]) -> list[Result]:
+    return [
+        (check.replace("_", "-"), finding) for finding in list(findings) or [DoctorFinding(CheckStatus.OK)]
+    ]

@@ -1,31 +1,33 @@
 """The files that `init` writes, all into the folder of the settings, and what is then left to do."""
 
 import os
+import re
 import shlex
 import shutil
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
-from nodetender.errors import UsageError
+from nodetender.errors import NodetenderError, UsageError
+from nodetender.membership.files import back_up, read_file, replace_file
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import load_settings, parse_settings
-from nodetender.settings.root import Settings
-from nodetender.settings.scheduler import SchedulerSettings
+from nodetender.settings.tables import SchedulerSettings, Settings
 from nodetender.setup.accounts import Account
 from nodetender.setup.doctor import examine_slurm
-from nodetender.setup.installation import PROLOG_WRAPPER, program
-from nodetender.setup.provisioners import Provisioner, find_provisioner
 from nodetender.setup.settings_text import settings_text
-from nodetender.setup.site import Site
-from nodetender.setup.slurm_facts import SlurmFacts, read_slurm_facts
-from nodetender.setup.units import CONTROLLER_UNIT, units
+from nodetender.setup.site import PROLOG_WRAPPER, Site, program
+from nodetender.setup.slurm_facts import Provisioner, SlurmFacts, find_provisioner, read_slurm_facts
 from nodetender.text import counted, printable
 
 SLURM_LINES = "slurm.conf.add"
 _USUAL_BIN_DIRS = ("/bin", "/usr/bin", "/usr/local/bin")
 _USUAL_CONF = Path("/etc/slurm/slurm.conf")
+
+CONTROLLER_UNIT = "nodetender.service"
+_SHIPPED_PROGRAM = "/opt/nodetender/bin/nodetender"
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,3 +131,54 @@ def _steps(
         f"cp {folder}/nodetender-*.service /etc/systemd/system/ && systemctl enable --now nodetender-agent"
     )
     yield f'Run `nodetender doctor` and `nodetender plan`, and set the repairs in {path} to "act" one by one.'
+
+
+# The systemd units, fitted to this installation.
+
+
+def units(settings_path: Path, user: str) -> dict[str, str]:
+    """By file name. With the settings named, a missing file is an error and not a quiet dry run."""
+    command = f"{_word(program('nodetender'))} --config {_word(settings_path)}"
+    texts = {}
+    for unit in sorted(files("nodetender").joinpath("units").iterdir(), key=lambda each: each.name):
+        texts[unit.name] = unit.read_text().replace(_SHIPPED_PROGRAM, command)
+    texts[CONTROLLER_UNIT] = texts[CONTROLLER_UNIT].replace("\nUser=root\n", f"\nUser={user}\n")
+    return texts
+
+
+def _word(path: Path) -> str:
+    text = str(path).replace("%", "%%").replace("$", "$$")
+    return text if re.fullmatch(r"[\w/.%$+-]+", text) else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+# Putting drafts on disk without losing what a person wrote.
+
+
+def write_draft(draft: Draft, *, force: bool) -> str:
+    """Gives a line that says what happened."""
+    path = draft.path
+    if not os.path.lexists(path):
+        _create(path, draft.text)
+        return f"wrote     {path}"
+    old = read_file(path)
+    if old == draft.text:
+        return f"unchanged {path}"
+    if not force:
+        return f"kept      {path}, which exists and differs"
+    backup = back_up(path, old)
+    replace_file(path, old, draft.text)
+    return f"replaced  {path}; the old one is {backup.name}"
+
+
+def _create(path: Path, text: str) -> None:
+    """For all to read, whatever the umask: SlurmUser runs the prolog, and users run `status`."""
+    try:
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+        path.chmod(0o755 if text.startswith("#!") else 0o644)
+    except OSError as error:
+        remedy = "run this as root, name another place with --config, or only look with --dry-run"
+        raise NodetenderError(f"cannot write {path}: {error.strerror}; {remedy}") from None

@@ -2,9 +2,8 @@
 
 import json
 
-from nodetender.settings.limits import RepairSettings
-from nodetender.settings.scheduler import SchedulerSettings
-from nodetender.setup.provisioners import Provisioner
+from nodetender.settings.tables import RepairSettings, SchedulerSettings
+from nodetender.setup.slurm_facts import Provisioner
 
 REPAIRS = {
     "held_jobs": "release jobs that the scheduler held after a node failure",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodetender.schedulers.slurm.config import SlurmConfig, parse_config
 from nodetender.schedulers.slurm.tools import SlurmTools
-from nodetender.settings.scheduler import SchedulerSettings
+from nodetender.settings.tables import SchedulerSettings
 
 
 @dataclass(frozen=True)
@@ -65,3 +65,25 @@ def calls(program: str, hook: str) -> bool:
             return re.search(rf"(?m)^[^#\n]*{hook}".encode(), file.read(65536)) is not None
     except OSError:
         return False
+
+
+# The tools that launch a cluster's nodes themselves, known by the ResumeProgram that each installs.
+
+
+@dataclass(frozen=True, slots=True)
+class Provisioner:
+    name: str
+    cloud: str  # as in [agent] cloud
+    resume_program: str
+
+
+_PROVISIONERS = (
+    Provisioner("ParallelCluster", "ec2", r"/parallelcluster/"),
+    Provisioner("slurm-gcp", "gce", r"/slurm/scripts/resume(\.py|_wrapper\.sh)$"),
+    Provisioner("CycleCloud", "azure", r"/(azurehpc/slurm|cycle)/"),
+)
+
+
+def find_provisioner(slurm: SlurmFacts) -> Provisioner | None:
+    program = slurm.config.text("ResumeProgram")
+    return next((each for each in _PROVISIONERS if re.search(each.resume_program, program)), None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from nodetender.model.records import Event
 from nodetender.redaction import harmless, redacted
 from nodetender.text import rfc3339
-from nodetender.views.node_states import State
+from nodetender.views.present import NodeState
 
 if TYPE_CHECKING:  # the agent's commands print JSON too, and must not load the database library
     from nodetender.ledger.queries import InstanceHistory
@@ -22,7 +22,7 @@ _JOB_COLUMNS = ("job", "user", "job_state", "exit_code", "job_started_at", "job_
 def as_data(value: Any) -> Any:
     """What JSON can hold, with times in RFC 3339 and no secrets."""
     if isinstance(value, str):
-        return value.key if isinstance(value, State) else redacted(value)
+        return value.key if isinstance(value, NodeState) else redacted(value)
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):

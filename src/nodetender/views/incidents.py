@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nodetender.ledger import queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
-from nodetender.model.decisions import Kind
+from nodetender.model.decisions import TargetKind
 from nodetender.model.records import Event, Outcome
 from nodetender.views.sentences import Moment, in_turn, moment
 
@@ -92,7 +92,7 @@ def _ends(event: Event) -> bool:
     if event.outcome == Outcome.CLEARED:
         return event.action in _FOR_A_PERSON
     taken = event.outcome in (Outcome.DONE, Outcome.NOTED)
-    return taken and event.kind == Kind.NODE and event.action in _ENDINGS
+    return taken and event.kind == TargetKind.NODE and event.action in _ENDINGS
 
 
 def _incident(ledger: Ledger, node: str, cut: Mapping[int, Event]) -> Incident:

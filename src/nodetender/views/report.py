@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from nodetender.ledger import queries, totals
+from nodetender.ledger import queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.instances import Offering
@@ -22,7 +22,7 @@ _COUNTED = ("interrupted", "recovered", "drained", "fallback")
 
 
 @dataclass(frozen=True, slots=True)
-class Interruptions:
+class InterruptionTotals:
     pool: str | None
     instance_type: str | None
     market: str | None
@@ -65,7 +65,7 @@ class Drains:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class PeriodReport:
     since: float
     until: float
     jobs_interrupted: int
@@ -74,7 +74,7 @@ class Report:
     orphans: int
     orphan_hours: float
     recovery: Recovery | None
-    interruptions: tuple[Interruptions, ...]
+    interruptions: tuple[InterruptionTotals, ...]
     drains: Drains
 
     @property
@@ -108,15 +108,15 @@ def hours(amount: float) -> str:
     return f"{amount:,.0f}" if amount >= 100 else f"{amount:.{1 if amount >= 1 else 2}f}"
 
 
-def report(ledger: Ledger, since: float, until: float, top: int = 10) -> Report:
+def report(ledger: Ledger, since: float, until: float, top: int = 10) -> PeriodReport:
     which = Selection(since, until, actions=_COUNTED, outcomes=(Outcome.NOTED, Outcome.DONE))
     events = defaultdict(list)
     for event in queries.events(ledger, which).values():
         events[event.action].append(event)
-    usage = totals.usage(ledger, since, until)
-    offerings = totals.offerings_behind(ledger, "interrupted", since)
+    usage = queries.usage(ledger, since, until)
+    offerings = queries.offerings_behind(ledger, "interrupted", since)
     rows = _interruptions(usage, events["interrupted"], offerings)
-    return Report(
+    return PeriodReport(
         since=since,
         until=until,
         jobs_interrupted=sum(row.jobs_interrupted for row in rows),
@@ -149,9 +149,9 @@ class Losses:
 
 
 def _interruptions(
-    usage: Sequence[totals.Usage], events: Iterable[Event], offerings: Mapping[str, Offering]
-) -> tuple[Interruptions, ...]:
-    used: dict[tuple[str, str, str], list[totals.Usage]] = defaultdict(list)
+    usage: Sequence[queries.Usage], events: Iterable[Event], offerings: Mapping[str, Offering]
+) -> tuple[InterruptionTotals, ...]:
+    used: dict[tuple[str, str, str], list[queries.Usage]] = defaultdict(list)
     lost: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for each in usage:
         used[each.pool or "", each.offering.type, each.offering.market].append(each)
@@ -161,7 +161,7 @@ def _interruptions(
             offering = offerings.get(event.instance or "", Offering())
             lost[event.pool or "", offering.type, offering.market].append(seconds)
     return tuple(
-        Interruptions(
+        InterruptionTotals(
             pool=key[0] or None,
             instance_type=key[1] or None,
             market=key[2] or None,

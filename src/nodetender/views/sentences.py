@@ -1,14 +1,14 @@
 """Events in plain sentences."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nodetender.hostlists import fold
-from nodetender.model.decisions import Kind
+from nodetender.model.actions import BY_NAME, Actions
+from nodetender.model.decisions import CLUSTER, TargetKind
 from nodetender.model.records import Event, Outcome
-from nodetender.views.names import subject
-from nodetender.views.verbs import ROUTINE, SIGHTS, VERBS
+from nodetender.text import first_few
 
 _LONGEST_LIST = 40
 _MOST_APART = 3
@@ -16,6 +16,23 @@ _TOGETHER_SECONDS = 60
 
 _GOOD = ("cured", "recovered", "reopen", "return", "up")
 _BAD = ("boot-failed", "down", "drain", "drained", "interrupted", "presume-lost", "set-aside")
+
+_MOST_NAMED = 4
+
+
+# What was seen, where the event's own words do not make a sentence about its target.
+SIGHTS = {
+    "adopted": "Adopted {}",
+    "boot-failed": "{} failed to boot",
+    "drained": "{} was drained",
+    "dropped": "{} is no longer watched",
+    "ended": "{} ended",
+    "interrupted": "{} was interrupted",
+    "reappeared": "{} is back",
+    "released": "{} has no node any more",
+    "spared": "{} is spared",
+    "up": "{} is up",
+}
 
 
 class Tone(StrEnum):
@@ -38,20 +55,24 @@ class Moment:
 def moment(event: Event) -> Moment:
     name = subject(event.kind, [event.target])
     text = _telling(event, name)
-    if event.kind != Kind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
+    if event.kind != TargetKind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
         text = text[0].upper() + text[1:]
-    about = event.target if event.kind in (Kind.NODE, Kind.JOB, Kind.INSTANCE, Kind.POOL) else None
+    about = (
+        event.target
+        if event.kind in (TargetKind.NODE, TargetKind.JOB, TargetKind.INSTANCE, TargetKind.POOL)
+        else None
+    )
     return Moment(event.at, full_stop(text), _tone(event), event.action, event.outcome, about)
 
 
 def in_turn(events: Iterable[Event]) -> Iterator[Moment]:
-    """Each step of a repair begins by naming the trouble. Read in order, once is enough."""
-    troubles: dict[str, str] = {}
+    """Each step of a node's repair begins by naming its fault. Read in order, once is enough."""
+    faults: dict[str, str | None] = {}
     for event in events:
-        trouble, colon, rest = event.why.partition(": ")
-        if event.kind == Kind.NODE and colon and troubles.get(event.target) == trouble:
-            event = replace(event, why=rest)
-        troubles[event.target] = "" if event.action == "return" else trouble
+        fault = event.facts.get("fault")
+        if fault and faults.get(event.target) == fault:
+            event = replace(event, why=event.why.removeprefix(f"{fault}: "))
+        faults[event.target] = None if event.action == Actions.RETURN.name else fault
         yield moment(event)
 
 
@@ -60,7 +81,7 @@ def gathered(events: Iterable[Event]) -> list[Moment]:
     groups: list[list[Event]] = []
     latest: dict[tuple[str, str, str], list[Event]] = {}
     for event in events:
-        if event.action in ROUTINE and event.outcome == Outcome.DONE:
+        if event.action in BY_NAME and BY_NAME[event.action].routine and event.outcome == Outcome.DONE:
             continue
         key = event.action, event.kind, event.outcome
         if key not in latest or event.at - latest[key][0].at > _TOGETHER_SECONDS:
@@ -76,13 +97,9 @@ def gathered(events: Iterable[Event]) -> list[Moment]:
 def _one_for_all(events: Sequence[Event]) -> Moment:
     last = moment(events[-1])
     text = f"(1 of {len(events):,}) {last.text}"
-    if events[-1].kind == Kind.NODE and (others := {e.target for e in events} - {events[-1].target}):
+    if events[-1].kind == TargetKind.NODE and (others := {e.target for e in events} - {events[-1].target}):
         text += full_stop(f" Likewise {fold(others, _LONGEST_LIST)}")
     return replace(last, text=text)
-
-
-def to_do(action: str, name: str) -> str:
-    return VERBS[action][0].format(name) if action in VERBS else f"{action} {name}"
 
 
 def full_stop(text: str) -> str:
@@ -90,11 +107,11 @@ def full_stop(text: str) -> str:
 
 
 def _telling(event: Event, name: str) -> str:
-    deed, why = to_do(event.action, name), event.why
+    known, why = BY_NAME.get(event.action), event.why  # one of a later release is shown by its own name
+    deed = known.to_do.format(name) if known else f"{event.action} {name}"
     match event.outcome:
         case Outcome.DONE:
-            done = VERBS[event.action][1].format(name) if event.action in VERBS else deed
-            return f"{done}: {why}"
+            return f"{known.done.format(name) if known else deed}: {why}"
         case Outcome.FAILED:
             return f"Failed to {deed} ({why}): {event.detail}"
         case Outcome.UNKNOWN:
@@ -118,3 +135,20 @@ def _tone(event: Event) -> Tone:
     if event.outcome in (Outcome.REFUSED, Outcome.REPORTED) or event.action in _BAD:
         return Tone.BAD
     return Tone.GOOD if event.outcome == Outcome.CLEARED or event.action in _GOOD else Tone.PLAIN
+
+
+# Targets, as a sentence names them.
+
+
+def subject(kind: str, names: Collection[str]) -> str:
+    """As in "gpu[01-04]", "job 7", or "jobs 7, 8, 9, 10 and 96 more"."""
+    if kind == TargetKind.NODE:
+        return fold(names)
+    if kind == TargetKind.CLUSTER and list(names) == [CLUSTER.name]:
+        return "the cluster"
+    distinct = list(dict.fromkeys(names))
+    listed = first_few(distinct, _MOST_NAMED)
+    if kind in (TargetKind.FILE, TargetKind.CLUSTER):
+        return listed
+    plural = "es" if kind == TargetKind.LAUNCH else "s"
+    return f"{kind}{plural if len(distinct) > 1 else ''} {listed}"

@@ -8,12 +8,11 @@ from nodetender.hostlists import fold
 from nodetender.ledger import queries
 from nodetender.ledger.store import Ledger
 from nodetender.model.jobs import Phase
-from nodetender.model.records import Topic
+from nodetender.model.state import Topic
 from nodetender.text import counted
 from nodetender.views import conditions
 from nodetender.views.conditions import Condition
-from nodetender.views.node_states import State
-from nodetender.views.present import Present
+from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import Moment, full_stop, gathered
 
 _RECENT_EVENTS = 2000
@@ -22,7 +21,7 @@ _RECENT_MOMENTS = 10
 
 @dataclass(frozen=True, slots=True)
 class NodeGroup:
-    state: State
+    state: NodeState
     count: int
     nodes: str
 
@@ -67,7 +66,7 @@ class Status:
         return f"{counted(self.node_count, 'node')}, {running} running, {pending:,} waiting{controller}"
 
 
-def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status:
+def status(present: CurrentState, ledger: Ledger, *, in_full: bool = False) -> Status:
     group = conditions.apart if in_full else conditions.grouped
     phases = present.job_counts
     standing = present.standing
@@ -95,8 +94,8 @@ def status(present: Present, ledger: Ledger, *, in_full: bool = False) -> Status
     )
 
 
-def _node_groups(present: Present) -> Iterator[NodeGroup]:
+def _node_groups(present: CurrentState) -> Iterator[NodeGroup]:
     names = defaultdict(list)
     for name, state in present.states.items():
         names[state].append(name)
-    return (NodeGroup(state, len(names[state]), fold(names[state])) for state in State if state in names)
+    return (NodeGroup(state, len(names[state]), fold(names[state])) for state in NodeState if state in names)

@@ -8,11 +8,11 @@ from nodetender.errors import NodetenderError
 from nodetender.ledger import queries
 from nodetender.ledger.queries import InstanceHistory, Selection
 from nodetender.ledger.store import Ledger
-from nodetender.model.decisions import Kind
+from nodetender.model.decisions import TargetKind
 from nodetender.model.records import Event
 from nodetender.settings.mistakes import suggestion
-from nodetender.views import conditions, portraits
-from nodetender.views.present import Present
+from nodetender.views import conditions, describe
+from nodetender.views.present import CurrentState
 from nodetender.views.sentences import Moment, Tone, full_stop, in_turn
 
 _MOST_INSTANCES = 20
@@ -24,7 +24,7 @@ class NoStory(NodetenderError):
 
 @dataclass(frozen=True, slots=True)
 class Story:
-    kind: Kind
+    kind: TargetKind
     name: str
     now: tuple[str, ...]  # how it is
     needs_person: tuple[str, ...]
@@ -34,15 +34,15 @@ class Story:
     complete: bool  # false if earlier moments are left out
 
 
-def story(present: Present, ledger: Ledger, name: str, last: int) -> Story:
+def story(present: CurrentState, ledger: Ledger, name: str, last: int) -> Story:
     """Raises NoStory for a name that neither the scheduler nor the ledger knows."""
     for kind, which, listed in (
-        (Kind.NODE, Selection(nodes=[name]), name in present.nodes or name in present.settings.pool_of),
-        (Kind.JOB, Selection(jobs=_job_ids(present, name)), bool(portraits.parts_of(present, name))),
-        (Kind.INSTANCE, Selection(instance=name), False),
-        (Kind.POOL, Selection(pool=name), name in present.settings.pools),
+        (TargetKind.NODE, Selection(nodes=[name]), name in present.nodes or name in present.settings.pool_of),
+        (TargetKind.JOB, Selection(jobs=_job_ids(present, name)), bool(describe.parts_of(present, name))),
+        (TargetKind.INSTANCE, Selection(instance=name), False),
+        (TargetKind.POOL, Selection(pool=name), name in present.settings.pools),
     ):
-        if not name.strip() or not name.isprintable() or (kind is Kind.POOL and not listed):
+        if not name.strip() or not name.isprintable() or (kind is TargetKind.POOL and not listed):
             break
         events = list(queries.events(ledger, which, last=last + 1).values())
         instances = queries.history(ledger, which, last=_MOST_INSTANCES)
@@ -56,33 +56,33 @@ def story(present: Present, ledger: Ledger, name: str, last: int) -> Story:
     raise NoStory(f"neither the scheduler nor the ledger knows a node, job or instance {name!r}{hint}")
 
 
-def _job_ids(present: Present, name: str) -> list[str]:
-    return [name, *(job.id for job in portraits.parts_of(present, name))]
+def _job_ids(present: CurrentState, name: str) -> list[str]:
+    return [name, *(job.id for job in describe.parts_of(present, name))]
 
 
 def _story(
-    present: Present,
-    kind: Kind,
+    present: CurrentState,
+    kind: TargetKind,
     name: str,
     events: Sequence[Event],
     instances: Sequence[InstanceHistory],
     last: int,
 ) -> Story:
-    portrait = portraits.portrait(present, kind, name, instances)
+    portrait = describe.portrait(present, kind, name, instances)
     own = set(_bearing_on(present, kind, name, instances))
 
-    def about_it(findings: Iterable[conditions.Finding]) -> Iterator[str]:
+    def about_it(findings: Iterable[conditions.TargetCondition]) -> Iterator[str]:
         for finding in findings:
             if (finding.kind, finding.target) in own:
-                itself = finding.target == name or finding.kind == Kind.CLUSTER
+                itself = finding.target == name or finding.kind == TargetKind.CLUSTER
                 yield finding.why if itself else f"{finding.kind} {finding.target}: {finding.why}"
 
     notes = chain(
         about_it(chain(conditions.being_repaired(present), conditions.left_alone(present))),
-        portraits.restraints(present, kind, name),
+        describe.restraints(present, kind, name),
         conditions.warnings(present),
     )
-    runs = () if kind is Kind.POOL else _runs(kind, own, instances)
+    runs = () if kind is TargetKind.POOL else _runs(kind, own, instances)
     moments = sorted(chain(runs, in_turn(events)), key=lambda each: each.at)
     related = chain(*((event.node, event.job, event.instance) for event in reversed(events)))
     return Story(
@@ -98,25 +98,31 @@ def _story(
 
 
 def _bearing_on(
-    present: Present, kind: Kind, name: str, instances: Sequence[InstanceHistory]
-) -> Iterator[tuple[Kind, str]]:
+    present: CurrentState, kind: TargetKind, name: str, instances: Sequence[InstanceHistory]
+) -> Iterator[tuple[TargetKind, str]]:
     """The targets whose conditions explain this one's: a job's nodes, a node's instance and its pool."""
     yield kind, name
-    yield from ((Kind.CLUSTER, c.target) for c in present.standing.concerns if c.kind == Kind.CLUSTER)
-    nodes = [name] if kind is Kind.NODE else []
-    for job in portraits.parts_of(present, name) if kind is Kind.JOB else ():
-        yield Kind.JOB, job.id
+    yield from (
+        (TargetKind.CLUSTER, c.target) for c in present.standing.alerts if c.kind == TargetKind.CLUSTER
+    )
+    nodes = [name] if kind is TargetKind.NODE else []
+    for job in describe.parts_of(present, name) if kind is TargetKind.JOB else ():
+        yield TargetKind.JOB, job.id
         nodes += job.nodes if job.holds_nodes else ()
     for node in nodes:
-        yield from ((Kind.NODE, node), (Kind.POOL, present.settings.pool_of.get(node, "")))
-    yield from ((Kind.INSTANCE, e.record.id) for e in instances if e.record.open and e.record.node in nodes)
+        yield from ((TargetKind.NODE, node), (TargetKind.POOL, present.settings.pool_of.get(node, "")))
+    yield from (
+        (TargetKind.INSTANCE, e.record.id) for e in instances if e.record.open and e.record.node in nodes
+    )
 
 
-def _runs(kind: Kind, own: set[tuple[Kind, str]], instances: Sequence[InstanceHistory]) -> Iterator[Moment]:
+def _runs(
+    kind: TargetKind, own: set[tuple[TargetKind, str]], instances: Sequence[InstanceHistory]
+) -> Iterator[Moment]:
     for entry in instances:
         place = f"{entry.record.node} ({entry.record.id})"
         for run in entry.runs:
-            if kind is not Kind.JOB or (Kind.JOB, run.job) in own:
+            if kind is not TargetKind.JOB or (TargetKind.JOB, run.job) in own:
                 yield Moment(run.started_at, f"Job {run.job} of {run.user} was given {place}.", about=run.job)
                 if run.ended_at:
                     code = "" if run.exit_code is None else f", with exit code {run.exit_code}"

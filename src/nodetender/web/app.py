@@ -1,8 +1,11 @@
 """The routes. All of them only read."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.resources import files
+from typing import Generic, TypeVar
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -12,12 +15,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from nodetender.controller.journal import log
+from nodetender.controller.event_log import log
 from nodetender.redaction import harmless
 from nodetender.web import pages
 from nodetender.web.metrics import Metrics
-from nodetender.web.pacing import Pacer
-from nodetender.web.source import Source
+from nodetender.web.source import ControllerView
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -32,8 +34,14 @@ _STATIC = {"style.css": "text/css", "refresh.js": "text/javascript", "icon.svg":
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
+T = TypeVar("T")
 
-def make_app(source: Source) -> Starlette:
+_REST = 3  # after any work, for so many times the processor time that it took
+_KEEP = 10  # likewise, for how long its result is served again
+_MOST_KEPT = 32
+
+
+def make_app(source: ControllerView) -> Starlette:
     routes = [
         Route("/healthz", _health(source)),
         Route("/metrics", _metrics(source)),
@@ -44,15 +52,15 @@ def make_app(source: Source) -> Starlette:
     return Starlette(routes=routes, middleware=[compression], exception_handlers={500: _failure})
 
 
-def _health(source: Source) -> Endpoint:
+def _health(source: ControllerView) -> Endpoint:
     async def endpoint(_: Request) -> Response:
-        ailment = source.ailment()
-        return Response(f"{harmless(ailment or 'ok')}\n", 503 if ailment else 200, _HEADERS, "text/plain")
+        problem = source.problem()
+        return Response(f"{harmless(problem or 'ok')}\n", 503 if problem else 200, _HEADERS, "text/plain")
 
     return endpoint
 
 
-def _metrics(source: Source) -> Endpoint:
+def _metrics(source: ControllerView) -> Endpoint:
     metrics, pacer = Metrics(source), Pacer[bytes]()  # its own, so that a scrape never queues behind a page
 
     async def endpoint(_: Request) -> Response:
@@ -71,7 +79,7 @@ def _file(name: str, kind: str) -> Endpoint:
     return endpoint
 
 
-def _pages(source: Source) -> Endpoint:
+def _pages(source: ControllerView) -> Endpoint:
     pacer = Pacer[tuple[int, str]]()
 
     async def endpoint(request: Request) -> Response:
@@ -85,3 +93,38 @@ def _pages(source: Source) -> Endpoint:
 async def _failure(request: Request, error: Exception) -> Response:
     log.error("the dashboard failed at %s", harmless(request.url.path), exc_info=error)
     return Response("This page failed; the controller's log says why.\n", 500, _HEADERS, "text/plain")
+
+
+# Keeping visitors from slowing the controller, with which they share an interpreter.
+
+
+class Pacer(Generic[T]):
+    """One piece of work at a time, and at most a quarter of a core, however many ask."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._rested_at = 0.0
+        self._kept: dict[str, tuple[float, T]] = {}
+
+    async def get(self, key: str, work: Callable[[], T]) -> T:
+        if kept := self._fresh(key):
+            return kept[1]
+        async with self._turn:
+            if kept := self._fresh(key):
+                return kept[1]
+            await asyncio.sleep(self._rested_at - time.monotonic())
+            result, cost = await asyncio.to_thread(_timed, work)
+            now = time.monotonic()
+            self._rested_at = now + _REST * cost
+            fresh = [(other, kept) for other, kept in self._kept.items() if kept[0] > now]
+            self._kept = dict([*fresh[-_MOST_KEPT:], (key, (now + _KEEP * cost, result))])
+            return result
+
+    def _fresh(self, key: str) -> tuple[float, T] | None:
+        kept = self._kept.get(key)
+        return kept if kept and kept[0] > time.monotonic() else None
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    began = time.thread_time()
+    return work(), time.thread_time() - began

@@ -8,23 +8,23 @@ from itertools import accumulate
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodetender.controller.concerns import UNREADABLE
+from nodetender.controller.deciding import UNREADABLE
 from nodetender.ledger import queries
 from nodetender.ledger.store import LedgerError
-from nodetender.model.decisions import Kind
+from nodetender.model.decisions import TargetKind
 from nodetender.model.jobs import Phase
-from nodetender.model.records import Outcome, Topic
+from nodetender.model.records import Outcome
+from nodetender.model.state import Topic
 from nodetender.views import conditions
-from nodetender.views.node_states import State
-from nodetender.views.present import Present
+from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.report import RECOVERY_BOUNDS, Losses
-from nodetender.web.source import Source
+from nodetender.web.source import ControllerView
 
 
 class Metrics(Collector):
     """The counters begin at zero with the controller, and follow the event log from there."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ControllerView) -> None:
         self._source = source
         self._seen = queries.latest_event(source.ledger)
         self._events: Counter[tuple[str, str]] = Counter()
@@ -35,19 +35,19 @@ class Metrics(Collector):
         self._recovery_seconds = 0.0
 
     def collect(self) -> Iterator[Metric]:
-        source, pulse = self._source, self._source.pulse
+        source, status = self._source, self._source.status
         try:
             present = source.present()
             self._catch_up()
         except LedgerError:
             present = None  # the rest is most wanted just now
-        healthy = present is not None and source.ailment() is None
+        healthy = present is not None and source.problem() is None
         yield _gauge("healthy", "The loop turns and the ledger works", healthy)
-        yield _gauge("leader", "This controller acts, and does not stand by", not pulse.standby)
-        yield _gauge("last_pass_duration_seconds", "How long the last pass took", pulse.pass_seconds)
-        yield CounterMetricFamily("nodetender_passes", "Passes over the cluster", pulse.passes)
-        if present is not None and not pulse.standby:  # two controllers would count everything twice
-            read_at = pulse.snapshot.now if pulse.snapshot else 0
+        yield _gauge("leader", "This controller acts, and does not stand by", not status.standby)
+        yield _gauge("last_pass_duration_seconds", "How long the last pass took", status.pass_seconds)
+        yield CounterMetricFamily("nodetender_passes", "Passes over the cluster", status.passes)
+        if present is not None and not status.standby:  # two controllers would count everything twice
+            read_at = status.snapshot.now if status.snapshot else 0
             yield _gauge("scheduler_read_timestamp_seconds", "When the scheduler was last read", read_at)
             yield from _conditions(present)
             yield from _census(present)
@@ -67,7 +67,7 @@ class Metrics(Collector):
                 self._recoveries[bisect_left(RECOVERY_BOUNDS, seconds)] += 1
                 self._recovery_seconds += seconds
 
-    def _counters(self, present: Present) -> Iterator[Metric]:
+    def _counters(self, present: CurrentState) -> Iterator[Metric]:
         events = CounterMetricFamily("nodetender_events", "Events written", labels=("action", "outcome"))
         for labels, count in sorted(self._events.items()):
             events.add_metric(labels, count)
@@ -91,23 +91,23 @@ class Metrics(Collector):
         yield HistogramMetricFamily("nodetender_recovery_seconds", text, buckets, self._recovery_seconds)
 
 
-def _conditions(present: Present) -> Iterator[Metric]:
+def _conditions(present: CurrentState) -> Iterator[Metric]:
     standing, settings = present.standing, present.settings
     urgent = Counter(finding.kind for finding in conditions.needing_a_person(present))
-    yield _gauges("needs_person", "Conditions that need a person", "kind", {k: urgent[k] for k in Kind})
+    yield _gauges("needs_person", "Conditions that need a person", "kind", {k: urgent[k] for k in TargetKind})
     yield _gauge("paused", "Paused by a person", bool(standing.memos_of(Topic.PAUSED)))
     yield _gauge("breaker_tripped", "The breaker has tripped", bool(standing.memos_of(Topic.BREAKER)))
     yield _gauge("ignored_nodes", "Nodes that are ignored", len(standing.memos_of(Topic.IGNORED)))
-    unreadable = {(c.kind, c.target) for c in standing.concerns if c.name == UNREADABLE}
-    up = present.scheduler is not None and (Kind.CLUSTER, "cluster") not in unreadable
+    unreadable = {(c.kind, c.target) for c in standing.alerts if c.name == UNREADABLE}
+    up = present.scheduler is not None and (TargetKind.CLUSTER, "cluster") not in unreadable
     yield _gauge("scheduler_up", "The scheduler can be read", up)
-    providers = {name: (Kind.PROVIDER, name) not in unreadable for name in settings.providers}
+    providers = {name: (TargetKind.PROVIDER, name) not in unreadable for name in settings.providers}
     yield _gauges("provider_up", "The provider can be read", "provider", providers)
     stopped = standing.memos_of(Topic.POOL_STOPPED)
     yield _gauges("pool_stopped", "Launching is stopped", "pool", {p: p in stopped for p in settings.pools})
 
 
-def _census(present: Present) -> Iterator[Metric]:
+def _census(present: CurrentState) -> Iterator[Metric]:
     pools, pool_of = present.settings.pools, present.settings.pool_of
     instances = {name: present.standing.instances.get(name, 0) for name in pools}
     yield _gauges("pool_instances", "Instances that exist", "pool", instances)
@@ -117,7 +117,7 @@ def _census(present: Present) -> Iterator[Metric]:
     counts = Counter((pool_of.get(name, ""), state) for name, state in present.states.items())
     nodes = GaugeMetricFamily("nodetender_nodes", "Nodes by state", labels=("pool", "state"))
     for pool in ("", *pools):
-        for state in State:
+        for state in NodeState:
             nodes.add_metric((pool, state.key), counts[pool, state])
     yield nodes
     phases = present.job_counts

@@ -10,12 +10,11 @@ from nodetender.ledger.store import LedgerError
 from nodetender.redaction import harmless
 from nodetender.text import DAY, counted, duration, local_time
 from nodetender.views import conditions, incidents, listings, report
-from nodetender.views.node_states import State
-from nodetender.views.present import Present
+from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import full_stop
 from nodetender.views.status import status
 from nodetender.views.stories import NoStory, story
-from nodetender.web.source import Source
+from nodetender.web.source import ControllerView
 
 Query = Mapping[str, str]
 Context = dict[str, Any]
@@ -44,10 +43,10 @@ _TEMPLATES.filters |= {
     "hours": report.hours,
     "local_time": local_time,
 }
-_TEMPLATES.globals |= {"State": State, "RECOVERY_BOUNDS": report.RECOVERY_BOUNDS}
+_TEMPLATES.globals |= {"State": NodeState, "RECOVERY_BOUNDS": report.RECOVERY_BOUNDS}
 
 
-def render(source: Source, name: str, query: Query) -> tuple[int, str]:
+def render(source: ControllerView, name: str, query: Query) -> tuple[int, str]:
     """The HTTP status and the page."""
     # Links are relative, so that the dashboard also works under a proxy's prefix.
     frame: Context = {"page": name, "root": "../" * name.count("/"), "cluster": None, "warnings": ()}
@@ -64,7 +63,7 @@ def render(source: Source, name: str, query: Query) -> tuple[int, str]:
         return (404 if isinstance(error, NoStory) else 503), page
 
 
-def _overview(source: Source, present: Present, query: Query) -> Context:
+def _overview(source: ControllerView, present: CurrentState, query: Query) -> Context:
     return {
         "status": status(present, source.ledger),
         "map": listings.node_map(present),
@@ -73,32 +72,32 @@ def _overview(source: Source, present: Present, query: Query) -> Context:
     }
 
 
-def _nodes(source: Source, present: Present, query: Query) -> Context:
+def _nodes(source: ControllerView, present: CurrentState, query: Query) -> Context:
     chosen = query.get("only") or None
     return {"listing": listings.node_listing(present, chosen, _number(query, "page")), "only": chosen}
 
 
-def _jobs(source: Source, present: Present, query: Query) -> Context:
+def _jobs(source: ControllerView, present: CurrentState, query: Query) -> Context:
     chosen = query.get("only") or None
     return {"listing": listings.job_listing(present, chosen, _number(query, "page")), "only": chosen}
 
 
-def _why(source: Source, present: Present, query: Query) -> Context:
+def _why(source: ControllerView, present: CurrentState, query: Query) -> Context:
     return {"story": story(present, source.ledger, query.get("name", "").strip()[:200], 200)}
 
 
-def _incidents(source: Source, present: Present, query: Query) -> Context:
+def _incidents(source: ControllerView, present: CurrentState, query: Query) -> Context:
     return {"incidents": incidents.recent_incidents(source.ledger, 40)}
 
 
-def _incident(source: Source, present: Present, query: Query) -> Context:
+def _incident(source: ControllerView, present: CurrentState, query: Query) -> Context:
     found = incidents.incident(source.ledger, _number(query, "id"))
     if found is None:
         raise NoStory("there is no such incident in the ledger")
     return {"incident": found}
 
 
-def _report(source: Source, present: Present, query: Query) -> Context:
+def _report(source: ControllerView, present: CurrentState, query: Query) -> Context:
     days = _number(query, "days") if _number(query, "days") in _PERIODS else 7
     found = report.report(source.ledger, present.now - days * DAY, present.now)
     return {"report": found, "days": days, "periods": _PERIODS}
@@ -109,7 +108,7 @@ def _number(query: Query, key: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 16 else 0
 
 
-_PAGES: Mapping[str, Callable[[Source, Present, Query], Context]] = {
+_PAGES: Mapping[str, Callable[[ControllerView, CurrentState, Query], Context]] = {
     "": _overview,
     "nodes": _nodes,
     "jobs": _jobs,

@@ -10,14 +10,13 @@ from contextlib import contextmanager
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from nodetender.controller.journal import log
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.event_log import log
+from nodetender.controller.status import ControllerStatus
 from nodetender.errors import NodetenderError
 from nodetender.ledger.opening import open_for_reading
-from nodetender.settings.root import Settings
-from nodetender.settings.web import WebSettings
+from nodetender.settings.tables import Settings, WebSettings
 from nodetender.web.app import make_app
-from nodetender.web.source import Source
+from nodetender.web.source import ControllerView
 
 _MOST_CONNECTIONS = 200
 _STOP_SECONDS = 1
@@ -33,10 +32,10 @@ class _Bounded(H11Protocol):
 
 
 @contextmanager
-def serve(web: WebSettings, settings: Settings, pulse: Pulse) -> Iterator[None]:
+def serve(web: WebSettings, settings: Settings, status: ControllerStatus) -> Iterator[None]:
     with _listener(web) as listener, open_for_reading(settings) as ledger:
         config = uvicorn.Config(
-            make_app(Source(settings, pulse, ledger)),
+            make_app(ControllerView(settings, status, ledger)),
             http=_Bounded,
             loop="asyncio",
             ws="none",

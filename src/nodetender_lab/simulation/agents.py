@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from nodetender.evacuation.context import Context
 from nodetender.evacuation.evacuator import AnotherMachine, Evacuator
+from nodetender.evacuation.run import Context
+from nodetender.model.calls import PostReport
 from nodetender.model.evacuations import Evacuation
-from nodetender.model.node_calls import PostReport
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.reports import Culprit, Health, NodeReport, NoticeReport, Verdict

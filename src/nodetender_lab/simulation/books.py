@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from nodetender.ledger import sqlite, tables
 from nodetender.ledger.store import Ledger, LedgerError
-from nodetender.model.records import Concern, Forget, InstanceRecord, Launch, Write
+from nodetender.model.records import Alert, Forget, InstanceRecord, Launch, Write
 from nodetender.model.snapshot import LedgerView
 
 
@@ -52,7 +52,7 @@ class Books(Ledger):
     def reset(self) -> None:
         """Make it as good as new, which is quicker than making a new one."""
         self.tokens: set[str] = set()  # of every launch that was ever committed
-        self.on_concern: Callable[[Concern], None] = lambda concern: None
+        self.on_alert: Callable[[Alert], None] = lambda alert: None
         self.restore(self._empty)
 
     @contextmanager
@@ -75,8 +75,8 @@ class Books(Ledger):
                 elif isinstance(write, Launch):
                     self.tokens.add(write.token)
                     self.held_tokens.add(write.token)
-                elif isinstance(write, Concern):
-                    self.on_concern(write)
+                elif isinstance(write, Alert):
+                    self.on_alert(write)
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         view = super().view()
@@ -87,15 +87,15 @@ class Books(Ledger):
         """Bring the tables up to date."""
         writes, self._unflushed = self._unflushed, []
         if writes:
-            business, self._business, self._flushing = self._business, None, True
+            cache, self._cache, self._flushing = self._cache, None, True
             try:
                 super().write(writes)
             finally:
-                self._business, self._flushing = business, False
+                self._cache, self._flushing = cache, False
 
     def reopen(self) -> None:
         """As a new process would: it knows only what is in the tables."""
-        self._business = None
+        self._cache = None
 
     def backup(self) -> Backup:
         self.flush()

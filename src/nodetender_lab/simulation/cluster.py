@@ -9,10 +9,10 @@ from typing import Any
 
 from nodetender.controller.world import World
 from nodetender.ledger import queries
-from nodetender.model.installation import new_token
+from nodetender.model.instances import new_token
 from nodetender.model.ports import Workers
 from nodetender.settings.loading import parse_settings
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender.views.data import event_data, instance_data
 from nodetender_lab.cloud import Cloud
 from nodetender_lab.errors import LabError, NotRepaired

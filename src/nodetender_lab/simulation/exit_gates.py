@@ -2,9 +2,7 @@
 
 from collections.abc import Collection
 
-from nodetender.model.evacuations import JobSignal
-from nodetender.model.exit_gate import GateRecord
-from nodetender.schedulers.slurm.declared_signals import signal_in_script
+from nodetender.model.evacuations import GateRecord, JobSignal
 from nodetender_lab.simulation.hosts import Host, Process
 from nodetender_lab.simulation.slurm.daemon import Slurmctld
 from nodetender_lab.simulation.slurm.state import Job
@@ -29,9 +27,6 @@ class SimulatedMachine:
 
     def script(self, job: str) -> str:
         return self._scripts()[job][0].script if job in self._scripts() else ""
-
-    def signal_in(self, script: str, default: JobSignal | None) -> JobSignal | None:
-        return signal_in_script(script, default)
 
     def stopped_scripts(self) -> Collection[str]:
         return [job for job, (_, process) in self._scripts().items() if process.stopped]

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nodetender.controller.journal import log, sentence
+from nodetender.controller.event_log import log, sentence
 from nodetender.controller.loop import Controller
-from nodetender.controller.pulse import Pulse
+from nodetender.controller.status import ControllerStatus
 from nodetender.controller.world import World
 from nodetender.ledger import queries
 from nodetender.model.ports import Workers
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender_lab.simulation.books import Books
 from nodetender_lab.simulation.timeline import Alarm
 from nodetender_lab.simulation.wire import VirtualWorkers, Wire
@@ -50,8 +50,8 @@ class SimulatedController:
             self.starts += 1
             self._books.reopen()
             workers = VirtualWorkers(self._wire, self._step, self._crashed)
-            world, pulse = self._world(workers), Pulse(self._timeline.head_clock())
-            controller = Controller(world, self.settings, self._books, pulse, installation=self.installation)
+            world, status = self._world(workers), ControllerStatus(self._timeline.head_clock())
+            controller = Controller(world, self.settings, self._books, status, installation=self.installation)
             self._process = controller, workers
             self._step()
 
@@ -68,7 +68,7 @@ class SimulatedController:
 
     def wake(self) -> None:
         if self._process:
-            self._process[0].lookout.wake()
+            self._process[0].poller.wake()
             self._alarm.set(0)
 
     def reload(self) -> None:

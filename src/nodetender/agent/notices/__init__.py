@@ -3,14 +3,13 @@
 from nodetender.agent.notices.azure import AzureSource
 from nodetender.agent.notices.ec2 import Ec2Source
 from nodetender.agent.notices.gce import GceSource
-from nodetender.agent.notices.notice import Kind, Notice, Reading, Source
-from nodetender.agent.notices.watcher import Watcher
+from nodetender.agent.notices.watcher import Notice, NoticeKind, NoticeReading, NoticeSource, Watcher
 from nodetender.errors import UsageError
 
-__all__ = ["Kind", "Notice", "Reading", "Source", "Watcher", "source_for"]
+__all__ = ["Notice", "NoticeKind", "NoticeReading", "NoticeSource", "Watcher", "source_for"]
 
 
-def source_for(cloud: str, url: str | None, *, rebalance: bool = False) -> Source:
+def source_for(cloud: str, url: str | None, *, rebalance: bool = False) -> NoticeSource:
     """The source for a cloud, at `url`, or at the cloud's own address for None. Nothing is contacted yet."""
     if cloud == "ec2":
         return Ec2Source(Ec2Source.DEFAULT_URL if url is None else url, rebalance=rebalance)

@@ -7,17 +7,17 @@ import re
 import time
 
 from nodetender.agent.notices import replies
-from nodetender.agent.notices.endpoint import Endpoint, NoAnswer
-from nodetender.agent.notices.notice import READ_SECONDS, Kind, Notice, Reading
+from nodetender.agent.notices.replies import MetadataService, NoAnswer
+from nodetender.agent.notices.watcher import READ_SECONDS, Notice, NoticeKind, NoticeReading
 
 _EVENTS_PATH = "/metadata/scheduledevents?api-version=2020-07-01"
 _NAME_PATH = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
-_KINDS = frozenset({Kind.PREEMPTION, Kind.MAINTENANCE})
+_KINDS = frozenset({NoticeKind.PREEMPTION, NoticeKind.MAINTENANCE})
 _MEANINGS = {
-    "Preempt": (Kind.PREEMPTION, False, "Azure is evicting this spot VM"),
-    "Terminate": (Kind.MAINTENANCE, False, "Azure will delete this VM"),
-    "Reboot": (Kind.MAINTENANCE, True, "Azure will reboot this VM"),
-    "Redeploy": (Kind.MAINTENANCE, True, "Azure will restart this VM on another host"),
+    "Preempt": (NoticeKind.PREEMPTION, False, "Azure is evicting this spot VM"),
+    "Terminate": (NoticeKind.MAINTENANCE, False, "Azure will delete this VM"),
+    "Reboot": (NoticeKind.MAINTENANCE, True, "Azure will reboot this VM"),
+    "Redeploy": (NoticeKind.MAINTENANCE, True, "Azure will restart this VM on another host"),
 }
 
 
@@ -26,11 +26,11 @@ class AzureSource:
     period = 1.0
 
     def __init__(self, url: str) -> None:
-        self._endpoint = Endpoint(url)
+        self._endpoint = MetadataService(url)
         self._name = ""
         self._started: dict[str, float] = {}
 
-    def read(self, within: float = READ_SECONDS) -> Reading:
+    def read(self, within: float = READ_SECONDS) -> NoticeReading:
         until = time.monotonic() + within
         try:
             # The VM's name need not be its host name, so only the service can tell it.
@@ -38,7 +38,7 @@ class AzureSource:
             events = replies.field(replies.parse_json(self._get(_EVENTS_PATH, until)), "Events")
             return replies.read_events(events, self._notice, _KINDS)
         except NoAnswer as error:
-            return Reading(unknown=_KINDS, trouble=f"scheduled events: {error}")
+            return NoticeReading(unknown=_KINDS, trouble=f"scheduled events: {error}")
 
     def _own_name(self, until: float) -> str:
         name = self._get(_NAME_PATH, until)

@@ -3,8 +3,8 @@
 import re
 
 from nodetender.agent.notices import replies
-from nodetender.agent.notices.endpoint import Endpoint, NoAnswer, Reply
-from nodetender.agent.notices.notice import READ_SECONDS, Kind, Notice, Reading
+from nodetender.agent.notices.replies import MetadataService, NoAnswer, Reply
+from nodetender.agent.notices.watcher import READ_SECONDS, Notice, NoticeKind, NoticeReading
 
 _TOKEN_REQUEST = {"X-aws-ec2-metadata-token-ttl-seconds": "21600", "Content-Length": "0"}
 _SURVIVES = {
@@ -21,44 +21,50 @@ class Ec2Source:
     period = 5.0
 
     def __init__(self, url: str, *, rebalance: bool = False) -> None:
-        self._endpoint = Endpoint(url)
+        self._endpoint = MetadataService(url)
         self._token = ""
-        self._questions: dict[Kind, replies.Question] = {
-            Kind.PREEMPTION: self._spot,
-            Kind.MAINTENANCE: self._maintenance,
+        self._questions: dict[NoticeKind, replies.KindReader] = {
+            NoticeKind.PREEMPTION: self._spot,
+            NoticeKind.MAINTENANCE: self._maintenance,
         }
         if rebalance:
-            self._questions[Kind.REBALANCE] = self._rebalance
+            self._questions[NoticeKind.REBALANCE] = self._rebalance
 
-    def read(self, within: float = READ_SECONDS) -> Reading:
+    def read(self, within: float = READ_SECONDS) -> NoticeReading:
         return replies.ask_each(self._questions, within)
 
-    def _spot(self, until: float) -> Reading:
+    def _spot(self, until: float) -> NoticeReading:
         reply = self._get("spot/instance-action", until)
         if reply.status == 404:
-            return Reading()
+            return NoticeReading()
         document = replies.parse_json(reply.text())
         action = replies.text_field(document, "action")
         if action not in ("terminate", "stop", "hibernate"):
             raise NoAnswer(f"unknown action {action[:40]!r}")
         deadline = replies.parse_time(replies.text_field(document, "time"))
         summary = f"EC2 will {action} this spot instance"
-        return Reading((Notice("ec2-spot", Kind.PREEMPTION, deadline, survives=False, summary=summary),))
+        return NoticeReading(
+            (Notice("ec2-spot", NoticeKind.PREEMPTION, deadline, survives=False, summary=summary),)
+        )
 
-    def _maintenance(self, until: float) -> Reading:
+    def _maintenance(self, until: float) -> NoticeReading:
         reply = self._get("events/maintenance/scheduled", until)
         if reply.status == 404:
-            return Reading()
-        return replies.read_events(replies.parse_json(reply.text()), _scheduled_event, [Kind.MAINTENANCE])
+            return NoticeReading()
+        return replies.read_events(
+            replies.parse_json(reply.text()), _scheduled_event, [NoticeKind.MAINTENANCE]
+        )
 
-    def _rebalance(self, until: float) -> Reading:
+    def _rebalance(self, until: float) -> NoticeReading:
         reply = self._get("events/recommendations/rebalance", until)
         if reply.status == 404:
-            return Reading()
+            return NoticeReading()
         # This is when the advice was given, not a deadline; it only shows that the reply is genuine.
         replies.parse_time(replies.text_field(replies.parse_json(reply.text()), "noticeTime"))
         summary = "EC2 expects to reclaim this spot instance soon"
-        return Reading((Notice("ec2-rebalance", Kind.REBALANCE, None, survives=False, summary=summary),))
+        return NoticeReading(
+            (Notice("ec2-rebalance", NoticeKind.REBALANCE, None, survives=False, summary=summary),)
+        )
 
     def _get(self, path: str, until: float) -> Reply:
         def get(token: str) -> Reply:
@@ -90,4 +96,4 @@ def _scheduled_event(event: object) -> Notice | None:
         raise NoAnswer(f"unknown event {code[:40]!r} in state {state[:40]!r}")
     deadline = replies.parse_time(replies.text_field(event, "NotBefore"))
     summary = f"EC2 has scheduled maintenance ({code})"
-    return Notice(replies.event_id(event), Kind.MAINTENANCE, deadline, _SURVIVES[code], summary)
+    return Notice(replies.event_id(event), NoticeKind.MAINTENANCE, deadline, _SURVIVES[code], summary)

@@ -3,12 +3,12 @@
 import time
 
 from nodetender.agent.notices import replies
-from nodetender.agent.notices.endpoint import Endpoint, NoAnswer
-from nodetender.agent.notices.notice import READ_SECONDS, Kind, Notice, Reading
+from nodetender.agent.notices.replies import MetadataService, NoAnswer
+from nodetender.agent.notices.watcher import READ_SECONDS, Notice, NoticeKind, NoticeReading
 
 # Neither key names a time, so deadlines count from first sight and assume the shortest warning. A VM with
 # GPUs hears of maintenance about an hour ahead, but nothing says how much of that hour is left.
-_WARNING_SECONDS = {Kind.PREEMPTION: 30.0, Kind.MAINTENANCE: 60.0}
+_WARNING_SECONDS = {NoticeKind.PREEMPTION: 30.0, NoticeKind.MAINTENANCE: 60.0}
 
 
 class GceSource:
@@ -16,36 +16,38 @@ class GceSource:
     period = 1.0
 
     def __init__(self, url: str) -> None:
-        self._endpoint = Endpoint(url)
-        self._first_seen: dict[Kind, float] = {}
+        self._endpoint = MetadataService(url)
+        self._first_seen: dict[NoticeKind, float] = {}
 
-    def read(self, within: float = READ_SECONDS) -> Reading:
-        questions = {Kind.PREEMPTION: self._preempted, Kind.MAINTENANCE: self._maintenance}
+    def read(self, within: float = READ_SECONDS) -> NoticeReading:
+        questions = {NoticeKind.PREEMPTION: self._preempted, NoticeKind.MAINTENANCE: self._maintenance}
         return replies.ask_each(questions, within)
 
-    def _preempted(self, until: float) -> Reading:
+    def _preempted(self, until: float) -> NoticeReading:
         value = self._get("preempted", until)
         if value == "TRUE":
-            return self._announced(Kind.PREEMPTION, "Compute Engine is preempting this VM")
+            return self._announced(NoticeKind.PREEMPTION, "Compute Engine is preempting this VM")
         if value == "FALSE":
-            return self._quiet(Kind.PREEMPTION)
+            return self._quiet(NoticeKind.PREEMPTION)
         raise NoAnswer(f"unknown value {value[:40]!r}")
 
-    def _maintenance(self, until: float) -> Reading:
+    def _maintenance(self, until: float) -> NoticeReading:
         value = self._get("maintenance-event", until)
         if value == "TERMINATE_ON_HOST_MAINTENANCE":
-            return self._announced(Kind.MAINTENANCE, "Compute Engine will stop this VM for host maintenance")
+            return self._announced(
+                NoticeKind.MAINTENANCE, "Compute Engine will stop this VM for host maintenance"
+            )
         if value in ("NONE", "MIGRATE_ON_HOST_MAINTENANCE"):  # jobs run on through a live migration
-            return self._quiet(Kind.MAINTENANCE)
+            return self._quiet(NoticeKind.MAINTENANCE)
         raise NoAnswer(f"unknown value {value[:40]!r}")
 
-    def _announced(self, kind: Kind, summary: str) -> Reading:
+    def _announced(self, kind: NoticeKind, summary: str) -> NoticeReading:
         deadline = self._first_seen.setdefault(kind, time.time()) + _WARNING_SECONDS[kind]
-        return Reading((Notice(f"gce-{kind}", kind, deadline, survives=False, summary=summary),))
+        return NoticeReading((Notice(f"gce-{kind}", kind, deadline, survives=False, summary=summary),))
 
-    def _quiet(self, kind: Kind) -> Reading:
+    def _quiet(self, kind: NoticeKind) -> NoticeReading:
         self._first_seen.pop(kind, None)
-        return Reading()
+        return NoticeReading()
 
     def _get(self, key: str, until: float) -> str:
         path = f"/computeMetadata/v1/instance/{key}"

@@ -1,14 +1,62 @@
-"""Polls a source in the background, and remembers its notices through errors."""
+"""A cloud's notices, and the watcher that polls for them and remembers them through errors."""
 
 import logging
 import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
 
-from nodetender.agent.notices.notice import READ_SECONDS, Kind, Notice, Reading, Source
+READ_SECONDS = 4.0
 
 log = logging.getLogger(__name__)
+
+
+class NoticeKind(StrEnum):
+    PREEMPTION = "preemption"
+    MAINTENANCE = "maintenance"
+    REBALANCE = "rebalance"
+
+
+@dataclass(frozen=True)
+class Notice:
+    id: str  # the same for as long as the notice is in force, even if its deadline moves
+    kind: NoticeKind
+    deadline: float | None  # epoch seconds, perhaps past; None for advice that names no time
+    survives: bool  # the instance restarts, rather than stops or ends
+    summary: str  # our own words: no text from the service is repeated
+
+
+@dataclass(frozen=True)
+class NoticeReading:
+    """The notices in force. That one is missing means nothing if its kind is in `unknown`."""
+
+    notices: tuple[Notice, ...] = ()
+    unknown: frozenset[NoticeKind] = frozenset()
+    trouble: str = ""
+
+    @property
+    def quiet(self) -> bool:
+        """The service answered in full, and has nothing to announce."""
+        return not self.notices and not self.unknown
+
+    def __add__(self, other: "NoticeReading") -> "NoticeReading":
+        troubles = dict.fromkeys(filter(None, (self.trouble, other.trouble)))
+        return NoticeReading(self.notices + other.notices, self.unknown | other.unknown, "; ".join(troubles))
+
+
+class NoticeSource(Protocol):
+    @property
+    def period(self) -> float:
+        """Seconds between polls."""
+
+    def read(self, within: float = READ_SECONDS) -> NoticeReading:
+        """Ask the service, in at most `within` seconds. A failure is a reading, not an exception."""
+
+
+# Polls a source in the background, and remembers its notices through errors.
 
 
 class Watcher:
@@ -18,17 +66,17 @@ class Watcher:
     unknown kinds change. Polling waits for it, so it should only wake whoever does the work.
     """
 
-    def __init__(self, source: Source, on_change: Callable[[Reading], None]) -> None:
+    def __init__(self, source: NoticeSource, on_change: Callable[[NoticeReading], None]) -> None:
         self._source = source
         self._on_change = on_change
         self._lock = threading.Lock()
-        self._latest = Reading(unknown=frozenset(Kind), trouble="not read yet")
+        self._latest = NoticeReading(unknown=frozenset(NoticeKind), trouble="not read yet")
         self._latest_began = -math.inf
         self._in_trouble = False
         self._stopping = threading.Event()
 
     @property
-    def latest(self) -> Reading:
+    def latest(self) -> NoticeReading:
         """A notice stays here until the service itself says that it is over."""
         return self._latest
 
@@ -39,13 +87,13 @@ class Watcher:
         """End the polling, without waiting for a poll that is under way."""
         self._stopping.set()
 
-    def read_now(self, within: float = 1.0) -> Reading:
+    def read_now(self, within: float = 1.0) -> NoticeReading:
         """One quick read on the caller's thread, as at shutdown, which a preemption may have begun."""
         began = time.monotonic()
         try:
             reading = self._source.read(within)
         except Exception as error:  # a watcher that died would miss every later notice
-            reading = Reading(unknown=frozenset(Kind), trouble=repr(error))
+            reading = NoticeReading(unknown=frozenset(NoticeKind), trouble=repr(error))
         with self._lock:
             # Of two reads that overlap, the one begun later is believed, whichever finishes last.
             if began >= self._latest_began:
@@ -77,10 +125,10 @@ class Watcher:
         self._in_trouble = in_trouble
 
 
-def _updated(older: Reading, newer: Reading) -> Reading:
+def _updated(older: NoticeReading, newer: NoticeReading) -> NoticeReading:
     notices = {notice.id: notice for notice in older.notices if notice.kind in newer.unknown}
     notices |= {notice.id: notice for notice in newer.notices}
-    return Reading(tuple(sorted(notices.values(), key=_urgency)), newer.unknown, newer.trouble)
+    return NoticeReading(tuple(sorted(notices.values(), key=_urgency)), newer.unknown, newer.trouble)
 
 
 def _urgency(notice: Notice) -> tuple[float, str]:

@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from nodetender.cli.asking import Yes, confirm
 from nodetender.cli.logs import LogFormat, LogFormatOption, start_logging
-from nodetender.cli.output import print_line, print_table
+from nodetender.cli.output import Yes, confirm, print_line, print_table
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.text import counted, parse_duration
 
@@ -37,16 +36,16 @@ def agent(
 ) -> None:
     """Run the node agent in the foreground."""
     began = time.time()
-    from nodetender.agent.setup import read_setup
+    from nodetender.agent.config import load_config
+    from nodetender.agent.service import run_agent
     from nodetender.agent.shutdown import evacuate_at_shutdown, shutdown_under_way
-    from nodetender.cli.lean_agent import become_agent
 
+    start_logging(log_format)
     if not at_shutdown:
-        become_agent(read_setup(context.obj, log_format.value), node, sys.argv, dry_run=dry_run)
+        run_agent(load_config(context.obj, log_format.value), node, dry_run=dry_run)
     elif shutdown := shutdown_under_way():
-        start_logging(log_format)
         evacuate_at_shutdown(
-            read_setup(context.obj, log_format.value), node, shutdown, began, dry_run=dry_run
+            load_config(context.obj, log_format.value), node, shutdown, began, dry_run=dry_run
         )
 
 
@@ -63,22 +62,22 @@ def evacuate(
 ) -> None:
     """Close nodes, move their jobs off them, and wait."""
     from nodetender import hostlists
-    from nodetender.agent.by_hand import HandEvacuation
+    from nodetender.agent.config import load_config
     from nodetender.agent.own_node import OwnNode
-    from nodetender.agent.setup import read_setup
+    from nodetender.commands.evacuate import HandEvacuation
     from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 
     try:
         names, seconds = None if nodes is None else hostlists.expand(nodes), parse_duration(within)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    setup = read_setup(context.obj)
+    config = load_config(context.obj)
     if names is None:
         try:
-            names = (OwnNode(setup.scheduler).read().name,)
+            names = (OwnNode(config.scheduler).read().name,)
         except (NoSuchNode, AnotherMachine) as error:
             raise UsageError(f"{error}; name the nodes to evacuate") from None
-    evacuation = HandEvacuation(setup, names, max(seconds, _LEAST_SECONDS))
+    evacuation = HandEvacuation(config, names, max(seconds, _LEAST_SECONDS))
     if evacuation.off:
         print_line(f"Not up, and so left alone: {hostlists.fold(evacuation.off)}")
     if not evacuation.nodes:

@@ -1,21 +1,18 @@
 """`nodetender boot-script`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 commands = typer.Typer()
 
-
-class Cloud(StrEnum):
-    EC2 = "ec2"
-    GCE = "gce"
+_SCRIPTS = {path.parent.name: path for path in sorted(Path(__file__).parents[2].glob("providers/*/boot.sh"))}
+Cloud = StrEnum("Cloud", list(_SCRIPTS))  # type: ignore[misc]
 
 
 @commands.command("boot-script")
 def boot_script(cloud: Annotated[Cloud, typer.Argument(help="The pool's kind of provider.")]) -> None:
     """Print the script for a pool's template, which names a new instance and starts its daemons."""
-    from importlib.resources import files
-
-    typer.echo(files("nodetender").joinpath(f"providers/boot/{cloud}.sh").read_text(), nl=False)
+    typer.echo(_SCRIPTS[cloud].read_text(), nl=False)

@@ -18,7 +18,7 @@ Span = Annotated[
 @commands.command()
 def ignore(context: typer.Context, nodes: Nodes, reason: Reason = "", span: Span = None) -> None:
     """Keep nodetender's hands off these nodes."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.ignore(nodes, reason, span))
@@ -27,7 +27,7 @@ def ignore(context: typer.Context, nodes: Nodes, reason: Reason = "", span: Span
 @commands.command()
 def unignore(context: typer.Context, nodes: Nodes) -> None:
     """Give ignored nodes back to nodetender."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.unignore(nodes))
@@ -36,7 +36,7 @@ def unignore(context: typer.Context, nodes: Nodes) -> None:
 @commands.command()
 def pause(context: typer.Context, reason: Reason = "", span: Span = None) -> None:
     """Begin nothing new, not even a launch."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.pause(reason, span))
@@ -45,7 +45,7 @@ def pause(context: typer.Context, reason: Reason = "", span: Span = None) -> Non
 @commands.command()
 def unpause(context: typer.Context) -> None:
     """Go on after a pause."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.unpause())
@@ -57,7 +57,7 @@ def reset_breaker(
     pool: Annotated[str | None, typer.Argument(help="Only restart this pool.")] = None,
 ) -> None:
     """Go on after the breaker tripped or a pool stopped."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.reset_breaker(pool))
@@ -69,7 +69,7 @@ def forget(
     instances: Annotated[list[str], typer.Argument(metavar="INSTANCE...", help="Their ids.")],
 ) -> None:
     """Stop reporting instances of a removed provider."""
-    from nodetender.controller.controls import open_controls
+    from nodetender.commands.controls import open_controls
 
     with open_controls(context.obj) as controls:
         print_line(controls.forget(instances))

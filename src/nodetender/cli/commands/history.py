@@ -16,7 +16,7 @@ from nodetender.text import local_time
 if TYPE_CHECKING:
     from nodetender.ledger.queries import InstanceHistory, Selection
     from nodetender.model.records import Event
-    from nodetender.settings.root import Settings
+    from nodetender.settings.tables import Settings
 
 commands = typer.Typer()
 
@@ -158,7 +158,7 @@ def _follow(settings: "Settings", which: "Selection", last: int | None, as_json:
 
 
 def _event_line(event: "Event") -> str:
-    from nodetender.controller.journal import sentence
+    from nodetender.controller.event_log import sentence
 
     return f"{local_time(event.at)}  {harmless(sentence(event))}\n"
 
@@ -172,7 +172,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Sum up the last week's interruptions, recoveries and drains."""
-    from nodetender.cli.screens.report import report_page
+    from nodetender.cli.screens import report_page
     from nodetender.ledger.opening import open_for_reading
     from nodetender.settings.loading import load_settings
     from nodetender.views import report as view

@@ -11,7 +11,8 @@ from nodetender.cli.output import AsJson, print_json, print_line, print_table
 from nodetender.text import duration, rfc3339
 
 if TYPE_CHECKING:
-    from nodetender.agent.inspection import Evidence, Leftover
+    from nodetender.agent.checks.findings import Inspection
+    from nodetender.agent.checks.leftovers import Leftover
     from nodetender.model.ports import Scheduler
 
 commands = typer.Typer()
@@ -32,9 +33,10 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what ended jobs left on this node, and its memory and mounts. Exits 1 unless it is clean."""
-    from nodetender.agent.inspection import Verdict, inspect_node
+    from nodetender.agent.checks import inspect_node
     from nodetender.agent.own_node import OwnNode
     from nodetender.errors import UsageError
+    from nodetender.model.reports import Verdict
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
 
@@ -45,20 +47,21 @@ def inspect(
     if os.geteuid() != 0:
         typer.echo("nodetender: only root sees every process, so this may miss some", err=True)
     name = node or OwnNode(scheduler).likeliest_name()
-    evidence = inspect_node(
+    inspection = inspect_node(
         lambda: _running(scheduler, name), checks if check else replace(checks, command=())
     )
     if as_json:
-        print_json({"node": name, **_as_data(evidence)})
+        print_json({"node": name, **_as_data(inspection)})
     else:
-        _print(name, evidence)
-    if evidence.verdict is not Verdict.CLEAN:
+        _print(name, inspection)
+    if inspection.verdict is not Verdict.CLEAN:
         raise typer.Exit(1)
 
 
 def _running(scheduler: "Scheduler", node: str) -> Collection[str]:
     """A person needs the evidence most when the scheduler is away. Nothing is killed on this guess."""
-    from nodetender.agent.inspection import local_jobs, running_jobs
+    from nodetender.agent.checks.leftovers import running_jobs
+    from nodetender.agent.job_steps import local_jobs
     from nodetender.model.ports import SchedulerError
 
     try:
@@ -68,20 +71,22 @@ def _running(scheduler: "Scheduler", node: str) -> Collection[str]:
         return [job for job in local_jobs() if job.isdigit()]
 
 
-def _as_data(evidence: "Evidence") -> dict[str, Any]:
+def _as_data(inspection: "Inspection") -> dict[str, Any]:
+    from nodetender.agent.checks import leftovers, memory, mounts, site_check
+
     return {
-        "verdict": evidence.verdict,
-        "gist": evidence.gist,
-        "processes": [_process(leftover) for leftover in evidence.leftovers],
-        "unread": evidence.unread,
-        "memory": asdict(evidence.memory),
-        "failed_mounts": [asdict(fault) for fault in evidence.mount_faults],
-        "check": asdict(evidence.site_check) if evidence.site_check else None,
+        "verdict": inspection.verdict,
+        "gist": inspection.gist,
+        "processes": [_process(leftover) for leftover in inspection.details(leftovers.Leftover)],
+        "unread": [each.pid for each in inspection.details(leftovers.UnreadProcess)],
+        "memory": asdict(inspection.details(memory.Memory)[0]),
+        "failed_mounts": [asdict(fault) for fault in inspection.details(mounts.MountFault)],
+        "check": next(map(asdict, inspection.details(site_check.SiteCheckResult)), None),
     }
 
 
 def _process(leftover: "Leftover") -> dict[str, Any]:
-    from nodetender.agent.inspection import seconds_waiting
+    from nodetender.agent.processes import seconds_waiting
 
     return {
         "pid": leftover.process.pid,
@@ -97,21 +102,24 @@ def _process(leftover: "Leftover") -> dict[str, Any]:
     }
 
 
-def _print(name: str, evidence: "Evidence") -> None:
-    clean = evidence.gist == evidence.verdict
-    print_line(f"{name} is clean" if clean else f"{name} is {evidence.verdict}: {evidence.gist}")
-    if evidence.leftovers:
+def _print(name: str, inspection: "Inspection") -> None:
+    from nodetender.agent.checks import leftovers, mounts, site_check
+    from nodetender.agent.checks.memory import Memory
+
+    clean = inspection.gist == inspection.verdict
+    print_line(f"{name} is clean" if clean else f"{name} is {inspection.verdict}: {inspection.gist}")
+    if processes := inspection.details(leftovers.Leftover):
         headings = ("PID", "USER", "JOB", "STANDING", "STATE", "WAITS ON", "FOR", "COMMAND")
-        print_table(headings, (_row(_process(leftover)) for leftover in evidence.leftovers))
-    memory = evidence.memory
+        print_table(headings, (_row(_process(leftover)) for leftover in processes))
+    (memory,) = inspection.details(Memory)
     pressure = "" if memory.pressure is None else f"; tasks wait for it {memory.pressure:g}% of the time"
     print_line(f"memory: {memory.available / _GIB:.1f} of {memory.total / _GIB:.1f} GiB available{pressure}")
     swap = f"{memory.swap_free / _GIB:.1f} of {memory.swap_total / _GIB:.1f} GiB free"
     print_line(f"swap: {swap if memory.swap_total else 'none'}")
-    for fault in evidence.mount_faults:
-        print_line(f"mount: {fault}")
-    if evidence.site_check:
-        print_line(f"the site's check {evidence.site_check.summary}")
+    for fault in inspection.details(mounts.MountFault):
+        print_line(f"mount: {fault.finding.evidence}")
+    for result in inspection.details(site_check.SiteCheckResult):
+        print_line(result.finding.evidence)
 
 
 def _row(process: dict[str, Any]) -> list[str | None]:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nodetender.cli.asking import Yes, confirm
-from nodetender.cli.output import print_line
+from nodetender.cli.output import Yes, confirm, print_line
 from nodetender.errors import UsageError
 from nodetender.text import counted, parse_duration
 
@@ -20,8 +19,8 @@ def tidy(
     yes: Yes = False,
 ) -> None:
     """Remove old hosts and exports entries that name a pool node at a dead address."""
-    from nodetender.controller.controls import who_asks
-    from nodetender.controller.tidying import find_stale_entries, remove_stale_entries
+    from nodetender.commands.controls import who_asks
+    from nodetender.commands.tidy import find_stale_entries, remove_stale_entries
     from nodetender.settings.loading import load_settings
 
     settings = load_settings(context.obj)
@@ -56,7 +55,7 @@ def boot_wait(
 ) -> None:
     """On a booting node, wait until the head node's hosts file and exports have it."""
     from nodetender.agent.own_node import OwnNode
-    from nodetender.membership.waiting import not_exported, unknown_to_scheduler, wait_for
+    from nodetender.membership.names import not_exported, unknown_to_scheduler, wait_for
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
 

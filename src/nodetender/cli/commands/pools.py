@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from nodetender.cli.asking import Yes, confirm
 from nodetender.cli.filters import complete_node, complete_pool
-from nodetender.cli.output import print_line, print_table
+from nodetender.cli.output import Yes, confirm, print_line, print_table
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.text import counted, parse_duration
 
@@ -29,8 +28,8 @@ def add(
     ] = None,
 ) -> None:
     """Start nodes of a pool."""
-    from nodetender.controller.adding import add_nodes
-    from nodetender.controller.controls import who_asks
+    from nodetender.commands.add import add_nodes
+    from nodetender.commands.controls import who_asks
     from nodetender.hostlists import fold
     from nodetender.ledger.running import controller_is_running
     from nodetender.settings.loading import load_settings
@@ -58,9 +57,9 @@ def remove(
     yes: Yes = False,
 ) -> None:
     """Move the jobs off pool nodes, and terminate their instances."""
-    from nodetender.agent.setup import read_setup
-    from nodetender.controller.controls import who_asks
-    from nodetender.controller.removing import Removal
+    from nodetender.agent.config import load_config
+    from nodetender.commands.controls import who_asks
+    from nodetender.commands.remove import Removal
     from nodetender.hostlists import expand, fold
     from nodetender.ledger.running import controller_is_running
     from nodetender.model.jobs import Job
@@ -71,7 +70,7 @@ def remove(
     except ValueError as error:
         raise UsageError(str(error)) from None
     settings = load_settings(context.obj)
-    removal = Removal(settings, read_setup(context.obj), names, who_asks())
+    removal = Removal(settings, load_config(context.obj), names, who_asks())
     if removal.off:
         print_line(f"Not up, and so left alone: {fold(removal.off)}")
     if not removal.nodes:

@@ -21,33 +21,37 @@ def run(
 ) -> None:
     """Run the controller in the foreground."""
     from nodetender.controller.service import Service
+    from nodetender.notify import notifying
     from nodetender.settings.loading import find_settings, load_settings
+    from nodetender.web import serving
 
     log, path = start_logging(log_format), find_settings(context.obj)
     if path is None and not dry_run:
         log.warning("there is no settings file, so this is a dry run")
-    Service(lambda: load_settings(path), dry_run=dry_run or path is None).run()
+    Service(lambda: load_settings(path), notifying, serving, dry_run=dry_run or path is None).run()
 
 
 @commands.command()
 def plan(context: typer.Context, as_json: AsJson = False) -> None:
     """Look once, and print what `run` would do."""
-    from nodetender.controller.concerns import UNREADABLE
-    from nodetender.controller.guard import Ground
-    from nodetender.controller.once import look_once
+    from nodetender.controller.deciding import UNREADABLE
+    from nodetender.controller.guard import RefusalReason
+    from nodetender.controller.loop import look_once
     from nodetender.settings.loading import load_settings
 
     decided = look_once(load_settings(context.obj))
     verdict = decided.verdict
-    unreadable = [f"{report.target}: {report.why}" for report in verdict.reports if report.name == UNREADABLE]
+    unreadable = [report.in_words for report in verdict.reports if report.name == UNREADABLE]
     if decided.snapshot.scheduler is None:
-        raise NodetenderError(unreadable[0].removeprefix("cluster cluster: "))
+        raise NodetenderError(unreadable[0])
     rows = [(action.name, action.target.name, action.why) for action in verdict.allowed]
     rows += [("report", report.target.name, report.why) for report in verdict.reports]
     rows += [
         ("report", r.action.target.name, f"{r.action.why}; would {r.action.name}, but {r.in_words}")
         for r in verdict.refused
-        if r.ground in (Ground.REPORT_ONLY, Ground.BREAKER, Ground.BUDGET, Ground.UNSAFE) or not as_json
+        if r.ground
+        in (RefusalReason.REPORT_ONLY, RefusalReason.BREAKER, RefusalReason.BUDGET, RefusalReason.UNSAFE)
+        or not as_json
     ]
     if as_json:
         print_json([dict(zip(("action", "target", "why"), row, strict=True)) for row in rows])

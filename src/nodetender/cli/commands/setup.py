@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nodetender.cli.asking import Yes, confirm
-from nodetender.cli.output import AsJson, print_json, print_line, print_table
+from nodetender.cli.output import AsJson, Yes, confirm, print_json, print_line, print_table
 from nodetender.errors import NodetenderError
 from nodetender.text import counted
 
@@ -27,8 +26,7 @@ def init(
 ) -> None:
     """Write the settings, systemd units and slurm.conf lines."""
     from nodetender.settings import DEFAULT_PATH
-    from nodetender.setup.drafts import draft_set_up
-    from nodetender.setup.writing import write_draft
+    from nodetender.setup.drafts import draft_set_up, write_draft
 
     set_up = draft_set_up((context.obj or DEFAULT_PATH).absolute(), user, grid_engine=grid_engine)
     print_line(set_up.found)
@@ -50,7 +48,7 @@ def doctor(context: typer.Context, as_json: AsJson = False) -> None:
     """Check the set-up, and say how to mend it."""
     from nodetender.redaction import redacted
     from nodetender.setup.doctor import examine
-    from nodetender.setup.findings import Status
+    from nodetender.setup.site import CheckStatus
 
     rows = [
         {"check": check, "status": found.status, "why": redacted(found.why), "mend": found.remedy}
@@ -61,12 +59,12 @@ def doctor(context: typer.Context, as_json: AsJson = False) -> None:
         print_json(rows)
     else:
         for row in rows:
-            if row["status"] != Status.OK:
+            if row["status"] != CheckStatus.OK:
                 print_line(f"{row['status'].upper():8}{row['check']}: {row['why']}")
                 print_line(f"{'':8}-> {row['mend']}")
-        warnings = counted(tally[Status.WARNING], "warning")
-        print_line(f"{tally[Status.FAILED]} failed, {warnings}, {tally[Status.OK]} passed.")
-    if tally[Status.FAILED]:
+        warnings = counted(tally[CheckStatus.WARNING], "warning")
+        print_line(f"{tally[CheckStatus.FAILED]} failed, {warnings}, {tally[CheckStatus.OK]} passed.")
+    if tally[CheckStatus.FAILED]:
         raise typer.Exit(1)
 
 

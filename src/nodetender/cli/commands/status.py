@@ -29,15 +29,15 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show what needs a person, and how the cluster is."""
-    from nodetender.cli.screens.status import status_page
+    from nodetender.cli.screens import status_page
     from nodetender.settings.loading import load_settings
     from nodetender.views import status as view
-    from nodetender.views.looking import looking
+    from nodetender.views.current_state import read_current_state
 
     settings = load_settings(context.obj)
 
     def look() -> "Status":
-        with looking(settings) as (present, ledger):
+        with read_current_state(settings) as (present, ledger):
             return view.status(present, ledger, in_full=in_full or as_json)
 
     if watch:
@@ -56,8 +56,7 @@ def status(
 def _watch(look: Callable[[], "Status"], interval: float, in_full: bool, as_json: bool) -> None:
     from rich.live import Live
 
-    from nodetender.cli.screens.page import terminal
-    from nodetender.cli.screens.status import watch_page
+    from nodetender.cli.screens import terminal, watch_page
 
     if sys.stdout.isatty() and not as_json:
         found = look()
@@ -88,12 +87,12 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Tell the story of a node, job or instance."""
-    from nodetender.cli.screens.story import story_page
+    from nodetender.cli.screens import story_page
     from nodetender.settings.loading import load_settings
-    from nodetender.views.looking import looking
+    from nodetender.views.current_state import read_current_state
     from nodetender.views.stories import story
 
-    with looking(load_settings(context.obj)) as (present, ledger):
+    with read_current_state(load_settings(context.obj)) as (present, ledger):
         found = story(present, ledger, name, last)
     if as_json:
         print_json(found)

@@ -1,22 +1,44 @@
-"""The four EC2 calls that nodetender makes, with paging and time limits."""
+"""The EC2 calls that nodetender makes, with their paging, time limits, rate limits and errors."""
 
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
 import boto3
 import botocore.session
+from botocore import exceptions as boto
 from botocore.config import Config
 from botocore.exceptions import NoCredentialsError
 
-from nodetender import permit
+from nodetender import lease_check
 from nodetender.batches import batches
 from nodetender.errors import NodetenderError
+from nodetender.model.instances import Refusal
 from nodetender.model.ports import ProviderError
-from nodetender.providers.ec2.errors import explain
-from nodetender.settings.providers import Ec2Settings
+from nodetender.providers.ec2.settings import Ec2Settings
+from nodetender.text import printable
+
+_THROTTLED = {"RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"}
+_QUOTA = {"VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded"}
+_CAPACITY = {
+    "InsufficientCapacity",
+    "InsufficientFreeAddressesInSubnet",
+    "InsufficientHostCapacity",
+    "InsufficientInstanceCapacity",
+    "InsufficientReservedInstanceCapacity",
+    "InsufficientVolumeCapacity",
+    "ReservationCapacityExceeded",
+    "SpotMaxPriceTooLow",
+    "UnfulfillableCapacity",
+    "Unsupported",  # that zone does not offer the type
+}
+# These mend themselves, or say that an earlier call with the token got through.
+_UNDECIDED = ("RequestExpired", "ExpiredToken", "RequestTimeout", "Idempotent")
+# Their messages can quote the signed request, with its session token.
+_ABOUT_SIGNATURES = ("SignatureDoesNotMatch", "IncompleteSignature", "InvalidSignature")
 
 Record = Mapping[str, Any]
 Filters = Mapping[str, Sequence[str]]
@@ -24,6 +46,55 @@ Filters = Mapping[str, Sequence[str]]
 IDS_PER_FILTER = 190  # EC2 allows 200 values over all of a request's filters
 _PAGE = 1000
 _LONGEST_LISTING = 600
+
+
+class Ec2Error(ProviderError):
+    """EC2 answered, with this code."""
+
+    def __init__(self, error: boto.ClientError) -> None:
+        details = error.response.get("Error", {})
+        self.code = str(details.get("Code") or "an error")
+        said = "" if self.code.startswith(_ABOUT_SIGNATURES) else str(details.get("Message") or "")
+        said = said.partition("Encoded authorization failure message")[0].strip()
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        message = f"{error.operation_name}: {self.code}" + (f": {said}" if said else "")
+        super().__init__(printable(message, 400), _refusal(self.code, status))
+
+
+def _refusal(code: str, status: int) -> Refusal | None:
+    if code in _THROTTLED or status == 429:
+        return Refusal.THROTTLED
+    if code in _CAPACITY:  # whatever the status: most of these come as 500
+        return Refusal.CAPACITY
+    if code in _QUOTA:
+        return Refusal.QUOTA
+    from_a_proxy = code.isdigit()  # botocore's stand-in for a code when the reply is not EC2's
+    if status >= 500 or from_a_proxy or code.startswith(_UNDECIDED):
+        return None
+    return Refusal.CONFIG
+
+
+def explain(error: Exception) -> ProviderError:
+    """Only text that is known to be harmless is passed on: a credential program's output is not."""
+    match error:
+        case boto.ClientError():
+            return Ec2Error(error)
+        case boto.NoCredentialsError():
+            return ProviderError("no AWS credentials were found; give this host a role", Refusal.CONFIG)
+        case boto.NoRegionError():
+            return ProviderError("no AWS region is set; add `region` to the provider", Refusal.CONFIG)
+        case boto.PartialCredentialsError() | boto.ProfileNotFound() | boto.ConfigParseError():
+            return ProviderError(printable(str(error), 200), Refusal.CONFIG)
+        case boto.CredentialRetrievalError():
+            return ProviderError(f"could not get AWS credentials from {error.kwargs.get('provider')}")
+        case boto.ReadTimeoutError() | boto.ConnectTimeoutError():
+            return ProviderError("EC2 did not answer in time")
+        case boto.ConnectionError() | boto.HTTPClientError():
+            return ProviderError(f"the connection to EC2 failed ({type(error).__name__})")
+    return ProviderError(f"EC2 gave no usable answer ({type(error).__name__})")
+
+
+# The four EC2 calls that nodetender makes, with paging and time limits.
 
 
 class Ec2Api:
@@ -70,7 +141,7 @@ class Ec2Api:
     def _call(self, operation: str, key: str | None, tries: int, request: Record) -> Record:
         try:
             send = getattr(self._client(tries), operation)
-            permit.require()
+            lease_check.require()
             reply: Record = send(**request)
         except NodetenderError:
             raise
@@ -106,3 +177,41 @@ def _timestamp(text: str) -> datetime:
     """EC2 writes ISO 8601. botocore's own reader tries every format, and takes two fifths of a census."""
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+# Staying within one of EC2's request limits, which are token buckets.
+
+
+class Pace:
+    """Our copy of the bucket, which is never fuller than EC2's.
+
+    A request may be held up on its way, by a search for credentials or a slow connection, and arrive together
+    with later ones. So its token is set aside when it begins, and grows back only from when it has ended.
+    """
+
+    def __init__(self, burst: int, per_second: float) -> None:
+        self._gap = 1 / per_second
+        self._burst = burst
+        self._full_at = float("-inf")  # when the tokens of the requests that have ended are all back
+        self._under_way = 0
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._changed:
+            while (wait := self._seconds_to_a_token()) > 0:
+                self._changed.wait(wait)
+            self._under_way += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._under_way -= 1
+                self._full_at = max(self._full_at, time.monotonic()) + self._gap
+                self._changed.notify_all()
+
+    def _seconds_to_a_token(self) -> float:
+        spare = self._burst - self._under_way - 1
+        if spare < 0:
+            return threading.TIMEOUT_MAX  # until a request ends
+        return self._full_at - spare * self._gap - time.monotonic()

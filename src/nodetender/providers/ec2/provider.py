@@ -4,13 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nodetender.model.instances import Instance, Listing, Offering
 from nodetender.model.records import Data, Launch
-from nodetender.providers.choices import in_order
 from nodetender.providers.ec2.api import Ec2Api
-from nodetender.providers.ec2.health import Health
-from nodetender.providers.ec2.launching import Launcher
-from nodetender.providers.ec2.terminating import Terminator
-from nodetender.providers.ec2.watching import Watch
-from nodetender.settings.providers import Ec2Options, Ec2Settings
+from nodetender.providers.ec2.calls import Ec2Launcher, Ec2Terminator
+from nodetender.providers.ec2.settings import Ec2Options, Ec2Settings
+from nodetender.providers.ec2.watching import Ec2Watch, StatusChecks
+from nodetender.providers.offerings import in_order
 
 _SHORTEST_CENSUS_PERIOD = 10.0
 _CENSUS_PERIOD_PER_INSTANCE = 0.03  # which holds the census to a few percent of a core
@@ -20,10 +18,10 @@ class Ec2Provider:
     def __init__(self, settings: Ec2Settings) -> None:
         self.census_period = _SHORTEST_CENSUS_PERIOD  # grows with the cluster
         self._api = Ec2Api(settings)
-        self._health = Health(self._api)
-        self._launcher = Launcher(self._api)
-        self._terminator = Terminator(self._api)
-        self._watches: dict[str, Watch] = {}
+        self._health = StatusChecks(self._api)
+        self._launcher = Ec2Launcher(self._api)
+        self._terminator = Ec2Terminator(self._api)
+        self._watches: dict[str, Ec2Watch] = {}
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
         chosen = Ec2Options.model_validate(options)
@@ -45,5 +43,5 @@ class Ec2Provider:
     def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
         return self._terminator.terminate(cluster, ids)
 
-    def _watch(self, cluster: str) -> Watch:
-        return self._watches.setdefault(cluster, Watch(self._api, self._health, cluster))
+    def _watch(self, cluster: str) -> Ec2Watch:
+        return self._watches.setdefault(cluster, Ec2Watch(self._api, self._health, cluster))

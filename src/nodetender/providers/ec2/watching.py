@@ -1,26 +1,79 @@
-"""Following one cluster's instances at little cost.
+"""Following one cluster's instances, and their failed status checks and scheduled ends, at little cost."""
 
-botocore needs about 1 ms for each instance that it reads, so only the census lists them all. The status read
-asks about those that are changing, and which of the rest have stopped running.
-"""
-
+import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from nodetender.model.instances import Instance, InstanceState
-from nodetender.providers.ec2 import tags
+from nodetender.model.ports import ProviderError
 from nodetender.providers.ec2.api import IDS_PER_FILTER, Ec2Api, Record
-from nodetender.providers.ec2.health import Health
-from nodetender.providers.ec2.launching import LISTED_WITHIN
-from nodetender.providers.ec2.records import instance_from
+from nodetender.providers.ec2.calls import LISTED_WITHIN
+from nodetender.providers.ec2.records import CLUSTER, instance_from
+
+log = logging.getLogger(__name__)
+
+_PERIOD = 30  # EC2 runs its checks once a minute
+_IMPAIRED_FOR = 120  # a job that swaps hard can fail one check and recover
+_CHECKS = {"SystemStatus": "system", "InstanceStatus": "instance", "AttachedEbsStatus": "EBS"}
+_EVENTS = ("instance-retirement", "instance-stop", "instance-reboot", "system-reboot")
+# Filters are joined by AND, so each is a call. Unfiltered, the answer would hold the whole region.
+_QUESTIONS = (
+    {"system-status.status": ("impaired",)},
+    {"instance-status.status": ("impaired",)},
+    {"attached-ebs-status.status": ("impaired",)},
+    {"event.code": _EVENTS},
+)
 
 _STATE = "instance-state-name"
 _EXISTING = ("pending", "running", "stopping", "stopped")
 _ENDING = ("shutting-down", "stopping", "stopped")
 _MOST_BY_ID = 2 * IDS_PER_FILTER  # beyond that, one call by tag is cheaper
 _TERMINATED_PER_SECOND = 60  # how many of the terminated a read by tag may spend its time on
+
+
+class StatusChecks:
+    def __init__(self, api: Ec2Api) -> None:
+        self.troubles: Mapping[str, str] = {}  # by id, whoever's the instance is
+        self._api = api
+        self._read_at = float("-inf")
+        self._failing = False
+
+    def refresh(self) -> None:
+        """Read them if it is time to. A failure keeps the last answer, and does not spoil the census."""
+        if time.monotonic() - self._read_at < _PERIOD:
+            return
+        try:
+            statuses = (status for filters in _QUESTIONS for status in self._api.statuses(filters))
+            self.troubles = {each["InstanceId"]: trouble for each in statuses for trouble in _troubles(each)}
+            self._failing = False
+        except ProviderError as error:
+            if not self._failing:
+                log.warning("cannot read EC2's status checks and scheduled events: %s", error)
+            self._failing = True
+        self._read_at = time.monotonic()
+
+
+def _troubles(status: Record) -> Iterator[str]:
+    for event in status.get("Events", ()):
+        over = event.get("Description", "").startswith(("[Completed]", "[Canceled]"))
+        if event.get("Code") in _EVENTS and not over:
+            when = f" for {event['NotBefore']:%Y-%m-%d %H:%M} UTC" if "NotBefore" in event else ""
+            yield f"EC2 has scheduled {event['Code']}{when}"
+    for key, name in _CHECKS.items():
+        check = status.get(key, {})
+        since = [
+            each["ImpairedSince"].timestamp() for each in check.get("Details", ()) if "ImpairedSince" in each
+        ]
+        if check.get("Status") == "impaired" and time.time() - min(since, default=0) >= _IMPAIRED_FOR:
+            yield f"it fails EC2's {name} status check"
+
+
+# Following one cluster's instances at little cost.
+#
+# botocore needs about 1 ms for each instance that it reads, so only the census lists them all. The status
+# read asks about those that are changing, and which of the rest have stopped running.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +83,11 @@ class _Sighting:
     listed: bool = True  # False while only the launch's reply has told of it
 
 
-class Watch:
-    def __init__(self, api: Ec2Api, health: Health, cluster: str) -> None:
+class Ec2Watch:
+    def __init__(self, api: Ec2Api, health: StatusChecks, cluster: str) -> None:
         self._api = api
         self._health = health
-        self._ours = {f"tag:{tags.CLUSTER}": [cluster]}
+        self._ours = {f"tag:{CLUSTER}": [cluster]}
         self._latest: dict[str, _Sighting] = {}
         self._well: Mapping[str, Instance] = {}  # at the last census
         self._terminated_due = float("-inf")

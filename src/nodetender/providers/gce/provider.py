@@ -4,12 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from nodetender.model.instances import Instance, Listing, Offering
 from nodetender.model.records import Data, Launch
-from nodetender.providers.choices import in_order
 from nodetender.providers.gce.api import GceApi
-from nodetender.providers.gce.deleting import delete
-from nodetender.providers.gce.launching import Launcher
-from nodetender.providers.gce.watching import Watch
-from nodetender.settings.providers import GceOptions, GceSettings
+from nodetender.providers.gce.calls import GceLauncher, delete
+from nodetender.providers.gce.settings import GceOptions, GceSettings
+from nodetender.providers.gce.watching import GceWatch
+from nodetender.providers.offerings import in_order
 
 
 class GceProvider:
@@ -17,8 +16,8 @@ class GceProvider:
 
     def __init__(self, settings: GceSettings) -> None:
         self._api = GceApi(settings)
-        self._launcher = Launcher(self._api)
-        self._watches: dict[str, Watch] = {}
+        self._launcher = GceLauncher(self._api)
+        self._watches: dict[str, GceWatch] = {}
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
         chosen = GceOptions.model_validate(options)
@@ -37,5 +36,5 @@ class GceProvider:
         self._watch(cluster).deleting(ids)
         return delete(self._api, cluster, ids)
 
-    def _watch(self, cluster: str) -> Watch:
-        return self._watches.setdefault(cluster, Watch(self._api, cluster))
+    def _watch(self, cluster: str) -> GceWatch:
+        return self._watches.setdefault(cluster, GceWatch(self._api, cluster))

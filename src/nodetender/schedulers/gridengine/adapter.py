@@ -6,11 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nodetender.model.calls import SchedulerCall
+from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
-from nodetender.model.job_calls import JobCall
 from nodetender.model.jobs import Job
-from nodetender.model.node_calls import NodeCall
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
@@ -19,8 +17,7 @@ from nodetender.schedulers.gridengine.hosts import HostNames, read_hosts
 from nodetender.schedulers.gridengine.job_calls import change_jobs
 from nodetender.schedulers.gridengine.jobs import read_entries
 from nodetender.schedulers.gridengine.node_calls import NodeChanges
-from nodetender.schedulers.gridengine.nodes import Roll, Site
-from nodetender.schedulers.gridengine.notes import BLANK, STATE, read_notes
+from nodetender.schedulers.gridengine.nodes import BLANK, STATE, GridSite, HostsAndNotes, read_notes
 from nodetender.schedulers.gridengine.queue import JobQueue, NodeOf
 from nodetender.schedulers.gridengine.tools import GridTools
 
@@ -28,7 +25,7 @@ _HEARING_SECONDS = 300  # the default of max_unheard; hosts report every 40 s
 
 
 class GridEngine:
-    def __init__(self, tools: GridTools, site: Site) -> None:
+    def __init__(self, tools: GridTools, site: GridSite) -> None:
         self._tools, self._site = tools, site
         self._names = HostNames(site.groups)
         self._queue = JobQueue(tools)
@@ -36,26 +33,28 @@ class GridEngine:
         self._host_names: Collection[str] = ()  # at the last reading of them all
 
     def read(self) -> SchedulerView:
-        roll = self._roll()
-        node_of, nodes = self._node_of(roll), roll.nodes()
+        reading = self._reading()
+        node_of, nodes = self._node_of(reading), reading.nodes()
         listed = self._queue.listed(read_entries(self._tools, nameless=True).values(), node_of)
         garbled = fill_in_jobs(listed, self._listed, nodes)
         self._listed = listed
-        return self._view(nodes, self._queue.with_ended(listed, node_of, roll.now), [*roll.garbled, *garbled])
+        return self._view(
+            nodes, self._queue.with_ended(listed, node_of, reading.now), [*reading.garbled, *garbled]
+        )
 
     def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
-        roll = self._roll(nodes)
-        node_of, found = self._node_of(roll), roll.nodes(nodes)
+        reading = self._reading(nodes)
+        node_of, found = self._node_of(reading), reading.nodes(nodes)
         entries = [
             entry
             for entry in read_entries(self._tools, nameless=True).values()
             if entry.id in jobs or any(node_of(host) in nodes for host in entry.hosts)
         ]
         listed = self._queue.listed(entries, node_of)
-        return self._view(found, listed, [*roll.garbled, *fill_in_jobs(listed, {}, found)])
+        return self._view(found, listed, [*reading.garbled, *fill_in_jobs(listed, {}, found)])
 
     def read_node(self, name: str) -> Node | None:
-        return self._roll([name]).nodes([name]).get(name)
+        return self._reading([name]).nodes([name]).get(name)
 
     def read_node_state(self, name: str) -> Node | None:
         return self.read_node(name)
@@ -64,7 +63,7 @@ class GridEngine:
         return list(self.read_some((), [raw_id]).jobs.values())
 
     def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
-        """They are not read, since no job is signalled before it is rescheduled."""
+        """None are read, since no job is signalled before it is rescheduled."""
         return [None for _ in jobs]
 
     def read_held(self) -> Sequence[Job]:
@@ -73,6 +72,9 @@ class GridEngine:
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         """A job submitted with -notify is warned by the rescheduling itself."""
         return Declarations()
+
+    def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
+        return None
 
     def names_of_this_host(self) -> Sequence[str]:
         return [socket.gethostname().partition(".")[0], socket.gethostname()]
@@ -86,13 +88,13 @@ class GridEngine:
         if not wanted:
             return {}
         try:
-            roll = self._roll({call.node.name for call in wanted})
+            reading = self._reading({call.node.name for call in wanted})
         except SchedulerError as error:
             return dict.fromkeys(wanted, str(error))
-        return NodeChanges(self._tools, self._names, roll).make(wanted)
+        return NodeChanges(self._tools, self._names, reading).make(wanted)
 
-    def _roll(self, nodes: Collection[str] | None = None) -> Roll:
-        """Hosts first: a queue is noted before we disable it, so none of ours is seen without its note."""
+    def _reading(self, nodes: Collection[str] | None = None) -> HostsAndNotes:
+        """Read hosts, then notes. A queue is noted before we disable it, so none is seen without its note."""
         only = next(iter(nodes)) if nodes and len(nodes) == 1 else None
         listed = read_hosts(self._tools, only)
         hosts, garbled = self._names.index(listed), [host.garbled for host in listed if host.garbled]
@@ -104,10 +106,10 @@ class GridEngine:
             hosts |= {name: replace(nameless, name=name) for name in missing}
         if only is None:
             self._host_names = hosts.keys()
-        return Roll(self._site, hosts, notes, time.time(), garbled)
+        return HostsAndNotes(self._site, hosts, notes, time.time(), garbled)
 
-    def _node_of(self, roll: Roll) -> NodeOf:
-        nodes = {host.name: name for name, host in roll.hosts.items()}
+    def _node_of(self, reading: HostsAndNotes) -> NodeOf:
+        nodes = {host.name: name for name, host in reading.hosts.items()}
         return lambda host: nodes.get(host) or self._names.node_of(host)
 
     def _view(

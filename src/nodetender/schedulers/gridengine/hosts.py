@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from nodetender.schedulers.garbled import GarbledField, sentence
-from nodetender.schedulers.gridengine.records import MALFORMED, is_host, is_number, parse_records
-from nodetender.schedulers.gridengine.tools import GridTools
+from nodetender.schedulers.gridengine.tools import MALFORMED, GridTools, is_host, is_number, parse_records
 
 _QUEUE_STATES = frozenset("aAcCdDEoPsSu")
 

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from nodetender.batches import batches
-from nodetender.model.job_calls import DECLINED, JobCall, Requeue
-from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.model.calls import JobCall, Requeue
+from nodetender.model.ports import OVERTAKEN, Declined, SchedulerError
 from nodetender.schedulers.gridengine.hosts import read_hosts
-from nodetender.schedulers.gridengine.jobs import Entry, read_entries
-from nodetender.schedulers.gridengine.reruns import Reruns, count_variable, read_reruns
+from nodetender.schedulers.gridengine.jobs import Entry, Reruns, count_variable, read_entries, read_reruns
 from nodetender.schedulers.gridengine.tools import GridTools
 
 
 def change_jobs(tools: GridTools, wanted: Sequence[JobCall]) -> Mapping[JobCall, str]:
     """The error of each call that failed."""
-    errors = {call: f"{DECLINED}Grid Engine cannot do that" for call in wanted if type(call) is not Requeue}
+    errors: dict[JobCall, str] = {
+        call: Declined.because("Grid Engine cannot do that") for call in wanted if type(call) is not Requeue
+    }
     requeues = [call for call in wanted if call not in errors]
     try:
         listed = read_entries(tools) if requeues else {}

@@ -1,18 +1,83 @@
 """Jobs as the rules see them, those that have just ended included."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nodetender.model.jobs import Holder, Job, Phase
 from nodetender.schedulers.garbled import is_nameless
-from nodetender.schedulers.gridengine.accounting import AccountingTail, Ending
-from nodetender.schedulers.gridengine.jobs import Entry
-from nodetender.schedulers.gridengine.reruns import Reruns, read_reruns
+from nodetender.schedulers.gridengine.jobs import Entry, Reruns, read_reruns
 from nodetender.schedulers.gridengine.tools import GridTools
+
+_FIELDS = 45
+_RESCHEDULED = "25"
+_MOST_BYTES = 1 << 22
+_KEPT_SECONDS = 300
+_LARGEST = 10**11  # beyond any of its numbers, and within any calendar
 
 _FLUSH_SECONDS = 60  # for which a job's record is awaited; by default it is written within 15
 
 NodeOf = Callable[[str], str]
+
+
+@dataclass(frozen=True, slots=True)
+class JobEnding:
+    id: str
+    user: str
+    queue: str
+    host: str  # its master's
+    started_at: float | None
+    ended_at: float
+    exit_code: int | None  # None if it was deleted by force, and its host never said
+    failed: bool  # Grid Engine could not start it, or it was killed
+
+
+class AccountingTail:
+    """Follows the end of the accounting file. Where that cannot be read, no job's end is known."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._inode, self._offset = 0, 0
+        self._endings: dict[str, JobEnding] = {}
+
+    def recent(self, now: float) -> Mapping[str, JobEnding]:
+        endings = {**self._endings, **{ending.id: ending for ending in self._news()}}
+        self._endings = {id: each for id, each in endings.items() if each.ended_at > now - _KEPT_SECONDS}
+        return self._endings
+
+    def _news(self) -> Iterator[JobEnding]:
+        with suppress(OSError), self._path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            rotated = status.st_ino != self._inode or status.st_size < self._offset
+            start = file.seek(max(0 if rotated else self._offset, status.st_size - _MOST_BYTES))
+            text = file.read()
+            text = text[: text.rfind(b"\n") + 1]
+            self._inode, self._offset = status.st_ino, start + len(text)
+            yield from filter(None, map(_ending, text.decode(errors="replace").split("\n")))
+
+
+def _ending(line: str) -> JobEnding | None:
+    """The fields are those of accounting(5)."""
+    fields = line.split(":")
+    if len(fields) != _FIELDS or fields[11] == _RESCHEDULED or fields[41] != "NONE":  # a parallel job's part
+        return None
+    try:
+        number, task, started, ended, failed, status = (int(fields[n]) for n in (5, 35, 9, 10, 11, 12))
+        memory = float(fields[16])
+    except ValueError:
+        return None
+    if not all(0 <= each < _LARGEST for each in (number, task, started, ended, failed, status)):
+        return None
+    # After `qdel -f` the record shows a success that used nothing at all.
+    forced = not (failed or status or memory)
+    id = f"{number}.{task}" if task else str(number)
+    exit_code = None if forced or (failed and not status) else status
+    return JobEnding(id, fields[3], fields[0], fields[1], started or None, ended, exit_code, bool(failed))
+
+
+# Jobs as the rules see them, those that have just ended included.
 
 
 class JobQueue:
@@ -76,7 +141,7 @@ def _phase(entry: Entry) -> Phase:
     return Phase.RUNNING if entry.queues else Phase.PENDING
 
 
-def _ended(ending: Ending, last: Job | None, node_of: NodeOf) -> Job:
+def _ended(ending: JobEnding, last: Job | None, node_of: NodeOf) -> Job:
     job = last or Job(ending.id, Phase.ENDED, "", ending.user, (ending.queue,))
     state = "FAILED" if ending.failed or ending.exit_code else "COMPLETED"
     return replace(

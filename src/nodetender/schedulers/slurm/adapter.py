@@ -3,25 +3,26 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from nodetender.model.calls import SchedulerCall
+from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
-from nodetender.model.job_calls import JobCall
-from nodetender.model.job_queue import JobsById
-from nodetender.model.jobs import Job, Phase
-from nodetender.model.node_calls import NodeCall
+from nodetender.model.jobs import Job, JobsById, Phase
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.garbled import fill_in_jobs
-from nodetender.schedulers.slurm import some_jobs
-from nodetender.schedulers.slurm.config import SlurmConfig, read_config
-from nodetender.schedulers.slurm.declared_signals import read_declarations
+from nodetender.schedulers.slurm.config import FEWEST_NODES, ShortConfTools, SlurmConfig, read_config
 from nodetender.schedulers.slurm.job_calls import change_jobs
-from nodetender.schedulers.slurm.job_memory import JobMemory
-from nodetender.schedulers.slurm.jobs import JobReader
+from nodetender.schedulers.slurm.job_signals import read_declarations, signal_in_script
+from nodetender.schedulers.slurm.jobs import (
+    JobMemory,
+    JobReader,
+    read_components,
+    read_dependents,
+    read_on,
+    read_pending,
+)
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
-from nodetender.schedulers.slurm.short_conf import FEWEST_NODES, ShortConfTools
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
 _CONFIG_SECONDS = 60
@@ -56,7 +57,7 @@ class Slurm:
         with self._current_config() as config:
             found = read_node_states(self._tools, list(nodes), _port(config)) if nodes else {}
             known = {name: found[name] for name in nodes if name in found}
-            listed = some_jobs.read_on(self._tools, config.requeue_delay, known, jobs)
+            listed = read_on(self._tools, config.requeue_delay, known, jobs)
             return _view(config, known, listed, fill_in_jobs(listed, {}, known))
 
     def read_node(self, name: str) -> Node | None:
@@ -68,20 +69,23 @@ class Slurm:
     def read_job(self, raw_id: str) -> Sequence[Job]:
         # Only a pending job needs the configuration, and a running one has no time to spare for reading it.
         config = self._config
-        parts = some_jobs.read_components(self._tools, config.requeue_delay if config else 0, raw_id)
+        parts = read_components(self._tools, config.requeue_delay if config else 0, raw_id)
         if config is None and any(part.phase is Phase.PENDING for part in parts):
-            return some_jobs.read_components(self._tools, self.config().requeue_delay, raw_id)
+            return read_components(self._tools, self.config().requeue_delay, raw_id)
         return parts
 
     def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
-        pending = some_jobs.read_pending(self._tools)
-        return [some_jobs.read_dependents(self._tools, parts, pending, most) for parts in jobs]
+        pending = read_pending(self._tools)
+        return [read_dependents(self._tools, parts, pending, most) for parts in jobs]
 
     def read_held(self) -> Sequence[Job]:
-        return [job for job in some_jobs.read_pending(self._tools) if job.claims]
+        return [job for job in read_pending(self._tools) if job.claims]
 
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         return read_declarations(self._tools, raw_id, default, script)
+
+    def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
+        return signal_in_script(script, default)
 
     def names_of_this_host(self) -> Sequence[str]:
         return names_of_this_host(self._tools)

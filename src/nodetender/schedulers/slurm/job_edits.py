@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nodetender.batches import batches
-from nodetender.model.job_calls import DECLINED, JobCall
+from nodetender.model.calls import JobCall
 from nodetender.model.jobs import Job
-from nodetender.model.ports import OVERTAKEN, SchedulerError
+from nodetender.model.ports import OVERTAKEN, Declined, SchedulerError
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 C = TypeVar("C", bound=JobCall)
@@ -42,7 +42,7 @@ class JobEdits:
         for call in self.sound(calls):
             try:
                 if ground := objection(call):
-                    self.errors[call] = DECLINED + ground
+                    self.errors[call] = Declined.because(ground)
             except SchedulerError as error:
                 self.errors[call] = str(error)
 

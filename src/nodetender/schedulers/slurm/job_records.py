@@ -8,7 +8,7 @@ from typing import TypeVar
 from nodetender.model.jobs import Claim, Holder, Job, Phase, Stall
 from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
-from nodetender.schedulers.slurm import job_marks
+from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.marks import read_mark
 
 T = TypeVar("T")
@@ -114,7 +114,7 @@ def _unknown_job(fields: Mapping[str, str], error: Exception) -> Job:
         array=id.partition("_")[0] if "_" in id else None,
         restarts=readable(lambda: field.number(fields, "RestartCnt"), 0),
         depends_on=tuple(_DEPENDENCY.findall(dependency)),
-        judges=tuple(_JUDGEMENT.findall(dependency)),
+        afterok_arrays=tuple(_JUDGEMENT.findall(dependency)),
         singleton="singleton" in dependency,
         garbled=sentence("job", id or text("JobID", _ID), error),
     )
@@ -128,11 +128,11 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
     pending, ended = phase is Phase.PENDING, phase is Phase.ENDED
     submitted, eligible = field.time(fields, "SubmitTime"), field.time(fields, "EligibleTime")
     restarts, priority = field.number(fields, "RestartCnt"), field.number(fields, "PriorityLong")
-    claims, reason = job_marks.read_claims(comment), fields["Reason"]
+    claims, reason = marks.read_claims(comment), fields["Reason"]
     if id.endswith(SEVERAL_TASKS):
         reason = reason.partition(",")[0]  # those of tasks with records of their own follow
     dependency = field.text(fields, "Dependency")
-    failed = "(failed)" in dependency and read_mark(comment, job_marks.WAITS_FOR) is not None
+    failed = "(failed)" in dependency and read_mark(comment, marks.WAITS_FOR) is not None
     on_hold = priority == 0 and not ended
     holder = _holder(reason, claims, failed_since_hold=failed) if on_hold else None
     held = pending and holder is not None
@@ -169,13 +169,13 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         claims=claims,
         stall=_stall(reason) if held else None,
         depends_on=tuple(_DEPENDENCY.findall(dependency)) if dependency else (),
-        judges=tuple(_JUDGEMENT.findall(dependency)) if dependency else (),
+        afterok_arrays=tuple(_JUDGEMENT.findall(dependency)) if dependency else (),
         dependency=dependency,
         singleton="singleton" in dependency,
         takes_notes=True,
-        interruptions=job_marks.read_interruptions(comment),
-        eviction=job_marks.read_eviction(comment) if comment else None,
-        moved=job_marks.was_moved(comment),
+        interruptions=marks.read_interruptions(comment),
+        eviction=marks.read_eviction(comment) if comment else None,
+        moved=marks.was_moved(comment),
         not_before=eligible if pending and deferred else None,
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
@@ -185,7 +185,7 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         ended_at=ended_at,
         exit_code=_exit_code(field.text(fields, "exit_code", _EXIT_CODE)) if ended else None,
         cancelled=cancelled,
-        cancelled_by_us=cancelled and job_marks.is_our_cancellation(comment, ended_at),
+        cancelled_by_us=cancelled and marks.is_our_cancellation(comment, ended_at),
         annotation=comment,
         tasks=_tasks(fields) if id.endswith(SEVERAL_TASKS) else (),
     )

@@ -1,19 +1,25 @@
 """Jobs, from `squeue`."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import Job, PastRun, Phase, Stall, dependents_of
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.garbled import is_nameless, nameless_id
 from nodetender.schedulers.slurm.arrays import TaskGroups, in_few_calls, read_tasks
 from nodetender.schedulers.slurm.job_records import DETAILS, FIELDS, SEVERAL_TASKS, parse_job
+from nodetender.schedulers.slurm.placement import misfit_in, read_needs, read_partitions
 from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 _CHECK_SECONDS = 60  # each command parses slurm.conf, which takes 0.4 s if that has 10,000 lines
 _COMPARISONS_IN_A_ROW = 200  # squeue compares so many ids with `--jobs` in the time that it prints one row
+
+_JUDGED_IN_A_READ = 50
+_JUDGING_SECONDS = 2
+_VERDICT_SECONDS = 60
 
 
 class JobReader:
@@ -147,3 +153,126 @@ def _by_id(jobs: Collection[Job]) -> dict[str, Job]:
         for number, job in enumerate((job for job in jobs if not job.id), 1):
             listed[nameless_id(number)] = replace(job, id=nameless_id(number))
     return listed
+
+
+# A few jobs, for those who should not parse a whole queue.
+#
+# squeue fetches every job from slurmctld unless it is given exactly one. With `--array` it then prints a line
+# for each task that has yet to start.
+
+
+def read_components(tools: SlurmTools, requeue_delay: int, raw_id: str) -> list[Job]:
+    """The first component of a heterogeneous job lists the others, and an array's last task its siblings."""
+    listed = read_jobs(tools, requeue_delay, f"--jobs={raw_id}", each_task=False, details=True).values()
+    job = next((each for each in listed if each.raw_id == raw_id), None)
+    if job is None and (unreadable := next((each for each in listed if not each.raw_id), None)):
+        raise SchedulerError(unreadable.garbled)  # it is not forgotten
+    if job is None or job.leader is None:
+        return [job] if job else []
+    if job.leader != raw_id:
+        return read_components(tools, requeue_delay, job.leader)
+    return sorted(listed, key=lambda part: part is not job)
+
+
+def read_again(tools: SlurmTools, jobs: Sequence[Job]) -> dict[str, Job]:
+    """At least these jobs, as they are now. One that cannot be understood is left out, and so left alone."""
+    ids, job = {job.id for job in jobs}, jobs[0]
+    if len(ids) == 1 and job.array and job.raw_id and (job.nodes or job.restarts):
+        listed = read_jobs(tools, 0, f"--jobs={job.raw_id}", each_task=False)  # "7_3" would fetch all of 7
+    else:
+        listed = read_named_jobs(tools, 0, ids)
+    return {id: each for id, each in listed.items() if not each.garbled}
+
+
+def read_on(
+    tools: SlurmTools, requeue_delay: int, nodes: Collection[str], ids: Collection[str]
+) -> dict[str, Job]:
+    """The jobs on these nodes, and these jobs. squeue's filters narrow each other, so each takes a call."""
+    named = ["--nodelist=" + ",".join(nodes)] if len(nodes) <= _MOST_NAMED else []
+    # In this order, a job that is requeued meanwhile is found by the later call.
+    jobs = read_jobs(tools, requeue_delay, *named, each_task=False, details=True) if nodes else {}
+    # Naming a heterogeneous job lists all its components.
+    leaders = {job.leader for job in jobs.values() if job.leader and job.nodes}
+    if missing := sorted({*ids} - jobs.keys() | leaders):
+        jobs |= read_named_jobs(tools, requeue_delay, missing, details=True)
+    return jobs
+
+
+def read_pending(tools: SlurmTools) -> Collection[Job]:
+    return read_jobs(tools, 0, "--states=PENDING", each_task=False).values()
+
+
+def read_dependents(
+    tools: SlurmTools, jobs: Sequence[Job], pending: Collection[Job], most: int
+) -> list[Job] | None:
+    dependents = dependents_of(jobs, pending)
+    if sum(job.size for job in dependents) > most:
+        return None
+    return [each for job in dependents for each in ([*map(job.task, job.tasks)] or [job])]
+
+
+# Facts about a few jobs that one listing cannot give. Losing them at a restart only makes us do less.
+
+
+@dataclass(frozen=True, slots=True)
+class _Verdict:
+    about: tuple[int, tuple[str, ...]]  # the run and the partitions
+    at: float
+    misfit: str | None
+
+
+class JobMemory:
+    def __init__(self, tools: SlurmTools) -> None:
+        self._tools = tools
+        self._listed: Mapping[str, Job] = {}
+        self._runs: dict[str, tuple[int, PastRun]] = {}
+        self._requeued: dict[str, Job] = {}  # with `past_run`
+        self._stalled: dict[str, Job] = {}
+        self._verdicts: dict[str, _Verdict] = {}
+
+    def recall(self, jobs: Mapping[str, Job]) -> dict[str, Job]:
+        """From a listing of all jobs: those that have a `past_run` or a `misfit`, with that filled in."""
+        before, self._listed = self._listed, jobs
+        for id in before.keys() - jobs.keys():
+            for facts in (self._runs, self._requeued, self._stalled):
+                facts.pop(id, None)
+        for job in [job for id, job in jobs.items() if before.get(id) is not job]:
+            self._follow(job)
+        return self._requeued | self._judge()
+
+    def _follow(self, job: Job) -> None:
+        """Slurm forgets where a job ran as soon as it is pending again."""
+        self._requeued.pop(job.id, None)
+        self._stalled.pop(job.id, None)
+        if job.phase in (Phase.RUNNING, Phase.CONFIGURING):
+            started_at = job.started_at if job.phase is Phase.RUNNING else None
+            self._runs[job.id] = (job.restarts, PastRun(job.nodes, started_at))
+        elif job.phase is Phase.ENDED:
+            self._runs.pop(job.id, None)
+        elif (known := self._runs.get(job.id)) and known[0] == job.restarts - 1:
+            self._requeued[job.id] = job = replace(job, past_run=known[1])
+        if job.stall is Stall.UNPLACEABLE and job.restarts:
+            self._stalled[job.id] = job
+
+    def _judge(self) -> dict[str, Job]:
+        """Whether any node could run a requeued job in BadConstraints. It takes two calls for each job."""
+        jobs, stalled = self._stalled, self._stalled.values()
+        began = self._tools.elapsed()
+        verdicts = {
+            job.id: verdict
+            for job in stalled
+            if (verdict := self._verdicts.get(job.id)) and verdict.about == (job.restarts, job.partitions)
+        }
+        due = [job for job in stalled if job.id not in verdicts]
+        due += [jobs[id] for id, verdict in verdicts.items() if began - verdict.at > _VERDICT_SECONDS]
+        partitions = cache(lambda: read_partitions(self._tools))
+        for job in due[:_JUDGED_IN_A_READ]:
+            try:
+                misfit = misfit_in(partitions(), job.partitions, read_needs(self._tools, job.id)) or ""
+            except Exception:
+                misfit = None  # one job's odd request must not cost us the whole listing
+            verdicts[job.id] = _Verdict((job.restarts, job.partitions), self._tools.elapsed(), misfit)
+            if self._tools.elapsed() - began > _JUDGING_SECONDS:
+                break
+        self._verdicts = verdicts
+        return {id: replace(jobs[id], misfit=verdict.misfit) for id, verdict in verdicts.items()}

@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import quote
 
 from nodetender.batches import batches
-from nodetender.model import node_calls as calls
-from nodetender.model.node_calls import NodeCall
-from nodetender.model.nodes import Closer, Node, Power, Purpose
+from nodetender.model import calls
+from nodetender.model.calls import NodeCall
+from nodetender.model.nodes import DrainedBy, Node, Power, Purpose
 from nodetender.model.ports import OVERTAKEN, SchedulerError
 from nodetender.schedulers.slurm import marks
-from nodetender.schedulers.slurm.extra import with_report
+from nodetender.schedulers.slurm.marks import as_reason, with_report
 from nodetender.schedulers.slurm.nodes import read_node_states
-from nodetender.schedulers.slurm.reasons import as_reason
 from nodetender.schedulers.slurm.tools import SlurmTools
 
 _BATCH = 1000  # names in one command; the kernel limits an argument to 128 KiB
@@ -68,7 +67,7 @@ def _is_overtaken(call: NodeCall, now: Node) -> bool:
         return False
     if isinstance(call, calls.GiveAddress | calls.MarkSingleUse) and seen.powered and now.powered:
         return False  # it often registers just then, and needs these all the more
-    if (seen.closure, seen.power, seen.rebooting) != (now.closure, now.power, now.rebooting):
+    if (seen.drain, seen.power, seen.rebooting) != (now.drain, now.power, now.rebooting):
         return True
     if now.in_maintenance and not seen.in_maintenance:
         return True
@@ -78,7 +77,7 @@ def _is_overtaken(call: NodeCall, now: Node) -> bool:
 def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> None:
     names = ",".join(call.node.name for call in batch)
     if isinstance(batch[0], calls.Reboot):
-        tools.run("scontrol", "reboot", names)  # with ASAP, 22.05 would reopen the node unchecked
+        tools.run("scontrol", "reboot", names)  # with ASAP, 22.05 would resume the node unchecked
     addresses = [call.address for call in batch if isinstance(call, calls.GiveAddress)]
     for arguments in updates:
         tools.run(
@@ -88,10 +87,11 @@ def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> N
 
 def _updates(call: NodeCall, node: Node) -> Updates:
     match call:
-        case calls.Close(reason=reason):
+        case calls.Drain(reason=reason):
             return (_state("drain", reason),)
         case calls.Park(reason=reason):
-            # Clearing DOWN opens the node. That starts no scheduling pass at once, so the drain is in time.
+            # Clearing DOWN lets it take jobs. That starts no scheduling pass at once, so the drain is in
+            # time.
             return (*([("state=idle",)] if node.down else []), _state("drain", reason))
         case calls.Retire(reason=reason):
             return (_state("power_down_asap", reason),)
@@ -100,8 +100,8 @@ def _updates(call: NodeCall, node: Node) -> Updates:
         case calls.PowerDown(keep_drain=keep_drain):
             # Plain power_down would wait for a node that is still powering up. Forcing one that is not DOWN
             # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.
-            closure = node.closure
-            reason = closure.text if closure and closure.by is not Closer.SCHEDULER else _NO_INSTANCE
+            drain = node.drain
+            reason = drain.text if drain and drain.by is not DrainedBy.SCHEDULER else _NO_INSTANCE
             mark = _mark(node, marks.KEEP_DRAIN, quote(reason, safe="")) if keep_drain else ()
             return ((*_state("power_down_force", reason), *mark),)
         case calls.PowerDownAgain():
@@ -112,16 +112,16 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             return (("state=power_up",),)
         case calls.Reboot():
             return ()  # it has a command of its own
-        case calls.Reopen():
-            *earlier, last = _opening(node)
+        case calls.Resume():
+            *earlier, last = _resuming(node)
             return (*earlier, (*last, *(_mark(node, marks.QUESTION, None) if node.question else ())))
         case calls.GiveAddress():
             return ((),)  # the addresses differ, yet go into one command
     return (_text_update(call, node),)
 
 
-def _opening(node: Node) -> Updates:
-    """Resuming a closed node sets NOT_RESPONDING until it answers, and one that is off never does.
+def _resuming(node: Node) -> Updates:
+    """The updates that resume a node. `state=resume` sets NOT_RESPONDING, which one that is off would keep.
 
     Slurm gives such a node jobs only until its next reconfigure or restart. `state=idle` sets no flag, and
     only a power-down clears it. A plain one waits for any job that has just got the node.
@@ -129,18 +129,18 @@ def _opening(node: Node) -> Updates:
     resume, idle, power_down = ("state=resume", _NO_REASON), ("state=idle", _NO_REASON), ("state=power_down",)
     if node.powered:
         return (resume,)
-    if node.closure and (node.misregistered or node.rebooting):  # only a resume clears these
+    if node.drain and (node.misregistered or node.rebooting):  # only a resume clears these
         return (resume, power_down)
-    steps: Updates = (idle,) if node.closure else ()
-    if node.power is Power.RELEASED:
-        steps += (resume,)  # it is open by now, so this only ends SuspendTimeout
+    steps: Updates = (idle,) if node.drain else ()
+    if node.power is Power.POWERING_DOWN:
+        steps += (resume,)  # it is undrained by now, so this only ends SuspendTimeout
     if not node.reachable:
         steps += (power_down,)
     return steps or ((_NO_REASON,),)
 
 
 def _power_down_again(call: NodeCall, node: Node) -> Updates:
-    """22.05 shows the node as on until its power saving gets to it. Being down tells it from a lost one."""
+    """Set it DOWN first: 22.05 shows it as on until power saving gets to it, just like a lost node."""
     assert isinstance(call, calls.PowerDownAgain)
     return (_state("down", call.reason), ("state=power_down",))
 

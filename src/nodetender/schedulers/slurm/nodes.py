@@ -14,8 +14,7 @@ from nodetender.model.reports import Question
 from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
-from nodetender.schedulers.slurm.extra import read_report
-from nodetender.schedulers.slurm.reasons import REBOOT_TIMED_OUT, closure_from
+from nodetender.schedulers.slurm.marks import REBOOT_TIMED_OUT, parse_reason, read_report
 from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
@@ -94,7 +93,7 @@ def _read_with_sinfo(tools: SlurmTools, name: str, port: int | None) -> Node | N
     except Exception:
         return None  # scontrol's record then says what is wrong with it
     base, counted = fields["State"].partition("+")[0], row["CPUsState"].partition("/")[0]
-    if base == "MIXED" and (node.erased_closure or node.power is not Power.ON):
+    if base == "MIXED" and (node.erased_drain or node.power is not Power.ON):
         return None
     if node.allocated_cpus == 0:
         return node
@@ -197,12 +196,12 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
     if base not in _BASE_STATES and base not in _OTHER_BASE_STATES:
         raise GarbledField("State", fields["State"])
     allocated = base in ("ALLOCATED", "MIXED")
-    closed = base == "DOWN" or "DRAIN" in flags or "FAIL" in flags
+    drained = base == "DOWN" or "DRAIN" in flags or "FAIL" in flags
     reason = "\n".join(line.strip() for line in fields.get("Reason", "").split("\n"))
     if base == "DOWN" and "DRAIN" not in flags and since and not reason:
         # Only for this does Slurm set a node down and add nothing to the blank reason that we left.
         reason = "Node unexpectedly rebooted"
-    closure = closure_from(reason, since) if closed or reason else None
+    drain = parse_reason(reason, since) if drained or reason else None
     address = field.text(fields, "NodeAddr", _ADDRESS) if fields.get("NodeAddr", name) != name else None
     partitions = field.text(fields, "Partitions") if "Partitions" in fields else ""
     comment = fields.get("Comment", "")
@@ -218,16 +217,16 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         allocated_cpus=None if allocated else 0,
         completing="COMPLETING" in flags,
         down=base == "DOWN",
-        closure=closure if closed else None,
+        drain=drain if drained else None,
         # With idle_on_node_suspend, powering down clears a drain and leaves its reason. A resume clears both.
-        erased_closure=None if closed else closure,
+        erased_drain=None if drained else drain,
         misregistered="INVALID_REG" in flags,
         elastic="CLOUD" in flags,
-        dies_if_closed="CLOUD" in flags and _PARALLELCLUSTER.fullmatch(name) is not None,
+        dies_if_drained="CLOUD" in flags and _PARALLELCLUSTER.fullmatch(name) is not None,
         leaving="POWER_DOWN" in flags,
         in_maintenance="MAINTENANCE" in flags or "MAINT" in flags,
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,
-        reboot_timed_out=closed and reason.endswith(REBOOT_TIMED_OUT),
+        reboot_timed_out=drained and reason.endswith(REBOOT_TIMED_OUT),
         booted_at=field.time(fields, "BootTime"),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
         drain_to_keep=unquote(marks.read_mark(comment, marks.KEEP_DRAIN) or ""),
@@ -240,7 +239,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
 
 def _power(flags: Sequence[str]) -> Power:
     if "POWERING_DOWN" in flags:
-        return Power.RELEASED
+        return Power.POWERING_DOWN
     if "POWERING_UP" in flags:
-        return Power.WANTED
+        return Power.POWERING_UP
     return Power.OFF if "POWERED_DOWN" in flags else Power.ON

@@ -4,24 +4,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nodetender.controller.concerns import UNREADABLE
-from nodetender.controller.guard import Ground
+from nodetender.controller.deciding import UNREADABLE
+from nodetender.controller.guard import RefusalReason
 from nodetender.errors import NodetenderError, to_install
 from nodetender.ledger.running import controller_trouble
 from nodetender.model.calls import Publish
-from nodetender.model.decisions import Kind
-from nodetender.model.records import Topic
+from nodetender.model.decisions import TargetKind
+from nodetender.model.state import Topic
 from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
 from nodetender.redaction import redacted
-from nodetender.setup.findings import Finding, failed, hosts, warning
-from nodetender.setup.site import Site
+from nodetender.setup.site import DoctorFinding, Site, failed, hosts, warning
 from nodetender.text import counted
 from nodetender.web import missing_libraries
 
 _MOST_LISTED = 10
 
 
-def controller(site: Site) -> Iterator[Finding]:
+def controller(site: Site) -> Iterator[DoctorFinding]:
     if trouble := controller_trouble(site.settings):
         yield failed(trouble, "the controller does nothing until this is mended; see its log")
     elif site.running is False and site.settings_path is None:
@@ -36,7 +35,7 @@ def controller(site: Site) -> Iterator[Finding]:
         yield warning("nodetender is paused", "nodetender unpause")
 
 
-def file_permissions(site: Site) -> Iterator[Finding]:
+def file_permissions(site: Site) -> Iterator[DoctorFinding]:
     settings, account = site.settings, site.controller_account
     if site.settings_path is None:
         return  # the controller would only do a dry run
@@ -51,7 +50,7 @@ def file_permissions(site: Site) -> Iterator[Finding]:
         yield failed(f"{account.name} has no permission to change NFS exports", "run the controller as root")
 
 
-def settings_file(site: Site) -> Iterator[Finding]:
+def settings_file(site: Site) -> Iterator[DoctorFinding]:
     path, settings = site.settings_path, site.settings
     mode = path.stat().st_mode if path and path.is_file() else 0
     if mode & 0o002:
@@ -68,7 +67,7 @@ def settings_file(site: Site) -> Iterator[Finding]:
         yield warning(f"anybody can read {path}, which holds a password", mend)
 
 
-def node_names(site: Site) -> Iterator[Finding]:
+def node_names(site: Site) -> Iterator[DoctorFinding]:
     settings = site.settings
     for name, pool in settings.pools.items() if site.sees_scheduler else ():
         if unknown := [node for node in pool.nodes if node not in site.nodes]:
@@ -81,24 +80,24 @@ def node_names(site: Site) -> Iterator[Finding]:
             yield warning(f"{place} names unknown nodes: {hosts(unknown)}", "correct the host list")
 
 
-def pool_repairs(site: Site) -> Iterator[Finding]:
+def pool_repairs(site: Site) -> Iterator[DoctorFinding]:
     for repair, harm in (("launches", "get no instances"), ("power_downs", "never give an instance back")):
         if site.settings.pools and (mode := site.settings.repairs.mode(repair)) != "act":
             yield warning(f'[repairs] {repair} is "{mode}", so pools {harm}', f'{repair} = "act"')
 
 
-def providers(site: Site) -> Iterator[Finding]:
+def providers(site: Site) -> Iterator[DoctorFinding]:
     for report in site.decided.verdict.reports if site.decided else ():
-        if report.name == UNREADABLE and report.target.kind is Kind.PROVIDER:
+        if report.name == UNREADABLE and report.target.kind is TargetKind.PROVIDER:
             mend = f"check [providers.{report.target.name}], and this user's credentials and permissions"
             yield failed(f"{report.target}: {report.why}", mend)
 
 
-def hosts_and_exports(site: Site) -> Iterator[Finding]:
+def hosts_and_exports(site: Site) -> Iterator[DoctorFinding]:
     if site.decided is None:
         return
     verdict = site.decided.verdict
-    reports = [report for report in verdict.reports if report.target.kind is Kind.FILE]
+    reports = [report for report in verdict.reports if report.target.kind is TargetKind.FILE]
     for report in reports[:_MOST_LISTED]:
         if report.name == "stale-entry":
             yield failed(f"stale entry in {report.target.name}: {report.why}", "nodetender tidy")
@@ -112,7 +111,7 @@ def hosts_and_exports(site: Site) -> Iterator[Finding]:
             yield warning(f"the hosts or exports are stale: {action.why}", mend)
 
 
-def notifications(site: Site) -> Iterator[Finding]:
+def notifications(site: Site) -> Iterator[DoctorFinding]:
     try:
         admin_endpoints(site.settings.notify)
         owner_endpoint(site.settings.notify)
@@ -123,19 +122,23 @@ def notifications(site: Site) -> Iterator[Finding]:
             yield warning(str(error), "run this as the controller's user")
 
 
-def dashboard(site: Site) -> Iterator[Finding]:
+def dashboard(site: Site) -> Iterator[DoctorFinding]:
     if site.settings.web and (missing := missing_libraries()):
         yield failed(f"[web] needs {missing}", to_install("web"))
 
 
-def cluster(site: Site) -> Iterator[Finding]:
+def cluster(site: Site) -> Iterator[DoctorFinding]:
     """What is wrong now. The set-up is not at fault, so none of it fails the check."""
     if site.decided is None:
         return
     verdict = site.decided.verdict
-    held = [each.action for each in verdict.refused if each.ground not in (Ground.SCOPE, Ground.IGNORED)]
+    held = [
+        each.action
+        for each in verdict.refused
+        if each.ground not in (RefusalReason.SCOPE, RefusalReason.IGNORED)
+    ]
     wrong = [f"{a.target}: {a.why} (would {a.name})" for a in (*verdict.allowed, *held) if a.call]
-    elsewhere = (Kind.FILE, Kind.PROVIDER)
+    elsewhere = (TargetKind.FILE, TargetKind.PROVIDER)
     wrong += [f"{r.target}: {r.why}" for r in verdict.reports if r.target.kind not in elsewhere]
     if wrong:
         more = f"; and {counted(len(wrong) - 3, 'other')}" if len(wrong) > 3 else ""

@@ -9,10 +9,8 @@ from pathlib import Path
 
 from nodetender.model.nodes import Power
 from nodetender.setup.accounts import Account
-from nodetender.setup.findings import Finding, failed, hosts, warning
-from nodetender.setup.provisioners import find_provisioner
-from nodetender.setup.site import Site
-from nodetender.setup.slurm_facts import SlurmFacts
+from nodetender.setup.site import DoctorFinding, Site, failed, hosts, warning
+from nodetender.setup.slurm_facts import SlurmFacts, find_provisioner
 
 _NOTICE_SECONDS = {"ec2": 120, "gce": 30, "azure": 30}
 _SECONDS_TO_ACT = 10  # of a notice: to see it, warn the jobs and requeue them
@@ -21,19 +19,19 @@ _OLDEST_TRIED = (22, 5)
 _BAD_CONSTRAINTS_FIXED = {(23, 11): 11, (24, 5): 6, (24, 11): 1}  # going by Slurm's source
 
 
-def job_requeue(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def job_requeue(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if slurm.config.text("JobRequeue").lower() in ("0", "no"):
         why = "JobRequeue is off, so a job that loses its node ends for good unless it asked for --requeue"
         yield failed(why, slurm_conf=("JobRequeue=1",))
 
 
-def job_output(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def job_output(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if slurm.config.text("JobFileAppend").lower() in ("0", "no"):
         why = "JobFileAppend is off, so a requeued job's output file is truncated when it starts again"
         yield warning(why, slurm_conf=("JobFileAppend=1",))
 
 
-def kill_wait(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def kill_wait(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     provisioner = find_provisioner(slurm)
     clouds = {site.settings.agent.cloud, provisioner and provisioner.cloud}
     clouds |= {provider.kind for provider in site.settings.providers.values()}
@@ -48,7 +46,7 @@ def kill_wait(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(why, slurm_conf=(f"KillWait={notice - _SECONDS_TO_ACT}",))
 
 
-def unkillable_step_timeout(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def unkillable_step_timeout(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     timeout = slurm.config.number("UnkillableStepTimeout", 60)
     least = max(60, 5 * slurm.config.number("MessageTimeout", 10))
     if timeout < least:
@@ -59,21 +57,21 @@ def unkillable_step_timeout(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield warning(why, slurm_conf=(f"UnkillableStepTimeout={max(least, 180)}",))
 
 
-def reboot_program(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def reboot_program(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if not slurm.config.text("RebootProgram"):
         found = failed if site.settings.drains.reboot_nodes else warning
         why = "there is no RebootProgram, so a node with unkillable processes cannot be rebooted"
         yield found(why, slurm_conf=("RebootProgram=/sbin/reboot",))
 
 
-def reboot_timeout(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def reboot_timeout(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     drains, timeout = site.settings.drains, slurm.config.number("ResumeTimeout", 60)
     if drains.reboot_nodes and drains.reboot_timeout is None and timeout <= 60:
         why = f"ResumeTimeout is {timeout} s, so a node that takes longer to reboot is set aside"
         yield warning(why, slurm_conf=("ResumeTimeout=900",))
 
 
-def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     elastic = site.settings.pools or slurm.config.text("ResumeProgram")
     if elastic and slurm.version < (23, 2) and "cloud" not in slurm.listed("PrivateData"):
         found = failed if site.settings.pools else warning
@@ -81,7 +79,7 @@ def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(why, slurm_conf=(slurm.extended("PrivateData", "cloud"),))
 
 
-def slurm_version(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def slurm_version(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     name, series = slurm.config.text("SLURM_VERSION"), slurm.version[:2]
     if series < _OLDEST_TRIED:
         yield warning(f"Slurm {name} is older than any that nodetender was tried on", "upgrade Slurm")
@@ -94,7 +92,7 @@ def slurm_version(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield warning(why, mend)
 
 
-def cured_jobs_accounting(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def cured_jobs_accounting(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     keeps_accounts = slurm.config.text("AccountingStorageType").endswith("slurmdbd")
     if keeps_accounts and _wedges_jobs(slurm) and site.settings.repairs.cancel_and_requeue == "act":
         why = (
@@ -114,7 +112,7 @@ def _wedges_jobs(slurm: SlurmFacts) -> bool:
     return series < (24, 11) if fixed is None else slurm.version < (*series, fixed)
 
 
-def slurm_permissions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def slurm_permissions(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     account = site.controller_account
     if account.uid != 0 and account.name != slurm.user:
         why = (
@@ -127,7 +125,7 @@ def slurm_permissions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield warning(why, f"run them as root or {slurm.user}")
 
 
-def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     fallback = site.settings.jobs.fallback
     named = {
         "[scope] partitions": site.settings.scope.partitions,
@@ -139,7 +137,7 @@ def partition_names(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield failed(why, f"choose from {', '.join(slurm.partitions)}")
 
 
-def job_submit(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def job_submit(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     """Slurm passes root's changes to a job through slurm_job_modify too."""
     if "lua" not in (plugin.removeprefix("job_submit/") for plugin in slurm.listed("JobSubmitPlugins")):
         return
@@ -166,7 +164,7 @@ def _may_refuse_root(lua: str) -> bool:
     return not only_succeeds and not (uid and re.search(rf"\b{re.escape(uid)}\s*[=~]=\s*0\b", body))
 
 
-def agents(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def agents(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     up = [node for node in site.nodes.values() if node.power is Power.ON and node.reachable and not node.down]
     confused: dict[str, list[str]] = defaultdict(list)
     for node in up:

@@ -7,19 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodetender.hostlists import expand, fold
-from nodetender.schedulers.slurm.prolog_limit import LIMIT_KEYS, limit_in
+from nodetender.schedulers.slurm.config import LIMIT_KEYS, limit_in
 from nodetender.setup.accounts import Account
-from nodetender.setup.findings import Finding, failed, warning
-from nodetender.setup.installation import program
-from nodetender.setup.provisioners import find_provisioner
-from nodetender.setup.site import Site
-from nodetender.setup.slurm_facts import SlurmFacts, calls
+from nodetender.setup.site import DoctorFinding, Site, failed, program, warning
+from nodetender.setup.slurm_facts import SlurmFacts, calls, find_provisioner
 
 POWER_PROGRAMS = ("ResumeProgram", "SuspendProgram", "ResumeFailProgram")
 _WAKE, _PROLOG = "nodetender-wake", "nodetender-prolog"
 
 
-def power_programs(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def power_programs(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if provisioner := find_provisioner(slurm):
         why = f"{provisioner.name} launches this cluster's nodes, and would fight with nodetender's pools"
         yield failed(why, "take [pools] out of the settings")
@@ -35,7 +32,7 @@ def power_programs(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield warning(why, f"have it call {program(_WAKE)}")
 
 
-def suspend_time(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def suspend_time(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     for name, pool in site.settings.pools.items():
         partitions = site.partitions_of(name)
         if partitions and pool.min_instances < pool.cap and not any(map(slurm.suspends, partitions)):
@@ -44,7 +41,7 @@ def suspend_time(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield failed(why, f"{mend}, and keep it out of SuspendExcParts")
 
 
-def suspend_exceptions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def suspend_exceptions(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     """Both troubles are mended by the one line, so they make one finding."""
     spared, pools = _never_suspended(slurm), site.settings.pools.values()
     exposed = {
@@ -66,7 +63,7 @@ def suspend_exceptions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(f"when they are idle, Slurm powers down {', and '.join(harms)}", slurm_conf=(line,))
 
 
-def power_rates(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def power_rates(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     most = sum(pool.cap for pool in site.settings.pools.values())
     for key, harm in (("ResumeRate", "jobs wait"), ("SuspendRate", "idle instances run on")):
         if 0 < (rate := slurm.config.number(key)) < most:
@@ -74,7 +71,7 @@ def power_rates(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
             yield warning(why, slurm_conf=(f"{key}=0",))
 
 
-def prolog(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def prolog(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if any(calls(each, _PROLOG) for each in slurm.prologs):
         return
     single = [name for name, pool in site.settings.pools.items() if pool.single_use]
@@ -92,7 +89,7 @@ def prolog(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield found(why, slurm_conf=(f"PrologSlurmctld={ours}",))
 
 
-def prolog_limit(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def prolog_limit(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     """ResumeTimeout is the site's own word on how long a boot may take."""
     key = next((key for key in LIMIT_KEYS if slurm.config.text(key)), None)
     if key is None or not any(calls(each, _PROLOG) for each in slurm.prologs):
@@ -111,7 +108,7 @@ def prolog_limit(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
         yield warning(why, slurm_conf=(f"{key}={boot}",))
 
 
-def single_use_sharing(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def single_use_sharing(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     for name, pool in site.settings.pools.items():
         for partition in site.partitions_of(name) if pool.single_use else ():
             if _shares_nodes(slurm, partition):
@@ -119,14 +116,14 @@ def single_use_sharing(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
                 yield warning(why, f"in slurm.conf, add OverSubscribe=EXCLUSIVE to PartitionName={partition}")
 
 
-def address_cache(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def address_cache(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     options = slurm.config.text("CommunicationParameters").lower()
     if slurm.version < (23, 11) and "noaddrcache" not in options:
         why = "this Slurm remembers a node's old address, and may not reach the instance that succeeds it"
         yield warning(why, slurm_conf=(slurm.extended("CommunicationParameters", "NoAddrCache"),))
 
 
-def hook_permissions(site: Site, slurm: SlurmFacts) -> Iterator[Finding]:
+def hook_permissions(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     account = Account.named(slurm.user)
     for hook in dict.fromkeys([*map(slurm.config.text, POWER_PROGRAMS), *slurm.prologs]):
         if account is None or not (calls(hook, _WAKE) or calls(hook, _PROLOG)):

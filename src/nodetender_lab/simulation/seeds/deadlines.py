@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from nodetender.model.nodes import Purpose
-from nodetender.model.records import Topic
+from nodetender.model.state import Topic
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.seeds.people import People
 from nodetender_lab.simulation.seeds.safety import Safety, Violation, has_kill_order
@@ -35,7 +35,7 @@ class Deadlines:
 
     def untold(self) -> Iterator[str]:
         """What is wrong, unless nodetender says that something needs a person."""
-        if not any(concern.needs_person for concern in self._cluster.books.view().concerns.values()):
+        if not any(alert.needs_person for alert in self._cluster.books.view().alerts.values()):
             yield from self._wrongs()
 
     def _look(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nodetender import hostlists
-from nodetender.settings.limits import RepairSettings
+from nodetender.settings.tables import RepairSettings
 from nodetender_lab.spec import Spec
 
 Edit = Mapping[str, Any]

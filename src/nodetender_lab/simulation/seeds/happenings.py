@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from nodetender.model.installation import new_token
+from nodetender.model.instances import new_token
 from nodetender.model.records import Memo
 from nodetender_lab.cloud_faults import Capacity
 from nodetender_lab.errors import LabError
@@ -262,7 +262,7 @@ def _damage_a_row(moment: Moment) -> None:
     row = moment.choose([r for rows in books.view().repairs.values() for r in rows.values() if r.data])
 
     def put_back() -> None:
-        if found := books.view().repairs_of(row.kind).get(row.subject):
+        if found := books.view().repairs.get(row.kind, {}).get(row.subject):
             books.write([replace(found, data={**row.data, **found.data})])
 
     books.write([replace(row, data={})])

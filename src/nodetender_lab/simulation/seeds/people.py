@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from nodetender.controller.controls import Controls
-from nodetender.model.installation import installation_of
-from nodetender.model.records import Topic
+from nodetender.commands.controls import Controls
+from nodetender.model.instances import installation_of
+from nodetender.model.state import Topic
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.seeds.edits import Edit
@@ -135,16 +135,16 @@ class People:
     def answer_calls_for_help(self) -> bool:
         """Do what nodetender asks of a person when it has stopped. True if it had a breaker to reset."""
         books, nodes = self._cluster.books.view(), self._cluster.slurmctld.nodes
-        for concern in books.concerns.values():
-            if concern.needs_person and concern.name in _FOR_A_PERSON:
-                self._mend(nodes[concern.target])
-            elif concern.needs_person and concern.name == "outage":
+        for alert in books.alerts.values():
+            if alert.needs_person and alert.name in _FOR_A_PERSON:
+                self._mend(nodes[alert.target])
+            elif alert.needs_person and alert.name == "outage":
                 for node in [node for node in nodes.values() if node.closed or node.not_responding]:
                     self._mend(node)
-            elif concern.needs_person and concern.name == "other-installation":
+            elif alert.needs_person and alert.name == "other-installation":
                 self._end_former_instances()
-            elif concern.needs_person and concern.target in books.memos.get(Topic.KEPT, ()):
-                self._reboot_kept(concern.target)
+            elif alert.needs_person and alert.target in books.memos.get(Topic.KEPT, ()):
+                self._reboot_kept(alert.target)
         self._end_kept_instances()
         if asked := Topic.BREAKER in books.memos or Topic.POOL_STOPPED in books.memos:
             self._cluster.cloud.mend()

@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 
-from nodetender.model.installation import installation_of
-from nodetender.model.instances import InstanceState, Listing
+from nodetender.model.instances import InstanceState, Listing, installation_of
 from nodetender.model.members import Member
-from nodetender.model.records import Concern, Launch
+from nodetender.model.records import Alert, Launch
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.hosts import Host, Process
@@ -60,7 +59,7 @@ class Safety(Witness):
             Process, Job
         ] = {}  # runs that we gave up on a machine that was listed as running
         self._written_off: dict[Process, Job] = {}  # those that we gave up on one that was not
-        cluster.books.on_concern = self._reported
+        cluster.books.on_alert = self._reported
         cluster.hosts.on_start = self._started
         cluster.hosts.watchers.append(self._watch)
         self._slurm.queue.on_erasure = self._erased
@@ -81,9 +80,9 @@ class Safety(Witness):
             if process.alive and self._is_listed_running(instance) and instance not in self._asked_to_end:
                 yield job, process
 
-    def _reported(self, concern: Concern) -> None:
-        if concern.name == "rule-failed" and not self._people.damaged:
-            raise Violation("rule failed", f"{concern.kind} {concern.target}: {concern.why}")
+    def _reported(self, alert: Alert) -> None:
+        if alert.name == "rule-failed" and not self._people.damaged:
+            raise Violation("rule failed", f"{alert.kind} {alert.target}: {alert.why}")
 
     # The provider
 

@@ -1,0 +1,166 @@
+"""The agent's watch over its node's health: when to ask the scheduler, and when to inspect.
+
+Ten thousand agents share one scheduler, so a quiet one calls it once a minute at most. What it can see by
+itself (a killed process that stays, a mount that fails) makes it keen, which fades while nothing changes.
+"""
+
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from nodetender.agent.checks.leftovers import running_jobs
+from nodetender.agent.checks.mounts import MountFault, check_mounts
+from nodetender.agent.health_check import HealthCheck, health_in_service
+from nodetender.agent.own_node import OwnNode
+from nodetender.agent.processes import killed_processes
+from nodetender.agent.reporter import Reporter
+from nodetender.errors import NodetenderError
+from nodetender.model.nodes import DrainedBy, Node, Purpose
+from nodetender.model.ports import Scheduler, SchedulerError
+from nodetender.model.reports import MOUNT_PERIOD, Checks, Health, Verdict
+
+log = logging.getLogger(__name__)
+
+_TICK = 1.0
+_CALM = 60  # seconds between polls, before jitter
+_KEENEST = 2
+_ABOUT_TO_RETURN = 5  # the controller's last question must not wait long
+_SCAN = 3
+_SCAN_SHARE = 0.002  # of a core, however many processes there are
+_FAILING_MOUNT = 5
+
+
+class HealthWatch:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        own: OwnNode,
+        reporter: Reporter,
+        checks: Checks,
+        *,
+        dry_run: bool = False,
+        on_node: Callable[[Node], None] | None = None,
+    ) -> None:
+        """`on_node` is given the node after each poll."""
+        self._own, self._dry_run = own, dry_run
+        self._scheduler, self._reporter, self._checks, self._on_node = scheduler, reporter, checks, on_node
+        self._health_check = HealthCheck(lambda: running_jobs(scheduler, own.name), checks, dry_run=dry_run)
+        self._changed_at = self._examined_at = -math.inf
+        self._poll_at = self._scan_at = self._probe_at = -math.inf
+        self._killed = self._stuck = frozenset[int]()
+        self._faults: tuple[MountFault, ...] = ()
+        self._node: Node | None = None
+        self._health: Health | None = None
+        self._trouble = ""
+
+    def run(self, stop: threading.Event) -> None:
+        pause = 0.0
+        while not stop.wait(pause):
+            try:
+                self.step(time.monotonic())
+                pause = _TICK
+            except Exception:  # a node short of memory fails in many ways, and is the one that needs watching
+                log.exception("the health watch failed, and goes on in a minute")
+                pause = _CALM
+
+    def poll_soon(self) -> None:
+        self._poll_at = -math.inf
+
+    def step(self, now: float) -> None:
+        """Do whatever is due."""
+        if any([self._scan_for_killed(now), self._probe_mounts(now), self._health_check.dirt_has_gone()]):
+            self._changed_at, self._poll_at, self._examined_at = now, now, -math.inf
+        if now >= self._poll_at:
+            self._poll(now)
+            self._poll_at = now + self._period(now) * random.uniform(1, 1.1)
+
+    def _scan_for_killed(self, now: float) -> bool:
+        if now < self._scan_at:
+            return False
+        began = time.thread_time()
+        killed = killed_processes()
+        self._scan_at = now + max(_SCAN, (time.thread_time() - began) / _SCAN_SHARE)
+        before, self._stuck, self._killed = self._stuck, killed & self._killed, killed
+        return self._stuck != before
+
+    def _probe_mounts(self, now: float) -> bool:
+        if now < self._probe_at or not self._checks.mounts:
+            return False
+        before, self._faults = self._faults, check_mounts(self._checks.mounts, self._checks.mount_seconds)
+        self._probe_at = now + (self._checks.mount_seconds + _FAILING_MOUNT if self._faults else MOUNT_PERIOD)
+        return self._faults != before
+
+    def _poll(self, now: float) -> None:
+        node = self._read_node(now)
+        if node is None:
+            return
+        if self._on_node:
+            self._on_node(node)
+        if node.in_maintenance:  # the controller leaves its question on such a node
+            node = replace(node, question=None)
+        if node.question and (node.question.has_expired(time.time()) or not node.may_kill_leftovers):
+            node = replace(node, question=replace(node.question, kill=False))
+        before, self._node = self._node, node
+        if not _is_in_care(node):
+            health = health_in_service(self._faults)
+        elif before is None or (before.drain, before.question) != (node.drain, node.question):
+            self._changed_at = now
+            health = self._examine(node, now)
+        elif self._health is None or now - self._examined_at >= min((now - self._changed_at) / 2, _CALM):
+            health = self._examine(node, now)
+        else:
+            health = self._health
+        if self._health and health.verdict != self._health.verdict:
+            log.info("this node's health: %s", health.gist)
+            self._changed_at = now
+        self._health = health
+        self._reporter.set_health(node, health)
+
+    def _examine(self, node: Node, now: float) -> Health:
+        self._examined_at = now
+        return self._health_check.examine(node.question, now)
+
+    def _read_node(self, now: float) -> Node | None:
+        node, trouble = None, ""
+        try:
+            node = self._own.read()
+        except SchedulerError as error:
+            trouble = str(error)
+        except NodetenderError as error:  # no such node, or an orphan that must not answer for its namesake
+            trouble = str(error)
+            self._report_wrong_name(trouble)
+        if trouble and trouble != self._trouble:
+            log.warning("cannot report this node's health: %s", trouble)
+        if node is None and self._node is None and self._changed_at == -math.inf:
+            self._changed_at = now  # at boot, the agent may be up before the network or munge
+        self._trouble = trouble
+        return node
+
+    def _report_wrong_name(self, trouble: str) -> None:
+        """On the node that this machine really is, so that `doctor` can tell."""
+        with suppress(NodetenderError):
+            node = OwnNode(self._scheduler).read() if self._own.given else None
+            if node and not (node.current_report and node.current_report.trouble):
+                reporter = Reporter(self._scheduler, dry_run=self._dry_run)
+                reporter.trouble = f"it was told that it is {self._own.given}, and {trouble}"
+                reporter.set_health(node, health_in_service(()))
+
+    def _period(self, now: float) -> float:
+        if self._node and not (_is_in_care(self._node) or self._stuck or self._faults):
+            return _CALM
+        asked = self._node is not None and self._node.question is not None
+        clean = self._health is not None and self._health.verdict is Verdict.CLEAN
+        longest = _ABOUT_TO_RETURN if asked and clean and not self._trouble else _CALM
+        return min(max((now - self._changed_at) / 8, _KEENEST), longest)
+
+
+def _is_in_care(node: Node) -> bool:
+    """True if the node is drained for a repair or has a question, and so is to be inspected."""
+    schedulers = node.drain is not None and node.drain.by is DrainedBy.SCHEDULER
+    ours = node.drained_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.SET_ASIDE)
+    return schedulers or ours or node.question is not None

@@ -1,1 +1,0 @@
-"""The views, laid out for a terminal or a pipe."""

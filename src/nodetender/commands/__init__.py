@@ -1,0 +1,1 @@
+"""What a person asks for: `add`, `remove`, `evacuate`, `tidy`, and controls such as `pause`."""

@@ -1,0 +1,295 @@
+"""What rules keep in the ledger between passes: every memo topic and repair kind, with the type of its data.
+
+The names and keys are the ledger's format, and never change. Decoding skips keys that it does not know, since
+a later release may have written them, and fills in a missing key that has a default. A row that lacks any
+other key is damaged: reading it raises, which costs that record alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, Field, dataclass, field, fields, is_dataclass, replace
+from enum import StrEnum
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+from nodetender.model.actions import RepairKey
+from nodetender.model.instances import InstanceState, Offering
+from nodetender.model.jobs import Interruptions
+from nodetender.model.records import Data, InstanceRecord, Memo, Repair
+
+D = TypeVar("D")
+
+
+class DamagedRow(ValueError):
+    pass
+
+
+def decode(kind: type[D], data: Data) -> D:
+    """A dataclass from JSON's values."""
+    values = {}
+    for each in fields(kind):  # type: ignore[arg-type]
+        if (key := _key(each)) in data:
+            values[each.name] = data[key]
+        elif each.default is MISSING and each.default_factory is MISSING:
+            raise DamagedRow(f"its data has no {key!r}")
+    return kind(**values)
+
+
+def encode(value: Any) -> Any:
+    if not is_dataclass(value):
+        return value
+    pairs = ((each, getattr(value, each.name)) for each in fields(value))
+    return {_key(each): encode(item) for each, item in pairs if item or not each.metadata.get("only_if_set")}
+
+
+def _key(each: "Field[Any]") -> str:
+    return str(each.metadata.get("key", each.name))
+
+
+def _stored_as(key: str, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"key": key})
+
+
+def _flag() -> Any:
+    return field(default=False, metadata={"only_if_set": True})
+
+
+# Memos
+
+
+class MemoTopic(str, Generic[D]):
+    """It is the stored name itself, so it serves as a key to `LedgerView.memos`."""
+
+    _decode: Callable[[Data], D]
+
+    def __new__(cls, name: str, decoder: Callable[[Data], D] | None = None) -> Self:
+        topic = super().__new__(cls, name)
+        topic._decode = decoder or (lambda _: None)  # type: ignore[assignment,return-value]
+        return topic
+
+    def read(self, memo: Memo) -> D:
+        return self._decode(memo.data)
+
+    def memo(self, subject: str, at: float, data: D, *, until: float | None = None, text: str = "") -> Memo:
+        return Memo(self, subject, at, until, text, encode(data))
+
+
+def _plain(name: str) -> MemoTopic[None]:
+    return MemoTopic(name)
+
+
+def _typed(name: str, kind: type[D]) -> MemoTopic[D]:
+    return MemoTopic(name, partial(decode, kind))
+
+
+@dataclass(frozen=True, slots=True)
+class CallBegun:
+    action: str = "call"
+    node: str | None = None
+    instance: str | None = None
+    pool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    seconds: float | None = _stored_as("allowance", None)
+
+
+@dataclass(frozen=True, slots=True)
+class Boots:
+    good: float = 0  # when the pool's last good launch was
+    bad: Sequence[float] = ()  # the launches that have failed since
+
+
+@dataclass(frozen=True, slots=True)
+class BackOff:
+    seconds: float = 30
+    quota: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class KeptInstance:
+    booted_at: float | None = None  # before it was stopped
+
+
+@dataclass(frozen=True, slots=True)
+class RemovedInstance:
+    instance: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UnlistedMachine:
+    address: str | None = None
+    booted_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OutlivedWarning:
+    deadline: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StuckRuns:
+    runs: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class DrainedByLaunch:
+    run: int | None = None
+    nodes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchRetry:
+    run: int | None = None
+    pause: float | None = None  # seconds after its failure at which it may start
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FallbackTry:
+    source: Sequence[str] = _stored_as("from")
+    destination: Sequence[str] = _stored_as("to")
+    restarts: int
+    sound: bool  # the scheduler did not hold it before the move
+    tries: int
+    unfit: bool = _flag()  # no node suited it there, so it was moved back
+
+
+def _instance_record(data: Data) -> InstanceRecord:
+    record = decode(InstanceRecord, data)
+    return replace(record, state=InstanceState(record.state), offering=decode(Offering, data["offering"]))
+
+
+class Topic:
+    """Every memo topic, grouped by what the memo's subject is."""
+
+    # The cluster: the subject is empty
+    INSTALLATION = _plain("installation")
+    PAUSED = _plain("paused")
+    BREAKER = _plain("breaker")
+    BREAKER_RESET = _plain("breaker reset")
+
+    # Any target, as in "node n1"
+    CALL_BEGUN = _typed("call begun", CallBegun)  # until the call's outcome is recorded
+    ANOMALY = _typed("amiss", Allowance)  # the catch-all has seen it amiss since the memo's time
+
+    # A pool
+    POOL_STOPPED = _plain("pool stopped")
+    POOL_FULL = _plain("pool full")
+    NODES_RETURNED = _plain("nodes returned")
+    BOOTS = _typed("boots", Boots)
+    BACK_OFF = _typed("avoided", BackOff)  # the pool's name and one of its offerings
+
+    # An instance
+    BOOT_FAILED = _plain("boot failed")  # that has been counted
+    KEPT = _typed("kept", KeptInstance)  # it was stopped; the text is its node's reason
+    POWERED_DOWN_WHILE_KEEPABLE = _plain("released while keepable")
+    GIVEN_UP = _plain("given up")  # it has reappeared since its jobs were sent elsewhere
+    REPLACED = _plain("replaced")  # it is being evacuated; the text is the node that takes its place
+    UNWATCHED = MemoTopic("unwatched", _instance_record)  # its provider has left the settings
+
+    # A node
+    IGNORED = _plain("ignored")
+    RESTING = _plain("resting")  # its last instance never booted
+    REMOVED = _typed("removed", RemovedInstance)  # a person wants that instance terminated
+    UNBACKED = _typed("given up with no row", UnlistedMachine)
+    DRAINED_WHILE_OFF = _plain("closed while off")  # in these three, the text is its reason
+    DRAINED_WHILE_BUSY = _plain("closed while busy")
+    SET_ASIDE_WHILE_ON = _plain("set aside while on")
+    COMPLETING = MemoTopic[Mapping[str, float]]("completing", dict)  # since when each run on it has been
+    JOBS_STUCK = _typed("jobs stuck", StuckRuns)
+    LAUNCH_FAILED = _plain("failed a launch")  # the memo's time is that of the job's requeue
+
+    # A job
+    INTERRUPTIONS = _typed("interruptions", Interruptions)
+    EVICTION_RECORDED = _plain("eviction recorded")  # one run of it
+    WARNING_OUTLIVED = _typed("warning outlived", OutlivedWarning)
+    DRAINED_BY_LAUNCH = _typed("launch closed nodes", DrainedByLaunch)  # by its failures in a row
+    LAUNCH_RETRIED = _typed("launch retried", LaunchRetry)
+    FALLBACK = _typed("fallback", FallbackTry)  # written before the move, which may then be declined
+
+
+# Repairs
+
+
+@dataclass(frozen=True, slots=True)
+class RepairKind(Generic[D]):
+    name: str
+    data: type[D]
+    subject: str  # "node" or "job"
+    summary: str  # for `status`, when no rule has said more
+
+    def read(self, row: Repair) -> D:
+        return decode(self.data, row.data)
+
+    def read_if_whole(self, row: Repair | None) -> D | None:
+        try:
+            return None if row is None else self.read(row)
+        except (DamagedRow, TypeError):
+            return None
+
+    def row(self, subject: str, step: str, started_at: float, stepped_at: float, data: D) -> Repair:
+        return Repair(self.name, subject, step, started_at, stepped_at, encode(data))
+
+
+@dataclass(frozen=True, slots=True)
+class TakingDown:
+    key: RepairKey = field(
+        default="lost_nodes", metadata={"key": "repair"}
+    )  # its later steps go by this key too
+    pool: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    node: str | None
+    restarts: Mapping[str, int]  # of each component, during the run that was cut short
+    alone: bool  # it ran on that node only, so no survivor can refuse a quick relaunch
+    unharmed: bool = _flag()  # it lost no work, so its start is no recovery
+
+
+class CureStep(StrEnum):
+    RELEASED = "released"
+    RESUBMITTING = "resubmitting"
+    RESUBMITTED = "resubmitted"
+    GIVEN_UP = "given up"
+
+
+@dataclass(frozen=True, slots=True)
+class Cure:
+    restarts: int
+    attempted: bool = _flag()  # the cancel-and-requeue has been sent
+
+
+class NodeRepairStep(StrEnum):
+    WATCH = "watch"
+    REBOOT = "reboot"  # decided; the scheduler may not have heard yet
+    REBOOTING = "rebooting"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRepair:
+    cause: str = ""
+    drained_at: float | None = _stored_as("closed_at", None)  # when the scheduler last drained it
+    recorded: bool = False  # its `drained` event has been written
+    question: str | None = None  # the id of the latest one to its agent
+    asked_at: float = 0
+    verdict: str | None = None  # of the answers since `found_at`
+    found_at: float = 0
+    confirming: bool = False  # the question was put after the verdict had held for long enough
+    charged_boot_id: str | None = _stored_as("paid_in", None)  # in which this used up one of its repairs
+    down_by_us: bool = False
+    booted_at: float | None = None  # before our reboot
+
+
+TAKING_DOWN = RepairKind(
+    "taking down", TakingDown, "node", "no instance is behind it, so it is being powered down"
+)
+NODE_REPAIR = RepairKind("drain care", NodeRepair, "node", "it is in trouble, and is being watched")
+RESTART = RepairKind("restart", Restart, "job", "it was interrupted, and has yet to start again")
+CURE = RepairKind(
+    "cure", Cure, "job", "the scheduler found no place for it; it is watched until it has nodes"
+)
+
+REPAIR_KINDS: Mapping[str, RepairKind[Any]] = {
+    each.name: each for each in (TAKING_DOWN, NODE_REPAIR, RESTART, CURE)
+}

@@ -1,0 +1,298 @@
+"""Jobs that lost their node: recording that, and restarting them without the scheduler's requeue delay."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from nodetender.model.actions import Actions
+from nodetender.model.calls import NoteInterruption, RequeueRest, StartNow
+from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Target, note
+from nodetender.model.evacuations import Eviction, Progress
+from nodetender.model.jobs import Interruptions, Job, PastRun, Phase
+from nodetender.model.nodes import Node
+from nodetender.model.records import Forget, InstanceRecord, Memo, Repair, Write
+from nodetender.model.snapshot import Snapshot
+from nodetender.model.state import RESTART, Restart, Topic
+from nodetender.rules.isolation import each
+from nodetender.settings.tables import Settings
+from nodetender.text import duration
+
+_REQUEUE_SLACK = 3  # between the scheduler's giving up on a node and its requeueing the jobs
+_SURVIVED_SECONDS = 600
+
+
+# On 22.05 a relaunch on a surviving node within the requeue's second fails: "Job credential revoked".
+_SETTLE_SECONDS = 2
+_KEEN_SECONDS = 15
+_REQUEUE_SECONDS = 600  # a job that is not requeued by then runs on without the node
+_RESTARTS_AN_HOUR = 20
+
+
+# How often each job was interrupted. The ledger counts, and so does the note that the job's owner sees.
+#
+# An agent has no ledger, and a site's tools may overwrite the note, so the higher count holds.
+
+
+def interruptions_of(snapshot: Snapshot, job: Job) -> Interruptions:
+    recorded = _recorded(snapshot, job)
+    return max(recorded, job.interruptions, key=lambda tally: (tally.count, tally.last_run))
+
+
+def last_run(job: Job) -> int:
+    """The job's `restarts` during its latest run. A requeue raises the count while that is still ending."""
+    requeued = job.past_run is not None or job.interruptions.last_run == job.restarts - 1 >= 0
+    return job.restarts - (job.phase is Phase.PENDING or (job.phase is Phase.COMPLETING and requeued))
+
+
+def was_lost_with(job: Job, node: Node) -> bool:
+    """True if the job was requeued because the node was given up, and not for a reason of its own."""
+    drain = node.drain or node.erased_drain
+    if drain is None or drain.since is None or job.submitted_at is None:
+        return False
+    later = job.submitted_at - drain.since
+    return later >= -_REQUEUE_SLACK if node.down else not node.powered and abs(later) <= _REQUEUE_SLACK
+
+
+@dataclass(frozen=True, slots=True)
+class LostRun:
+    """A job's latest run, which was cut short."""
+
+    job: Job
+    target: Target  # the job, on the node that it lost
+    why: str
+    began: float | None
+    ended: float | None = None  # if that was before now
+    cause: str = ""  # a few words for the job's owner
+    eviction: Eviction | None = (
+        None  # if an evacuation ended it. The job no longer shows what that run was like
+    )
+
+
+def record_interruption(snapshot: Snapshot, lost: LostRun, *, restart: bool = True) -> list[Write]:
+    """Every interruption is recorded here, once: its count, its event, and the row that restarts the job."""
+    job, eviction, now = lost.job, lost.eviction, snapshot.now
+    writes: list[Write] = []
+    facts: dict[str, object] = {}
+    if eviction:  # the evacuation counts it, in the job's note
+        if not _is_restarting_since(snapshot, job, eviction.since):
+            facts = {
+                "lost_seconds": max((lost.ended or now) - eviction.started_at, 0),
+                "nodes": eviction.width,
+                "occasion": str(eviction.occasion),
+                "warned": eviction.progress is not Progress.CLAIMED,
+            }
+    elif _recorded(snapshot, job).last_run < last_run(job) and _is_first_loss(
+        snapshot, job, lost.target.node
+    ):
+        count = interruptions_of(snapshot, job)
+        if count.last_run < last_run(job):
+            count = Interruptions(count.count + 1, last_run(job), lost.cause)
+        writes.append(Topic.INTERRUPTIONS.memo(job.id, now, count))
+        nodes = job.nodes or (job.past_run.nodes if job.past_run else (lost.target.node,))
+        facts = {"lost_seconds": now - lost.began if lost.began else 0, "nodes": len(nodes)}
+    if facts:
+        writes.append(lost.target.event(now, "interrupted", lost.why, facts=facts))
+    if restart:
+        writes.append(
+            _restart_row(snapshot, job, _restart_of(snapshot, job, lost.target.node, eviction), lost.ended)
+        )
+    return writes
+
+
+def _is_restarting_since(snapshot: Snapshot, job: Job, since: float) -> bool:
+    """True if a node that was lost under the running job has had this interruption recorded already."""
+    row = snapshot.ledger.repairs_of(RESTART).get(job.id)
+    restart = RESTART.read_if_whole(row)
+    return row is not None and row.stepped_at >= since and not (restart and restart.unharmed)
+
+
+def keep_interruption_counts(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None:
+        return
+    jobs = snapshot.scheduler.jobs
+    for job in jobs.values():
+        noted = job.interruptions
+        if noted.count and noted.last_run < job.restarts and noted.count > _recorded(snapshot, job).count:
+            yield note(Topic.INTERRUPTIONS.memo(job.id, snapshot.now, noted))
+    for memo in snapshot.ledger.memos.get(Topic.INTERRUPTIONS, {}).values():
+        if memo.subject in jobs:
+            yield from _tell_owner(snapshot, jobs[memo.subject], memo)
+        else:
+            yield note(Forget(memo))
+
+
+def _tell_owner(snapshot: Snapshot, job: Job, memo: Memo) -> Iterator[Decision]:
+    recorded = _recorded(snapshot, job)
+    if job.phase is Phase.ENDED or recorded.last_run <= job.interruptions.last_run:
+        return
+    if job.restarts > recorded.last_run and job.takes_notes:
+        call = NoteInterruption(job, recorded.last_run, recorded.cause)
+        why = "its owner should see that it was interrupted"
+        yield Action(Actions.NOTE_INTERRUPTED, Target.of_job(job.id), why, call, continues=True)
+    elif job.restarts == recorded.last_run and snapshot.now - memo.at > _SURVIVED_SECONDS:
+        # It ran on without the node, as --no-kill allows.
+        yield note(Topic.INTERRUPTIONS.memo(job.id, memo.at, Interruptions(recorded.count - 1)))
+
+
+def _recorded(snapshot: Snapshot, job: Job) -> Interruptions:
+    return snapshot.recall(Topic.INTERRUPTIONS, job.id) or Interruptions()
+
+
+# A job whose node was given up by the scheduler or by another provisioner is interrupted all the same.
+
+
+def notice_other_losses(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None:
+        return
+    under_way = snapshot.ledger.repairs_of(RESTART)
+    for job in snapshot.scheduler.jobs.values():
+        run = job.past_run
+        if run is None or run.started_at is None or job.phase is not Phase.PENDING:
+            continue
+        counted = interruptions_of(snapshot, job).last_run >= job.restarts - 1
+        if counted or (job.leader or job.id) in under_way:
+            continue
+        if (eviction := snapshot.scheduler.evictions.get(job.id)) and eviction.run == job.restarts - 1:
+            continue  # `evacuations` records those
+        if node := _lost_node(snapshot, job, run):
+            target, why = Target.of_job(job.id, node.name), f"it was on {node.name}: the node went down"
+            lost = LostRun(job, target, why, run.started_at, job.submitted_at, "node lost")
+            yield note(*record_interruption(snapshot, lost))
+            yield LookAgain(0)
+
+
+def _lost_node(snapshot: Snapshot, job: Job, run: PastRun) -> Node | None:
+    records = (snapshot.ledger.backing.get(name) for name in run.nodes)
+    if any(record and not record.alive for record in records):
+        return None  # the pool's own rules tell that story, with the provider's reason
+    nodes = (snapshot.node(name) for name in run.nodes)
+    return next((node for node in nodes if node and was_lost_with(job, node)), None)
+
+
+# A job that lost its node runs again without sitting out the scheduler's requeue delay.
+
+
+def interrupt_jobs(
+    snapshot: Snapshot, node: str, record: InstanceRecord | None, why: str, only: str | None = None
+) -> tuple[Write, ...]:
+    """Begin the restart of a node's jobs, and of those that the scheduler has only just requeued from it.
+
+    Only a job that loses work counts as interrupted: not one that waited for a boot, or was ending anyway.
+    """
+    scheduler = snapshot.scheduler
+    if scheduler is None:
+        return ()
+    began = {job.id: job.started_at for job in scheduler.jobs_on(node)}
+    for run in snapshot.ledger.runs.get(record.key, ()) if record else ():
+        job = scheduler.jobs.get(run.job)
+        if job and job.in_requeue_delay and job.restarts == run.restarts + 1:
+            began[job.id] = run.started_at
+    writes: list[Write] = []
+    for job in (scheduler.jobs[id] for id in began if only in (None, id)):
+        under_way = (job.leader or job.id) in snapshot.ledger.repairs_of(RESTART)
+        if under_way and job.phase in (Phase.COMPLETING, Phase.PENDING):
+            continue
+        if _loses_work(snapshot, job, node, record):
+            target, ended = Target.of_job(job.id, node, record), record.ended_at if record else None
+            cause = f"node lost: {record.end_reason}" if record and record.end_reason else "node lost"
+            lost = LostRun(job, target, f"it was on {node}: {why}", began[job.id], ended, cause)
+            writes += record_interruption(snapshot, lost, restart=job.requeueable)
+        elif job.requeueable:
+            writes.append(hasten(snapshot, job, node))
+    return tuple(writes)
+
+
+def _loses_work(snapshot: Snapshot, job: Job, name: str, record: InstanceRecord | None) -> bool:
+    if job.phase is not Phase.PENDING:
+        return job.phase is Phase.RUNNING
+    node = snapshot.node(name)
+    return bool(record and record.up_at is not None and node and was_lost_with(job, node))
+
+
+def _is_first_loss(snapshot: Snapshot, job: Job, node: str | None) -> bool:
+    """True for one of the job's lost nodes only, so that losing several is one interruption."""
+    records = (snapshot.ledger.backing.get(name) for name in job.nodes)
+    return next((record.node for record in records if record and not record.alive), node) == node
+
+
+def hasten(snapshot: Snapshot, job: Job, node: str | None = None) -> Repair:
+    """The row that restarts a job which lost no work, so that its start counts as no recovery."""
+    row = snapshot.ledger.repairs_of(RESTART).get(job.leader or job.id)
+    restart, earlier = _restart_of(snapshot, job, node), RESTART.read_if_whole(row)
+    if earlier:
+        restart = replace(restart, node=node or earlier.node, unharmed=earlier.unharmed)
+    return _restart_row(snapshot, job, restart if row else replace(restart, unharmed=True))
+
+
+def _restart_of(snapshot: Snapshot, job: Job, node: str | None, eviction: Eviction | None = None) -> Restart:
+    assert snapshot.scheduler
+    parts = snapshot.scheduler.components_of(job)
+    runs = {part.id: eviction.run if eviction else last_run(part) for part in parts}
+    return Restart(
+        node, runs, len(parts) == 1 and (eviction.width == 1 if eviction else job.nodes == (node,))
+    )
+
+
+def _restart_row(snapshot: Snapshot, job: Job, restart: Restart, ended: float | None = None) -> Repair:
+    subject, now = job.leader or job.id, snapshot.now
+    earlier = snapshot.ledger.repairs_of(RESTART).get(subject)
+    return RESTART.row(
+        subject, "requeue", earlier.started_at if earlier else min(ended or now, now), now, restart
+    )
+
+
+def restart_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    scheduler = snapshot.scheduler
+    if scheduler is None:
+        return
+
+    def follow(row: Repair) -> Iterator[Decision]:
+        if job := scheduler.jobs.get(row.subject):
+            yield from _next_restart_step(snapshot, job, scheduler.components_of(job), row)
+        else:
+            yield note(Forget(row))
+
+    yield from each(
+        snapshot.ledger.repairs_of(RESTART).values(), follow, lambda row: Target.of_job(row.subject)
+    )
+
+
+def _next_restart_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: Repair) -> Iterator[Decision]:
+    restart = RESTART.read(row)
+    now, target = snapshot.now, Target.of_job(job.id, restart.node)
+    requeued = [part for part in parts if part.restarts > restart.restarts.get(part.id, 0)]
+    phases = {part.phase for part in parts}
+    if any(part.cancelled_by_us for part in parts):
+        return  # it is about to be requeued
+    if phases == {Phase.ENDED} or (len(requeued) == len(parts) and Phase.RUNNING in phases):
+        recovered = requeued and job.nodes and not restart.unharmed
+        yield note(Forget(row), *(_recovery(now, job, target, row) if recovered else ()))
+    elif not requeued and Phase.PENDING not in phases and now - row.stepped_at > _REQUEUE_SECONDS:
+        yield note(Forget(row))
+    elif requeued and any(p not in requeued and p.phase in (Phase.RUNNING, Phase.CONFIGURING) for p in parts):
+        # Slurm requeues only the component that lost a node, and an early start would then fail the job.
+        why = "one of its components was requeued, and the others must start afresh with it"
+        yield Action(Actions.REQUEUE_REST, target, why, RequeueRest(job), continues=True)
+    elif phases == {Phase.PENDING}:
+        yield from _start(now, parts, target, restart)
+    elif Phase.COMPLETING in phases or now - row.stepped_at < _KEEN_SECONDS:
+        yield LookAgain(0.5 if now - row.stepped_at < _KEEN_SECONDS else 2)
+
+
+def _start(now: float, parts: Sequence[Job], target: Target, restart: Restart) -> Iterator[Decision]:
+    if any(part.held for part in parts):
+        return
+    wait = 0 if restart.alone else max(part.submitted_at or 0 for part in parts) + _SETTLE_SECONDS - now
+    for part in (part for part in parts if part.in_requeue_delay):
+        if wait > 0:
+            yield LookAgain(wait)
+        else:
+            why = "it was requeued through no fault of its own, and need not sit out the delay"
+            budget = Budget(f"restarts of job {part.id}", _RESTARTS_AN_HOUR, 3600)
+            own = Target.of_job(part.id, target.node)
+            yield Action(Actions.RESTART, own, why, StartNow(part), continues=True, budget=budget)
+
+
+def _recovery(now: float, job: Job, target: Target, row: Repair) -> Iterator[Write]:
+    seconds = max(min((job.started_at or now) + 1, now) - row.started_at, 0)  # Slurm rounds its times down
+    why = f"it started again on {job.nodes[0]} {duration(seconds)} after it was interrupted"
+    yield target.event(now, "recovered", why, facts={"seconds": seconds})

@@ -1,0 +1,182 @@
+"""What is wrong with a node, and whether so many nodes share it that it is an outage."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nodetender import hostlists
+from nodetender.model.actions import RepairKey
+from nodetender.model.decisions import Decision, Report, Target, TargetKind, note
+from nodetender.model.jobs import Job, Phase
+from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
+from nodetender.model.records import Forget
+from nodetender.model.reports import Health, Verdict
+from nodetender.model.snapshot import SchedulerView, Snapshot
+from nodetender.model.state import Topic
+from nodetender.rules.drain_reasons import was_overwritten
+from nodetender.settings.tables import DrainSettings, Policy, Settings
+from nodetender.text import counted, duration
+
+# Causes besides the scheduler's own.
+MOUNT = "mount"
+COMPLETING = "stuck completing"
+UNDER_REPAIR = "under repair"
+
+
+_FEWEST = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    cause: str
+    policy: Policy
+    text: str  # begins every sentence about the node
+
+    @property
+    def key(self) -> RepairKey:
+        return "mounts" if self.cause == MOUNT else "drains"
+
+
+def health_of(node: Node) -> Health | None:
+    report = node.current_report
+    return report.health if report else None
+
+
+def fault_of(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | None:
+    if not node.understood or (node.power is not Power.ON and node.name in settings.pool_of):
+        return None
+    fault = _of_drained(snapshot, settings, node) if node.drain else _of_open(snapshot, settings, node)
+    if fault is None or "off" in (fault.policy, settings.repairs.mode(fault.key)):
+        return None
+    return fault
+
+
+def _of_drained(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | None:
+    drain = node.drain
+    assert drain
+    if drain.purpose is Purpose.REPAIRING:
+        return Fault(UNDER_REPAIR, "repair", UNDER_REPAIR)
+    if drain.purpose is Purpose.MOUNT:
+        return Fault(MOUNT, "return", "drained for a required mount")
+    if drain.purpose is Purpose.LOST and node.power is Power.ON and node.name not in settings.pool_of:
+        return Fault(Cause.UNRESPONSIVE.value, "check", "given up for lost")
+    if drain.purpose is Purpose.RETIRING and node.name in settings.pool_of:
+        return _of_stuck_job(snapshot, settings, node)  # until that has gone, neither can its instance
+    if drain.by is DrainedBy.SCHEDULER and not was_overwritten(snapshot, node):
+        return Fault(str(drain.cause), settings.drains.policy_for(drain), drain.text)
+    if node.misregistered and drain.by is DrainedBy.OTHER:  # its reasons for this are too many to know
+        return Fault(Cause.INVALID_REGISTRATION.value, "report", drain.text)
+    return None
+
+
+def _of_open(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | None:
+    if fault := _of_stuck_job(snapshot, settings, node):
+        return fault
+    if (health := health_of(node)) and health.failed_mounts:
+        return Fault(MOUNT, "return", "a required mount has failed")
+    return None
+
+
+def _of_stuck_job(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | None:
+    if not node.reachable or not (stuck := stuck_jobs(snapshot, settings, node)):
+        return None
+    span = duration(settings.drains.completing_timeout)
+    return Fault(COMPLETING, "repair", f"job {stuck[0].id} has been completing for over {span}")
+
+
+# Jobs that are slow to end. The scheduler does not say how long each has been at it.
+
+
+def time_completing_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None:
+        return
+    memos = dict(snapshot.ledger.memos.get(Topic.COMPLETING, {}))
+    for node in snapshot.scheduler.nodes.values():
+        if node.completing:
+            memo = memos.pop(node.name, None)
+            known = Topic.COMPLETING.read(memo) if memo else {}
+            since = {_run(job): known.get(_run(job), snapshot.now) for job in _completing(snapshot, node)}
+            if since != known:
+                yield note(Topic.COMPLETING.memo(node.name, snapshot.now, since))
+    if memos:
+        yield note(*map(Forget, memos.values()))
+
+
+def stuck_jobs(snapshot: Snapshot, settings: Settings, node: Node) -> list[Job]:
+    since = snapshot.recall(Topic.COMPLETING, node.name) if node.completing else None
+    if since is None:
+        return []
+    limit = snapshot.now - settings.drains.completing_timeout
+    return [job for job in _completing(snapshot, node) if since.get(_run(job), snapshot.now) <= limit]
+
+
+def report_blocked_reboots(snapshot: Snapshot, settings: Settings) -> Iterator[Report]:
+    """Report somebody's reboot that waits for ever on a job that cannot end."""
+    if snapshot.scheduler is None or settings.repairs.mode("drains") == "off":
+        return
+    for node in snapshot.scheduler.nodes.values():
+        if (
+            node.rebooted_by_others
+            and not node.in_maintenance
+            and (stuck := stuck_jobs(snapshot, settings, node))
+        ):
+            why = (
+                f"job {stuck[0].id} has been completing for over "
+                f"{duration(settings.drains.completing_timeout)}, and a reboot that somebody asked for waits "
+                "on it; `nodetender inspect` on the node shows what is left of the job"
+            )
+            yield Report("completing", Target.of_node(node.name), why, needs_person=True)
+
+
+def _completing(snapshot: Snapshot, node: Node) -> list[Job]:
+    jobs = snapshot.scheduler.jobs_on(node.name) if snapshot.scheduler else ()
+    return [job for job in jobs if job.phase is Phase.COMPLETING]
+
+
+def _run(job: Job) -> str:
+    return f"{job.id}/{job.restarts}"
+
+
+# When many nodes fail together the cause is elsewhere, and rebooting or draining them mends nothing.
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    subject: str
+    nodes: Sequence[str]
+    symptom: str  # completes "12 nodes ..."
+
+    def report(self) -> Report:
+        names = hostlists.fold(self.nodes, 80)
+        why = (
+            f"{counted(len(self.nodes), 'node')} ({names}) {self.symptom}. That is more than [drains] "
+            "max_failing or max_failing_share allows, so none of them is drained, rebooted or replaced"
+        )
+        return Report("outage", Target(TargetKind.CLUSTER, self.subject), why, needs_person=True)
+
+
+def find_outages(
+    scheduler: SchedulerView, faults: Mapping[str, Fault], limits: DrainSettings
+) -> Iterator[Outage]:
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in faults:
+        for kind in _symptoms(scheduler.nodes[name]):
+            alike[kind].append(name)
+    if not alike:
+        return
+    powered = sum(node.power is Power.ON for node in scheduler.nodes.values())
+    # Two of five is chance; two of two is the whole cluster.
+    most = min(limits.max_failing, max(limits.max_failing_share * powered, min(_FEWEST, max(powered, 2)) - 1))
+    for (subject, symptom), names in alike.items():
+        if len(names) > most:
+            yield Outage(subject, names, symptom)
+
+
+def _symptoms(node: Node) -> Iterator[tuple[str, str]]:
+    if node.power is Power.ON and not node.reachable and not node.rebooting:
+        yield "silent nodes", "do not respond"
+    elif health := health_of(node):
+        for path in health.failed_mounts:
+            yield path, f"have lost {path}"
+        if health.verdict is Verdict.DIRTY and not health.failed_mounts:
+            yield "dirty nodes", "hold processes that outlived their jobs"
