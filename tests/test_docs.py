@@ -10,9 +10,9 @@ from typer.main import get_command
 
 from nodetender.cli.main import app
 from nodetender.errors import UsageError
+from nodetender.providers import KINDS
 from nodetender.settings.loading import parse_settings
-from nodetender.settings.providers import KINDS
-from nodetender.settings.root import Settings
+from nodetender.settings.tables import Settings
 from nodetender.settings.values import Table
 from nodetender.text import parse_duration
 
@@ -34,7 +34,7 @@ def described_on(table):
     row = re.search(
         rf"^\| .*`\[{table}\]`.* \| .*\.md.*", SETTINGS.partition("## The other")[2], re.MULTILINE
     )[0]
-    return "".join(PAGES[ROOT / "docs" / page] for page in re.findall(r"\(([\w-]+\.md)\)", row))
+    return "".join(PAGES[ROOT / "docs" / page] for page in re.findall(r"\(([\w-]+\.md)[#)]", row))
 
 
 def every_key():
@@ -79,4 +79,34 @@ def test_a_pages_examples_load_its_links_lead_somewhere_and_its_commands_exist(p
             pytest.fail(f"{error}\n{example}")
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
+        headings = re.findall(r"(?m)^#+ (.*)", ((page.parent / target) if target else page).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], target
     assert set(re.findall(r"`nodetender ([a-z][a-z-]*)", text)) <= set(get_command(app).commands)
+
+
+def test_the_files_that_the_architecture_follows_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", PAGES[ROOT / "docs/architecture.md"])
+    assert len(paths) > 30
+    assert [
+        each for each in paths if not ((ROOT / "src/nodetender" / each).exists() or (ROOT / each).exists())
+    ] == []
+
+
+def test_the_footprint_names_each_of_the_schedulers_commands_and_fields_that_the_source_uses():
+    page = PAGES[ROOT / "docs/footprint.md"].lower()
+    source = "".join(path.read_text() for path in (ROOT / "src/nodetender/schedulers").rglob("*.py"))
+    writers = "".join(
+        (ROOT / f"src/nodetender/schedulers/slurm/{name}.py").read_text()
+        for name in ("node_calls", "job_calls", "job_edits", "holds")
+    )
+    used = {
+        *re.findall(r'tools\.(?:run|attempt)\(\s*"(\w+)"', source),
+        *(f"scontrol {word}" for word in re.findall(r'"scontrol", "(\w+)"', source)),
+        *(f"scontrol {word}" for word in re.findall(r'(?s)edits\.command\([^"]*"(\w+)"', source)),
+        *re.findall(r'["\'](\w+)=', writers),
+        *re.findall(r'"state=(\w+)"', writers),
+        *re.findall(r'_state\("(\w+)"', writers),
+    } - {"jobid", "nodename"}
+    assert len(used) > 30
+    assert sorted(word for word in used if f"`{word}" not in page) == []
