@@ -12,7 +12,7 @@ from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Power
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch, Memo, Outcome, Repair
-from nodetender.model.state import NODE_REPAIR
+from nodetender.model.state import NODE_REPAIR, Topic
 from nodetender.rules.launches import record_answer
 from tests.rules.builders import (
     INSTALLATION,
@@ -203,3 +203,11 @@ def test_a_job_that_is_unreadable_for_a_while_keeps_its_one_run():
     ):
         table.look(BUSY[0], [seen], [instance()])
     assert [(run.restarts, run.ended_at) for run in table.ledger.view().runs["site", "i-sp-1"]] == [(2, None)]
+
+
+@pytest.mark.parametrize("jobs", [[], [job("1", phase=Phase.PENDING, moved=True)]])
+def test_a_damaged_memo_of_a_fall_back_that_is_over_stops_no_rule(jobs):
+    table = Table(POOL, Memo(Topic.FALLBACK, "1", NOW))
+    table.look([], jobs)
+    assert "rule-failed" not in table.reports
+    assert bool(table.ledger.view().memos.get(Topic.FALLBACK)) == bool(jobs)

@@ -40,17 +40,24 @@ def fall_back(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
         return
     declined = 0
     for memo in snapshot.ledger.memos.get(Topic.FALLBACK, {}).values():
-        job, tried = scheduler.jobs.get(memo.subject), Topic.FALLBACK.read(memo)
+        job = scheduler.jobs.get(memo.subject)
         if job is None:
             yield note(Forget(memo))
         elif not _has_moved(snapshot, job):
             declined += snapshot.now - memo.at < _FIRST_RETRY
-        elif job.stall is Stall.UNPLACEABLE and tried.sound and job.restarts == tried.restarts:
-            call, why = MoveBack(job, tuple(tried.source)), "no node suits it where it was moved to"
-            unfit = (Topic.FALLBACK.memo(job.id, memo.at, replace(tried, unfit=True)),)
-            yield Action(Actions.MOVE_BACK, Target.of_job(job.id), why, call, unfit, continues=True)
+        elif job.stall is Stall.UNPLACEABLE:
+            yield from _move_back(job, memo)
     if settings.jobs.fallback:
         yield from _move(snapshot, scheduler, settings, tired=declined >= _MOST_DECLINED)
+
+
+def _move_back(job: Job, memo: Memo) -> Iterator[Action]:
+    """Undo a move that made the scheduler hold the job."""
+    tried = Topic.FALLBACK.read(memo)
+    if tried.sound and job.restarts == tried.restarts:
+        call, why = MoveBack(job, tuple(tried.source)), "no node suits it where it was moved to"
+        unfit = (Topic.FALLBACK.memo(job.id, memo.at, replace(tried, unfit=True)),)
+        yield Action(Actions.MOVE_BACK, Target.of_job(job.id), why, call, unfit, continues=True)
 
 
 def _move(
@@ -133,9 +140,9 @@ def _starved_partitions(snapshot: Snapshot, scheduler: SchedulerView, settings: 
 
 
 def _has_moved(snapshot: Snapshot, job: Job) -> bool:
-    tried, partitions = snapshot.recall(Topic.FALLBACK, job.id), set(job.partitions)
-    if job.moved or tried is None:
+    if job.moved or (tried := snapshot.recall(Topic.FALLBACK, job.id)) is None:
         return job.moved
+    partitions = set(job.partitions)
     return partitions <= set(tried.destination) and not partitions <= set(tried.source)
 
 
