@@ -49,9 +49,10 @@ class HealthCheck:
             self._last_check = None
         elif question and self._checks.command and not self._dry_run:  # NHC, for one, may change things
             inspection = Inspection((*inspection.findings, self._site_check(question, now).finding))
+        dirt = dirt_in(inspection)
         culprits = [
             Culprit(each.process.pid, each.owner, each.job, one_line(redacted(each.command), 120))
-            for each in dirt_in(inspection)
+            for each in dirt
             if not each.process.is_stepd
         ]
         return Health(
@@ -59,7 +60,7 @@ class HealthCheck:
             gist=redacted(inspection.gist),  # every user can read a report
             answers=answers,
             culprits=tuple(culprits[:_MOST_CULPRITS]),
-            unkillable=any(each.standing is LeftoverKind.STUCK for each in dirt_in(inspection)),
+            unkillable=any(each.standing is LeftoverKind.STUCK for each in dirt),
             failed_mounts=_paths(inspection.details(MountFault)),
             checked=any(result.passed for result in inspection.details(SiteCheckResult)),
         )

@@ -48,9 +48,7 @@ class Refused:
 
 @dataclass
 class Review:
-    allowed: list[Action] = field(
-        default_factory=list
-    )  # with their attempts and budget uses added to their writes
+    allowed: list[Action] = field(default_factory=list)  # their writes include attempts and budget uses
     refused: list[Refused] = field(default_factory=list)
     probing: list[Refused] = field(default_factory=list)  # they only wait for a probe
     reports: list[Report] = field(default_factory=list)

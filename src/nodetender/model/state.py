@@ -233,9 +233,8 @@ class RepairKind(Generic[D]):
 
 @dataclass(frozen=True, slots=True)
 class TakingDown:
-    key: RepairKey = field(
-        default="lost_nodes", metadata={"key": "repair"}
-    )  # its later steps go by this key too
+    # Its later steps go by this key too.
+    key: RepairKey = field(default="lost_nodes", metadata={"key": "repair"})
     pool: str | None = None
 
 

@@ -62,9 +62,7 @@ class LostRun:
     began: float | None
     ended: float | None = None  # if that was before now
     cause: str = ""  # a few words for the job's owner
-    eviction: Eviction | None = (
-        None  # if an evacuation ended it. The job no longer shows what that run was like
-    )
+    eviction: Eviction | None = None  # if an evacuation ended it; the job no longer shows that run
 
 
 def record_interruption(snapshot: Snapshot, lost: LostRun, *, restart: bool = True) -> list[Write]:
