@@ -7,12 +7,12 @@ import pytest
 
 from nodetender.controller import deciding
 from nodetender.model.instances import InstanceState, Offering, Refusal, installation_of, new_token
-from nodetender.model.jobs import Phase
+from nodetender.model.jobs import Interruptions, Phase
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Power
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch, Memo, Outcome, Repair
-from nodetender.model.state import NODE_REPAIR, Topic
+from nodetender.model.state import NODE_REPAIR, Topic, encode
 from nodetender.rules.launches import record_answer
 from tests.rules.builders import (
     INSTALLATION,
@@ -206,8 +206,23 @@ def test_a_job_that_is_unreadable_for_a_while_keeps_its_one_run():
 
 
 @pytest.mark.parametrize("jobs", [[], [job("1", phase=Phase.PENDING, moved=True)]])
-def test_a_damaged_memo_of_a_fall_back_that_is_over_stops_no_rule(jobs):
+def test_a_damaged_memo_of_a_fall_back_is_dropped_and_stops_no_rule(jobs):
     table = Table(POOL, Memo(Topic.FALLBACK, "1", NOW))
     table.look([], jobs)
     assert "rule-failed" not in table.reports
-    assert bool(table.ledger.view().memos.get(Topic.FALLBACK)) == bool(jobs)
+    assert not table.ledger.view().memos.get(Topic.FALLBACK)
+
+
+def test_a_damaged_memo_of_one_fall_back_holds_up_no_other():
+    table = Table('[jobs]\nfallback = { "sp" = "od" }', Memo(Topic.FALLBACK, "1", NOW))
+    facts = {"phase": Phase.PENDING, "restarts": 2, "interruptions": Interruptions(2, 1)}
+    assert ("fallback", "2") in table.look([], [job(id, **facts) for id in "12"])
+
+
+@pytest.mark.parametrize("data", [{}, encode(record(id="i-lost")) | {"state": "of a later release"}])
+def test_a_damaged_memo_of_an_unwatched_instance_stops_no_rule(data):
+    memos = [Memo(Topic.UNWATCHED, name, NOW, data=data) for name in ("i-lost", "i-sp-1")]
+    table = Table(POOL, *memos)
+    table.look(*BUSY, [instance()])
+    assert "rule-failed" not in table.reports
+    assert (table.reports["unwatched"].target.name, table.rows["i-sp-1"].backs_node) == ("i-lost", True)

@@ -69,6 +69,13 @@ class MemoTopic(str, Generic[D]):
     def read(self, memo: Memo) -> D:
         return self._decode(memo.data)
 
+    def read_if_whole(self, memo: Memo | None) -> D | None:
+        """For a rule that can do without the memo, and must not fail over one subject's."""
+        try:
+            return None if memo is None else self.read(memo)
+        except (ValueError, TypeError, KeyError):
+            return None
+
     def memo(self, subject: str, at: float, data: D, *, until: float | None = None, text: str = "") -> Memo:
         return Memo(self, subject, at, until, text, encode(data))
 

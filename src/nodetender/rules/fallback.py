@@ -41,7 +41,9 @@ def fall_back(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     declined = 0
     for memo in snapshot.ledger.memos.get(Topic.FALLBACK, {}).values():
         job = scheduler.jobs.get(memo.subject)
-        if job is None:
+        if (
+            job is None or Topic.FALLBACK.read_if_whole(memo) is None
+        ):  # the job's own mark tells of a move too
             yield note(Forget(memo))
         elif not _has_moved(snapshot, job):
             declined += snapshot.now - memo.at < _FIRST_RETRY
@@ -140,7 +142,7 @@ def _starved_partitions(snapshot: Snapshot, scheduler: SchedulerView, settings: 
 
 
 def _has_moved(snapshot: Snapshot, job: Job) -> bool:
-    if job.moved or (tried := snapshot.recall(Topic.FALLBACK, job.id)) is None:
+    if job.moved or (tried := _last_try(snapshot, job)) is None:
         return job.moved
     partitions = set(job.partitions)
     return partitions <= set(tried.destination) and not partitions <= set(tried.source)
@@ -149,16 +151,19 @@ def _has_moved(snapshot: Snapshot, job: Job) -> bool:
 def _may_try(snapshot: Snapshot, job: Job) -> bool:
     if job.holder is Holder.OTHER or _has_moved(snapshot, job):
         return False
-    memo = snapshot.memo(Topic.FALLBACK, job.id)
-    if memo is None:
+    memo, tried = snapshot.memo(Topic.FALLBACK, job.id), _last_try(snapshot, job)
+    if memo is None or tried is None:
         return True
-    tried = Topic.FALLBACK.read(memo)
     due = snapshot.now - memo.at >= _FIRST_RETRY * 4.0 ** (tried.tries - 1)
     return not tried.unfit and (due or tried.restarts != job.restarts)
 
 
+def _last_try(snapshot: Snapshot, job: Job) -> FallbackTry | None:
+    return Topic.FALLBACK.read_if_whole(snapshot.memo(Topic.FALLBACK, job.id))
+
+
 def _tried(snapshot: Snapshot, call: Move) -> Memo:
-    job, earlier = call.job, snapshot.recall(Topic.FALLBACK, call.job.id)
+    job, earlier = call.job, _last_try(snapshot, call.job)
     tried = FallbackTry(
         source=list(job.partitions),
         destination=list(call.partitions),

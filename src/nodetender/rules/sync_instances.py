@@ -321,14 +321,17 @@ def follow_settings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
 def taken_up(snapshot: Snapshot, provider: str, instance: Instance) -> InstanceRecord | None:
     """The row that an instance had before its provider was renamed, or left the settings for a while."""
     memo = snapshot.memo(Topic.UNWATCHED, instance.id)
-    if memo is None or instance.node not in (None, (dropped := Topic.UNWATCHED.read(memo)).node):
+    dropped = Topic.UNWATCHED.read_if_whole(memo)
+    if memo is None or dropped is None or instance.node not in (None, dropped.node):
         return None
     record = replace(dropped, provider=provider, state=instance.state, recorded_at=snapshot.now)
     launch = snapshot.ledger.launching.get(record.node or "")
     taken = record.node in snapshot.ledger.backing or (launch is not None and launch.token != record.token)
     # An instance that was missed when the provider came back may have been given a successor since.
     later = (each for each in snapshot.ledger.memos[Topic.UNWATCHED].values() if each.at > memo.at)
-    succeeded = any(r.node == record.node and r.backs_node for r in map(Topic.UNWATCHED.read, later))
+    succeeded = any(
+        r and r.node == record.node and r.backs_node for r in map(Topic.UNWATCHED.read_if_whole, later)
+    )
     return replace(record, backs_node=record.backs_node and not (taken or succeeded))
 
 
