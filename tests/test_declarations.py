@@ -21,6 +21,7 @@ PLAIN_MEMOS = {
     *("installation", "paused", "breaker", "breaker reset", "pool stopped", "pool full", "nodes returned"),
     *("boot failed", "released while keepable", "given up", "replaced", "ignored", "resting"),
     *("closed while off", "closed while busy", "set aside while on", "failed a launch", "eviction recorded"),
+    "fenced",
 }
 MEMOS = {
     "call begun": {"action": "down", "node": "n1", "instance": "i-1", "pool": "sp"},
@@ -30,6 +31,7 @@ MEMOS = {
     "kept": {"booted_at": 5.0},
     "removed": {"instance": "i-1"},
     "given up with no row": {"address": "192.0.2.1", "booted_at": 5.0},
+    "silent": {"heard_at": 5.0, "booted_at": 1.0, "fencings": 1, "fenced_at": 70.0},
     "jobs stuck": {"runs": ["7/0"]},
     "interruptions": {"count": 2, "last_run": 1, "cause": "node lost"},
     "warning outlived": {"deadline": 5},
@@ -70,6 +72,7 @@ REPAIRS = {
         "paid_in": "b",
         "down_by_us": True,
         "booted_at": 0.5,
+        "switchings": 1,
     },
 }
 LATER = {"from_a_later_release": [1]}

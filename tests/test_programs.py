@@ -12,9 +12,7 @@ from typer.main import get_command
 
 from nodetender.cli.main import app
 from nodetender.controller import service
-from nodetender.controller.world import probe_hosts
 from nodetender.hooks.wake import wake
-from nodetender.model.decisions import Probe
 from nodetender.programs import MIB, ProgramError, run_program
 
 
@@ -117,13 +115,6 @@ def test_a_program_that_hangs_or_floods_is_ended_with_its_children(tmp_path, scr
     while psutil.pid_exists(pid) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-
-
-def test_a_host_that_refuses_the_connection_is_alive():
-    with socket.create_server(("127.0.0.1", 0)) as listening, socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        probes = [Probe(*each.getsockname()) for each in (listening, closed)]
-        assert probe_hosts(probes) == dict.fromkeys(probes, True)
 
 
 def test_every_command_prints_its_help(capsys):

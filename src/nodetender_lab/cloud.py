@@ -31,6 +31,7 @@ class Cloud:
     def __init__(self, clock: Clock, machines: Machines | None = None) -> None:
         self.faults = CloudFaults()
         self.calls: list[Call] = []
+        self.power_calls: list[tuple[str, str]] = []  # to the static nodes' BMCs: the action and the node
         self.peak_alive = 0  # of the cluster's own instances
         self._clock = clock
         self._machines = machines
@@ -46,7 +47,7 @@ class Cloud:
     def listing(self, cluster: str | None = CLUSTER) -> list[Instance]:
         """The instances with this tag, ended ones too; with None, everybody's."""
         self.calls.append(Call(self._clock.now(), "list"))
-        self._hang_while(lambda: self.faults.listing == "hang")
+        self.hang_while(lambda: self.faults.listing == "hang")
         fault = self.faults.listing
         if fault == "fail":
             raise NoReply("the cloud's API is unavailable")
@@ -77,7 +78,7 @@ class Cloud:
                     for node in admitted
                 ]
             made = [self._instances[each] for each in self._by_token[cluster, token]]
-        self._hang_while(lambda: self.faults.launch_reply == "hang")
+        self.hang_while(lambda: self.faults.launch_reply == "hang")
         if self.faults.launch_reply == "lost":
             raise NoReply("the connection was reset")
         return made
@@ -211,7 +212,7 @@ class Cloud:
             return self._free_addresses.pop()
         return next(self._fresh_addresses)
 
-    def _hang_while(self, hanging: Callable[[], bool]) -> None:
+    def hang_while(self, hanging: Callable[[], bool]) -> None:
         deadline = self._clock.now() + self.faults.hang_seconds
         while hanging() and self._clock.now() < deadline:
             self._clock.sleep(0.25)

@@ -4,12 +4,15 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+from nodetender_lab import power
 from nodetender_lab.cloud import Cloud
 from nodetender_lab.cloud_model import GarbledReply, Instance, NoReply, Offering, Refused
 
 
 def answer(cloud: Cloud, verb: str, request: str) -> tuple[int, str]:
-    """The exit status and the output of the provider's program."""
+    """The exit status and the output of the provider's program, or of the fence agent."""
+    if verb == "fence":
+        return power.answer(cloud, request)
     try:
         return 0, json.dumps([_describe(each) for each in _call(cloud, verb, json.loads(request))])
     except Refused as refusal:

@@ -37,6 +37,8 @@ class CloudFaults:
     terminate_error: RefusalKind | None = None
     terminate_seconds: float = 0.0  # before the instances end
 
+    bmc: Literal["hang", "refuse", "stay-on"] | None = None  # the last claims to have switched it off
+
     never_boot: set[str] = field(default_factory=set)  # nodes whose every instance fails to boot
     failed_boots: int = 0  # so many of the next instances fail to boot, whichever their node
 

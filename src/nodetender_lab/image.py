@@ -1,6 +1,7 @@
 """The files that every host of a lab starts with."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from nodetender_lab.accounting import slurmdbd_conf
 from nodetender_lab.gridengine_packages import unpacked_gridengine
 from nodetender_lab.rack import LAB, SHELL, Rack
 from nodetender_lab.reveal_python import reveal_python
-from nodetender_lab.settings_file import settings_file
+from nodetender_lab.settings_file import CLOUD_CLIENT, FENCE_AGENT, settings_file
 from nodetender_lab.slurm_conf import CGROUP_CONF, SHARED_STATE, head_addresses, slurm_conf, static_addresses
 from nodetender_lab.slurm_releases import Release
 from nodetender_lab.spec import CLUSTER, Spec
@@ -21,6 +22,7 @@ def build_image(rack: Rack, spec: Spec, release: Release) -> None:
     for script in SHELL.glob("*.sh"):
         write_file(lab / "shell" / script.name, script.read_text())
     write_file(lab / "reveal-python.sh", reveal_python(rack))
+    write_file(rack.path(FENCE_AGENT), f"#!/bin/sh\nexec {shlex.join(CLOUD_CLIENT)} fence\n")
     write_file(lab / "node.conf", _node_conf(spec))
     write_file(lab / "boot-commands.sh", "".join(f"{line}\n" for line in spec.boot_commands))
 

@@ -11,6 +11,8 @@ from nodetender_lab.rack import LAB
 from nodetender_lab.spec import Spec
 
 CLOUD_SOCKET = LAB / "cloud.sock"
+FENCE_AGENT = LAB / "fence_lab"
+CLOUD_CLIENT = (sys.executable, "-IS", str(Path(cloud_client.__file__)), str(CLOUD_SOCKET))
 
 
 def settings_file(spec: Spec) -> str:
@@ -22,9 +24,10 @@ def settings_file(spec: Spec) -> str:
         own["hosts"] = {}
     if spec.nfs:
         own["exports"] = {"shares": {"/home": "rw,no_subtree_check,fsid=1"}}  # a tmpfs needs an fsid
+    if spec.bmcs:
+        own["power"] = {"lab": {"nodes": spec.static_nodes, "agent": str(FENCE_AGENT)}}
     if spec.pools:
-        command = [sys.executable, "-IS", str(Path(cloud_client.__file__)), str(CLOUD_SOCKET)]
-        own["providers"] = {"lab": {"kind": "command", "command": command}}
+        own["providers"] = {"lab": {"kind": "command", "command": CLOUD_CLIENT}}
         own["pools"] = {
             pool.name: {"nodes": pool.nodes, "provider": "lab", **pool.settings} for pool in spec.pools
         }

@@ -48,6 +48,7 @@ class Spec:
     controller_user: str = "root"
     agents: bool = False  # whether each node runs `nodetender agent`
 
+    bmcs: bool = False  # whether the static nodes are under [power], with a fence agent of the lab's own
     files: Mapping[str, str] = field(default_factory=dict)  # on every host, under /etc or /var; "#!" runs
 
     def __post_init__(self) -> None:

@@ -1,17 +1,17 @@
 """The loop around the rules: calls that outlast it, long batches, and probes."""
 
-import socket
 from dataclasses import replace
 
 import pytest
 
 from nodetender.controller.loop import Controller
 from nodetender.controller.status import ControllerStatus
-from nodetender.controller.world import World, probe_hosts
+from nodetender.controller.world import World
 from nodetender.model.calls import MarkDown, Release
-from nodetender.model.decisions import Probe
+from nodetender.model.heartbeats import ProbeAnswer, ProbeReply
 from nodetender.model.instances import InstanceState, Listing, Offering
 from nodetender.model.jobs import Claim, Holder, Phase
+from nodetender.model.ports import SchedulerError
 from nodetender.model.records import Outcome
 from nodetender.model.snapshot import SchedulerView
 from tests.rules.builders import NOW, POOL, Table, instance, job, node, record
@@ -69,8 +69,12 @@ class Site:
                 del self.jobs[call.job.id]
         return [None] * len(calls)
 
-    def probe(self, probes):
-        return dict.fromkeys(probes, False)
+    def probe(self, probes, seconds):
+        runs = self.instances[0].state is InstanceState.RUNNING
+        return dict.fromkeys(probes, ProbeReply(ProbeAnswer.ACCEPTED if runs else ProbeAnswer.SILENT))
+
+    def query_daemon(self, address, port):
+        raise SchedulerError("it has no daemons")
 
     def offerings(self, options):
         return (Offering(),)
@@ -135,18 +139,3 @@ def test_a_garbled_record_of_the_scheduler_is_reported_and_stops_nothing():
     site.garbled = ("job 7 has a NodeList that cannot be read", "and another")
     site.until(lambda: site.made)
     assert site.table.events[0].why.startswith("job 7 has a NodeList that cannot be read (and 1 more)")
-
-
-@pytest.mark.parametrize("brief", [False, True])
-def test_a_host_that_accepts_or_refuses_answers_and_one_that_does_neither_is_silent(brief):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listening,
-        socket.socket() as refusing,
-        socket.socket() as full,
-    ):
-        refusing.bind(("127.0.0.1", 0))
-        full.bind(("127.0.0.1", 0))
-        full.listen(0)  # with its queue full, the kernel drops further SYNs
-        with socket.create_connection(full.getsockname()):
-            probes = [Probe(*each.getsockname(), brief) for each in (listening, refusing, full)]
-            assert probe_hosts(probes) == dict(zip(probes, (True, True, False), strict=True))

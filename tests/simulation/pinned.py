@@ -381,7 +381,7 @@ PINNED = {
             Step(1.6, "submit", 36, 15),
             Step(15.6, "submit", 962, 50),
             Step(76.3, "storm of reclaims", 902, 50),
-            Step(125.5, "repairs are held back", 692, 15),
+            Step(125.5, "repairs are held back", 12, 15),
             Step(128.5, "provider is renamed", 755, 50),
             Step(128.9, "storm of reclaims", 66, 3),
         ),
@@ -505,7 +505,7 @@ PINNED = {
             Step(18.8, "submit", 89, 50),
             Step(46.9, "reclaim", 914, 50),
             Step(62.4, "listings contradict", 234, 50),
-            Step(62.4, "repairs are held back", 554, 140),
+            Step(62.4, "repairs are held back", 10, 140),
         ),
     ),
     "the ledger is restored between a power-down and the drain's return": Plot(
@@ -759,7 +759,7 @@ PINNED = {
         (
             Step(1.3, "submit", 257, 50),
             Step(91.2, "botched reclaim", 37, 140),
-            Step(91.3, "repairs are held back", 489, 800),
+            Step(91.3, "repairs are held back", 13, 800),
         ),
     ),
     "a single-use node is retired just after its kept instance is back": Plot(

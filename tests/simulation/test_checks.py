@@ -53,7 +53,7 @@ def refuse_the_whole_reading(cluster):
 
 
 def never_terminate(cluster):
-    cluster.provider.terminate = lambda *_: {}
+    cluster.provider.terminate = lambda *_, **__: {}
 
 
 def leave_an_order_standing(cluster):

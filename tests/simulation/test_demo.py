@@ -9,7 +9,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FAILURES = ("leaked-instances", "silent-shutdown", "stale-exports", "stuck-requeue", "unkillable-task")
+FAILURES = (
+    "leaked-instances",
+    "silent-node",
+    "silent-shutdown",
+    "stale-exports",
+    "stuck-requeue",
+    "unkillable-task",
+)
 LINUX_ONLY = ("nodetender_lab.host", "nodetender_lab.freezer", "nodetender.agent.processes")
 
 
@@ -20,7 +27,7 @@ def demo(*arguments, **more):
     return subprocess.run(argv, capture_output=True, text=True, **more)
 
 
-def test_the_five_failures_are_repaired_with_no_programs_and_nothing_that_needs_linux():
+def test_the_failures_are_repaired_with_no_programs_and_nothing_that_needs_linux():
     done = demo(env={"PATH": "/nonexistent"})
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith("This is a simulation.")

@@ -43,6 +43,8 @@ class AgentConfig:
     default_signal: JobSignal | None
     restart_after: float | None  # seconds from a job's requeue; None if it is to sit out the delay
     evacuations: str  # "act", "report" or "off"
+    silent_nodes: str  # likewise
+    restart_daemons: bool
 
 
 def stamp_of(path: Path | None) -> Stamp | None:
@@ -94,6 +96,8 @@ def _config_of(settings: Settings, log_format: str) -> AgentConfig:
         default_signal=agent.signal,
         restart_after=restart_after if repairs.restarts == "act" else None,
         evacuations=repairs.evacuations,
+        silent_nodes=repairs.silent_nodes,
+        restart_daemons=agent.restart_daemons,
     )
 
 

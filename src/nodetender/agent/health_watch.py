@@ -15,7 +15,9 @@ from dataclasses import replace
 
 from nodetender.agent.checks.leftovers import running_jobs
 from nodetender.agent.checks.mounts import MountFault, check_mounts
+from nodetender.agent.daemons import DaemonWatch
 from nodetender.agent.health_check import HealthCheck, health_in_service
+from nodetender.agent.old_runs import OldRuns
 from nodetender.agent.own_node import OwnNode
 from nodetender.agent.processes import killed_processes
 from nodetender.agent.reporter import Reporter
@@ -30,6 +32,7 @@ _TICK = 1.0
 _CALM = 60  # seconds between polls, before jitter
 _KEENEST = 2
 _ABOUT_TO_RETURN = 5  # the controller's last question must not wait long
+_JOBS_AT_STAKE = 5  # the scheduler may requeue them at any moment
 _SCAN = 3
 _SCAN_SHARE = 0.002  # of a core, however many processes there are
 _FAILING_MOUNT = 5
@@ -45,11 +48,16 @@ class HealthWatch:
         *,
         dry_run: bool = False,
         on_node: Callable[[Node], None] | None = None,
+        silent_nodes: str = "off",
+        restart_daemons: bool = False,
     ) -> None:
         """`on_node` is given the node after each poll."""
         self._own, self._dry_run = own, dry_run
         self._scheduler, self._reporter, self._checks, self._on_node = scheduler, reporter, checks, on_node
         self._health_check = HealthCheck(lambda: running_jobs(scheduler, own.name), checks, dry_run=dry_run)
+        self._daemons = DaemonWatch(restart=restart_daemons, dry_run=dry_run)
+        acts = silent_nodes == "act" and not dry_run
+        self._old_runs = None if silent_nodes == "off" else OldRuns(scheduler, acts=acts)
         self._changed_at = self._examined_at = -math.inf
         self._poll_at = self._scan_at = self._probe_at = -math.inf
         self._killed = self._stuck = frozenset[int]()
@@ -73,7 +81,8 @@ class HealthWatch:
 
     def step(self, now: float) -> None:
         """Do whatever is due."""
-        if any([self._scan_for_killed(now), self._probe_mounts(now), self._health_check.dirt_has_gone()]):
+        news = self._daemons.step(now), self._scan_for_killed(now), self._probe_mounts(now)
+        if any([*news, self._health_check.dirt_has_gone()]):
             self._changed_at, self._poll_at, self._examined_at = now, now, -math.inf
         if now >= self._poll_at:
             self._poll(now)
@@ -101,6 +110,7 @@ class HealthWatch:
             return
         if self._on_node:
             self._on_node(node)
+        self._end_old_runs(node)
         if node.in_maintenance:  # the controller leaves its question on such a node
             node = replace(node, question=None)
         if node.question and (node.question.has_expired(time.time()) or not node.may_kill_leftovers):
@@ -120,6 +130,13 @@ class HealthWatch:
             self._changed_at = now
         self._health = health
         self._reporter.set_health(node, health)
+
+    def _end_old_runs(self, node: Node) -> None:
+        try:
+            if self._old_runs and self._old_runs.end(node, slurmd_has_gone=self._daemons.slurmd_has_gone):
+                self._examined_at = -math.inf
+        except NodetenderError as error:
+            log.warning("cannot tell whether the jobs here have been requeued: %s", error)
 
     def _examine(self, node: Node, now: float) -> Health:
         self._examined_at = now
@@ -151,6 +168,8 @@ class HealthWatch:
                 reporter.set_health(node, health_in_service(()))
 
     def _period(self, now: float) -> float:
+        if self._node and self._node.busy and (self._daemons.slurmd_has_gone or not self._node.reachable):
+            return _JOBS_AT_STAKE
         if self._node and not (_is_in_care(self._node) or self._stuck or self._faults):
             return _CALM
         asked = self._node is not None and self._node.question is not None
@@ -162,5 +181,5 @@ class HealthWatch:
 def _is_in_care(node: Node) -> bool:
     """True if the node is drained for a repair or has a question, and so is to be inspected."""
     schedulers = node.drain is not None and node.drain.by is DrainedBy.SCHEDULER
-    ours = node.drained_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.SET_ASIDE)
+    ours = node.drained_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.FENCED, Purpose.SET_ASIDE)
     return schedulers or ours or node.question is not None

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import ipaddress
-import os
 import re
 import socket
 import time
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nodetender.agent.processes import boot_time, read_status, read_table
+from nodetender.agent.processes import boot_time, daemon_pids, read_table
 from nodetender.errors import NodetenderError
 from nodetender.evacuation.evacuator import AnotherMachine, NoSuchNode
 from nodetender.model.nodes import Node
@@ -106,7 +105,9 @@ def boot_id() -> str:
 
 def find_slurmd() -> Slurmd | None:
     """The oldest one here. Where several serve different nodes, none names this machine."""
-    daemons = sorted(read_table(_slurmd_pids()).processes.values(), key=lambda process: process.start_ticks)
+    daemons = sorted(
+        read_table(daemon_pids("slurmd")).processes.values(), key=lambda process: process.start_ticks
+    )
     if not daemons:
         return None
     names = {_name_in(_arguments_of(daemon.pid)) for daemon in daemons} - {None}
@@ -161,21 +162,6 @@ def _is_local(address: str | None) -> bool | None:
     except OSError as error:
         return False if error.errno == errno.EADDRNOTAVAIL else None
     return True
-
-
-def _slurmd_pids() -> list[int]:
-    pids = []
-    with os.scandir("/proc") as entries:
-        for entry in entries:
-            with contextlib.suppress(OSError):
-                status = read_status(entry.path) if entry.name.isdigit() else b""
-                # Anyone can run a setuid program through a link of that name.
-                ours = status.startswith(b"Name:\tslurmd\n") and b"\nUid:\t0\t" in status
-                if ours and (
-                    os.geteuid() != 0 or Path(entry.path, "exe").readlink().name.startswith("slurmd")
-                ):
-                    pids.append(int(entry.name))
-    return pids
 
 
 def _arguments_of(pid: int) -> list[str]:

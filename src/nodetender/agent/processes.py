@@ -251,6 +251,24 @@ def read_status(folder: str) -> bytes:
         os.close(descriptor)
 
 
+def daemon_pids(program: str) -> list[int]:
+    with os.scandir("/proc") as entries:
+        return [
+            int(each.name) for each in entries if each.name.isdigit() and is_daemon(int(each.name), program)
+        ]
+
+
+def is_daemon(pid: int, program: str) -> bool:
+    """Anyone can run a setuid program through a link of that name. munged has an account of its own."""
+    with contextlib.suppress(OSError):
+        status = read_status(f"/proc/{pid}")
+        if status.startswith(f"Name:\t{program}\n".encode()) and (
+            program == "munged" or b"\nUid:\t0\t" in status
+        ):
+            return os.geteuid() != 0 or Path(f"/proc/{pid}/exe").readlink().name.startswith(program)
+    return False
+
+
 def _was_killed(folder: str) -> bool:
     status = read_status(folder)
     alive = b"\nState:\tZ" not in status

@@ -54,7 +54,14 @@ class Agent:
         self._threads = self._evacuator.threads
         self._drain = NoticeDrain(config.scheduler, self._own, self._reporter, acts=self._acts)
         self._health = HealthWatch(
-            config.scheduler, self._own, self._reporter, config.checks, dry_run=dry_run, on_node=self._saw
+            config.scheduler,
+            self._own,
+            self._reporter,
+            config.checks,
+            dry_run=dry_run,
+            on_node=self._saw,
+            silent_nodes=config.silent_nodes,
+            restart_daemons=config.restart_daemons,
         )
         self._settings = SettingsWatch(config, self._report_trouble)
         self._watcher = None

@@ -23,11 +23,12 @@ from nodetender.model.calls import (
     Rerun,
     Resend,
     StartNow,
+    SwitchPower,
     Terminate,
 )
 from nodetender.model.decisions import Action, LookAgain, Target, TargetKind
 from nodetender.model.instances import Instance, Offering
-from nodetender.model.ports import OVERTAKEN, Declined, Membership, Provider, ProviderError
+from nodetender.model.ports import OVERTAKEN, Declined, Membership, PowerControl, Provider, ProviderError
 from nodetender.model.records import Attempt, Forget, Launch, Memo, Outcome, Write
 from nodetender.model.snapshot import LedgerView, Snapshot
 from nodetender.model.state import CallBegun, Topic
@@ -78,6 +79,7 @@ class Applier:
         for launch in (*launches, *(a.call.launch for a in actions if isinstance(a.call, Resend))):
             self._launch(launch)
         self._terminate(actions)
+        self._switch_power(actions)
         self._publish(actions)
 
     def record_results(self, read: Callable[[Sequence[tuple[str, str]]], Snapshot]) -> None:
@@ -146,17 +148,27 @@ class Applier:
         self._submit([action for action, _ in chosen], work, free)
 
     def _terminate(self, actions: Sequence[Action]) -> None:
-        by_provider: dict[str, list[Action]] = defaultdict(list)
+        by_provider: dict[tuple[str, bool], list[Action]] = defaultdict(list)
         for action in actions:
             if isinstance(action.call, Terminate):
-                by_provider[action.call.record.provider].append(action)
-        for name, group in by_provider.items():
+                by_provider[action.call.record.provider, action.call.fence].append(action)
+        for (name, fence), group in by_provider.items():
             ids = [action.target.name for action in group]
-            work = partial(_terminate_batch, self._world.providers[name], self._cluster(), ids)
+            work = partial(_terminate_batch, self._world.providers[name], self._cluster(), ids, fence)
             self._submit(group, work, partial(self._look_at, name))
 
     def _look_at(self, provider: str) -> None:
         self._poller.look(LookAgain(0, provider))
+
+    def _switch_power(self, actions: Sequence[Action]) -> None:
+        for action in actions:
+            if isinstance(action.call, SwitchPower):
+                work = partial(_switch, self._world.power, action.call)
+                self._submit([action], work, partial(self._switched, action.call.node.name))
+
+    def _switched(self, node: str) -> None:
+        self._poller.power.outdate(node)
+        self._poller.look(LookAgain(0))
 
     def _publish(self, actions: Sequence[Action]) -> None:
         for action in actions:
@@ -187,9 +199,15 @@ class Applier:
         return self._poller.cluster
 
 
-def _terminate_batch(provider: Provider, cluster: str, ids: Sequence[str]) -> list[str | None]:
-    errors = provider.terminate(cluster, ids)
+def _terminate_batch(provider: Provider, cluster: str, ids: Sequence[str], fence: bool) -> list[str | None]:
+    errors = provider.terminate(cluster, ids, fence=fence)
     return [errors.get(instance) for instance in ids]
+
+
+def _switch(power: PowerControl | None, call: SwitchPower) -> list[str | None]:
+    assert power, "no rule switches a node that has no power control"
+    power.switch(call.node.name, on=call.on)
+    return [None]
 
 
 def _publish(membership: Membership | None, call: Publish) -> list[str | None]:

@@ -7,7 +7,17 @@ from nodetender.controller import guard
 from nodetender.controller.event_log import EventLog
 from nodetender.controller.guard import RefusalReason, Review
 from nodetender.model.actions import BY_NAME, ActionType
-from nodetender.model.decisions import Action, Decision, LookAgain, Note, Probe, Report, Target, TargetKind
+from nodetender.model.decisions import (
+    Action,
+    Decision,
+    LookAgain,
+    NodeQuery,
+    Note,
+    Probe,
+    Report,
+    Target,
+    TargetKind,
+)
 from nodetender.model.records import Alert, Event, Forget, Outcome, Write
 from nodetender.model.snapshot import LedgerView, Snapshot
 from nodetender.rules.isolation import RULE_FAILED, failure
@@ -24,6 +34,7 @@ class Decided:
     verdict: Review
     looks: Sequence[LookAgain]
     probes: frozenset[Probe]
+    queries: Sequence[NodeQuery]
 
 
 def decide(
@@ -54,7 +65,7 @@ def decide(
     if verdict.retry_in is not None:
         looks.append(LookAgain(verdict.retry_in))
     probes = frozenset((*verdict.probes, *(d for d in decisions if isinstance(d, Probe))))
-    return Decided(snapshot, verdict, looks, probes)
+    return Decided(snapshot, verdict, looks, probes, [d for d in decisions if isinstance(d, NodeQuery)])
 
 
 def _run(rule: Rule, snapshot: Snapshot, settings: Settings) -> list[Decision]:
@@ -66,6 +77,9 @@ def _run(rule: Rule, snapshot: Snapshot, settings: Settings) -> list[Decision]:
 
 def _catch_all(verdict: Review, snapshot: Snapshot, settings: Settings) -> list[Decision]:
     told = {report.target for report in verdict.reports if report.needs_person}
+    told |= {
+        Target.of_node(name) for report in verdict.reports if report.needs_person for name in report.covers
+    }
     told |= {refused.action.target for refused in verdict.refused if refused.ground is RefusalReason.BUDGET}
     refused = [refused.action.target for refused in verdict.refused]
 

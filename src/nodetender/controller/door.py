@@ -1,7 +1,7 @@
-"""The guard's one check of every terminate, mark-down, reboot and kill.
+"""The guard's one check of every terminate, power-off, mark-down, reboot and kill.
 
-It goes by what the scheduler, the providers and a probe say now, and trusts no rule. The ledger can forbid an
-action here, but never suffices to allow one.
+It goes by what the scheduler, the providers, a power control and a probe say now, and trusts no rule. The
+ledger can forbid an action here, but never suffices to allow one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,18 +16,22 @@ from nodetender.model.calls import (
     PowerDownAgain,
     Reboot,
     Requeue,
+    SwitchPower,
     Terminate,
 )
 from nodetender.model.decisions import Action, Probe
+from nodetender.model.instances import Instance
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Node, Power
+from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.machines import is_anothers, is_at, is_left_over, liveness
+from nodetender.rules.silence import Silences
 from nodetender.rules.stopped_instances import must_be_spared
 from nodetender.settings.tables import Settings
 
 _AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
+_IN_REPAIR = (Purpose.REPAIRING, Purpose.FENCED)
 _GivingUp = MarkDown | PowerDown | PowerDownAgain
 
 
@@ -41,6 +45,10 @@ class Clearance:
 def check(action: Action, snapshot: Snapshot, settings: Settings) -> Clearance:
     node = snapshot.node(action.call.node.name) if isinstance(action.call, _GivingUp) else None
     if node and snapshot.scheduler and not _has_nothing_to_lose(snapshot.scheduler, node, action.consent):
+        if node.name in settings.power_of and Silences(snapshot, settings).is_switched_off(node):
+            return Clearance(True)
+        if _would_run_twice(snapshot, snapshot.scheduler, settings, node):
+            return Clearance(False, "nothing confirms that its machine is off")
         machine = liveness(snapshot, settings, node)
         return Clearance(machine.gone, machine.why, machine.probes)
     objection = _objection(action.call, snapshot, settings)
@@ -50,15 +58,15 @@ def check(action: Action, snapshot: Snapshot, settings: Settings) -> Clearance:
 def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str | None:
     scheduler = snapshot.scheduler
     kills = isinstance(call, Ask) and call.question is not None and call.question.kill
-    if not (kills or isinstance(call, Terminate | _GivingUp | Reboot | Requeue)):
+    if not (kills or isinstance(call, Terminate | SwitchPower | _GivingUp | Reboot | Requeue)):
         return None
     if scheduler is None:
         return "the scheduler cannot be read"
     if isinstance(call, Terminate):
-        return next(_against_terminating(call.record, snapshot, scheduler, settings), None)
+        return next(_against_terminating(call, snapshot, scheduler, settings), None)
     if isinstance(call, Requeue):
         return _against_requeueing(call.job, snapshot, scheduler)
-    assert isinstance(call, NodeCall)
+    assert isinstance(call, NodeCall | SwitchPower)
     node = snapshot.node(call.node.name)
     if node is None:
         return f"the state of {call.node.name} is not known"
@@ -66,7 +74,23 @@ def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str
         return "it is not drained for a repair"
     if isinstance(call, Reboot) and not (node.drain and scheduler.is_idle(node)):
         return "it is not drained and idle"
+    if isinstance(call, SwitchPower) and not (node.drained_for(*_IN_REPAIR) and scheduler.is_idle(node)):
+        return (
+            "it is not drained for a repair"
+            if call.on
+            else Silences(snapshot, settings).against_fencing(node)
+        )
     return None
+
+
+def _would_run_twice(snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, node: Node) -> bool:
+    """True if a job would start elsewhere for no more than silence, which a partition explains too."""
+    notice = node.current_report.notice if node.current_report else None
+    if node.name in settings.pool_of or node.name in snapshot.ledger.backing or node.given_up_by_provisioner:
+        return False
+    if node.power is not Power.ON or (notice and notice.deadline and notice.deadline <= snapshot.now):
+        return False
+    return any(job.phase in _AT_WORK or job.may_be_requeueing for job in scheduler.jobs_on(node.name))
 
 
 def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozenset[str]) -> bool:
@@ -83,9 +107,12 @@ def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozense
 
 
 def _against_terminating(
-    asked: InstanceRecord, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings
+    call: Terminate, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings
 ) -> Iterator[str]:
-    record, view = snapshot.ledger.instances.get(asked.key, asked), snapshot.provider(asked.provider)
+    record, view = (
+        snapshot.ledger.instances.get(call.record.key, call.record),
+        snapshot.provider(call.record.provider),
+    )
     if not view.readable:
         yield f"provider {record.provider} cannot be read"
     seen = sighting[0] if (sighting := view.sighting(record.id)) else record
@@ -102,7 +129,9 @@ def _against_terminating(
                 yield f"the scheduler does not list {name}"
         elif not node.understood:
             yield f"the state of {name} is not known"
-        elif (seen.state.ended or not is_at(seen, node)) and _has_another_machine(snapshot, node, record.id):
+        elif _has_another_machine(snapshot, node, seen) or (
+            call.fence and _may_fence(snapshot, settings, node, seen)
+        ):
             continue
         elif node.power is Power.ON and not (node.drain and scheduler.is_idle(node)):
             yield f"it may be what runs {name}, which is not drained and idle"
@@ -116,8 +145,13 @@ def _is_booting_for(record: InstanceRecord, node: Node) -> bool:
     return record.backs_node and record.node == node.name and not is_left_over(node, record)
 
 
-def _has_another_machine(snapshot: Snapshot, node: Node, instance: str) -> bool:
-    return any(each.id != instance and is_at(each, node) for each in snapshot.live_by_node.get(node.name, ()))
+def _has_another_machine(snapshot: Snapshot, node: Node, seen: Instance | InstanceRecord) -> bool:
+    others = (each for each in snapshot.live_by_node.get(node.name, ()) if each.id != seen.id)
+    return (seen.state.ended or not is_at(seen, node)) and any(is_at(each, node) for each in others)
+
+
+def _may_fence(snapshot: Snapshot, settings: Settings, node: Node, seen: Instance | InstanceRecord) -> bool:
+    return is_at(seen, node) and Silences(snapshot, settings).against_fencing(node) is None
 
 
 def _against_requeueing(job: Job, snapshot: Snapshot, scheduler: SchedulerView) -> str | None:

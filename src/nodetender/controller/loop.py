@@ -17,6 +17,7 @@ from nodetender.ledger.queries import prune
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.model.decisions import LookAgain
 from nodetender.model.snapshot import LedgerView, Snapshot
+from nodetender.rules.silence import hosts_to_watch
 from nodetender.settings.tables import Settings
 from nodetender.threads import Threads
 
@@ -89,6 +90,8 @@ class Controller:
             self.poller.look(look)
         self.poller.probe(decided.probes)
         if snapshot.scheduler is not None:
+            self.poller.query(decided.queries)
+            self.poller.heartbeat.watch(hosts_to_watch(decided.snapshot, self._settings))
             self._status.snapshot = decided.snapshot
         self._status.passes += 1
         self._status.pass_seconds = self._world.now() - began_at

@@ -7,8 +7,21 @@ from math import inf
 from typing import Any, Generic, TypeVar
 
 from nodetender.controller.deciding import UNREADABLE
+from nodetender.controller.heartbeat import Heartbeat
+from nodetender.controller.queries import RepeatedQueries
 from nodetender.controller.world import World
-from nodetender.model.decisions import CLUSTER, LookAgain, Probe, Report, Target, TargetKind
+from nodetender.model.decisions import (
+    CLUSTER,
+    LookAgain,
+    NodeQuery,
+    Probe,
+    QueryDaemon,
+    QueryPower,
+    Report,
+    Target,
+    TargetKind,
+)
+from nodetender.model.heartbeats import DaemonReply, ProbeAnswer
 from nodetender.model.instances import Instance, InstanceState, Listing
 from nodetender.model.members import MembershipView
 from nodetender.model.ports import Provider
@@ -25,6 +38,8 @@ _OVERDUE_SECONDS = 10  # a read that takes longer counts as failed until it is i
 _SLOWEST_CENSUS = 300
 _PROBE_SECONDS = 5  # between two probes of one host, at most
 _BRIEF_PROBE_SECONDS = 1
+_PATIENCE = (3,)  # seconds: long enough for the kernel to send the SYN again
+_BRIEF_PATIENCE = (0.2, 0.4)  # one connection after the other, in case a SYN is lost
 
 
 class PolledSource(Generic[T]):
@@ -128,6 +143,17 @@ def _read(
     return Reading(0, instances, found.complete, tuple(garbled))
 
 
+def _probe(world: World, probes: Collection[Probe], brief: bool) -> Mapping[Probe, bool]:
+    """Whether each host answers. Having no way to one is our own trouble, unless it is said to be gone."""
+    answers: dict[Probe, bool] = {}
+    for seconds in _BRIEF_PATIENCE if brief else _PATIENCE:
+        replies = world.probe([probe for probe in probes if not answers.get(probe)], seconds)
+        answers |= {
+            p: r.answer.heard for p, r in replies.items() if brief or r.answer is not ProbeAnswer.NO_ROUTE
+        }
+    return answers
+
+
 class Poller:
     def __init__(
         self, world: World, settings: Settings, known: Callable[[str], Collection[str]], installation: str
@@ -156,6 +182,10 @@ class Poller:
         self._probing: set[Probe] = set()
         self._wanted: frozenset[Probe] = frozenset()
         self._probed_at: dict[Probe, float] = {}
+        news = partial(self._news, True)
+        self.heartbeat = Heartbeat(world, settings.silent.after, news)
+        self.power: RepeatedQueries[bool] = RepeatedQueries(world, news)
+        self._daemons: RepeatedQueries[DaemonReply] = RepeatedQueries(world, news)
         self._scheduler_is_fresh = False
         self.scheduler_is_away = False
         self._scheduler_back_at = 0.0
@@ -172,7 +202,7 @@ class Poller:
             for name, provider in self._providers.items():
                 provider.poll(self.cluster, partial(self._known, name))
                 feeds += provider.status, provider.census
-        probes_due = self._poll_probes()
+        probes_due = min(self._poll_probes(), self.heartbeat.poll(), self.power.poll(), self._daemons.poll())
         if membership := self._world.membership:
             self._files.poll(lambda: membership.read)
             feeds.append(self._files)
@@ -201,6 +231,16 @@ class Poller:
         self._probes = {probe: result for probe, result in self._probes.items() if probe in wanted}
         self._probed_at = {probe: at for probe, at in self._probed_at.items() if probe in wanted}
 
+    def query(self, wanted: Collection[NodeQuery]) -> None:
+        """Likewise."""
+        power, ask = self._world.power, self._world.scheduler.query_daemon
+        self.power.want(
+            {q.node: partial(power.is_on, q.node) for q in wanted if power and isinstance(q, QueryPower)}
+        )
+        self._daemons.want(
+            {q.node: partial(ask, q.address, q.port) for q in wanted if isinstance(q, QueryDaemon)}
+        )
+
     def _poll_probes(self) -> float:
         """Brief probes have a worker of their own, so that the others do not hold them up."""
         now, due = self._world.now(), inf
@@ -210,7 +250,7 @@ class Poller:
             if batch := sorted(probe for probe, at in times.items() if at <= now):
                 self._probing.update(batch)
                 self._world.workers.submit(
-                    partial(self._world.probe, batch), partial(self._probed, batch, now)
+                    partial(_probe, self._world, batch, brief), partial(self._probed, batch, now)
                 )
             due = min([due, *(at for at in times.values() if at > now)])
         return due
@@ -220,7 +260,8 @@ class Poller:
         """True once every source has answered or failed."""
         feeds: list[PolledSource[Any]] = [self._scheduler, *([self._files] if self._world.membership else [])]
         feeds += [feed for p in self._providers.values() for feed in (p.status, p.census) if self.cluster]
-        return all(feed.began_at for feed in feeds) and self._wanted <= self._probed_at.keys()
+        asked = self.heartbeat.has_swept and self.power.all_answered and self._daemons.all_answered
+        return all(feed.began_at for feed in feeds) and asked and self._wanted <= self._probed_at.keys()
 
     @property
     def ready(self) -> bool:
@@ -256,6 +297,9 @@ class Poller:
             in_flight=in_flight,
             installation=self._installation,
             port=self._port,
+            heartbeats=self.heartbeat.view(),
+            power=self.power.results,
+            daemons=self._daemons.results,
         )
 
     def read_failures(self) -> Iterator[Report]:

@@ -35,7 +35,14 @@ def mark_down_call(node: Node, evacuation: Evacuation) -> MarkDown | None:
 def retire_call(node: Node, evacuation: Evacuation) -> Retire | None:
     """The call that retires it, so that its drain does not outlive the machine."""
     ends = not evacuation.survives and not evacuation.called_off
-    if ends and node.elastic and _may_change(node) and node.drained_for(Purpose.EVACUATING):
+    # Its provisioner would launch one machine while the node is powering down, and another afterwards.
+    if (
+        ends
+        and node.elastic
+        and not node.replaced_in_place
+        and _may_change(node)
+        and node.drained_for(Purpose.EVACUATING)
+    ):
         return Retire(node, Purpose.RETIRING.reason(_detail(evacuation)))
     return None
 

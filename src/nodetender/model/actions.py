@@ -21,6 +21,7 @@ RepairKey = Literal[
     "drains",
     "mounts",
     "membership",
+    "silent_nodes",
 ]
 
 
@@ -100,6 +101,14 @@ class Actions:
     RESTORE_DRAIN = ActionType(
         "restore-drain", "drains", "restore the drain on {}", "Restored the drain on {}"
     )
+    SWITCH_OFF = ActionType("switch-off", "drains", "switch {} off", "Switched {} off")
+    SWITCH_ON = ActionType("switch-on", "drains", "switch {} on", "Switched {} on")
+
+    # Silent nodes. Once a server is fenced, the steps of its repair go by "silent_nodes" too.
+    FENCE = ActionType("fence", "silent_nodes", "fence {}", "Fenced {}")
+    TERMINATE_SILENT = TERMINATE.under("silent_nodes")
+    DOWN_FENCED = DOWN.under("silent_nodes")
+    POWER_UP_WITNESS = POWER_UP.under("silent_nodes")
 
     # Jobs
     RESTART = ActionType("restart", "restarts", "let {} start at once", "Let {} start at once", routine=True)

@@ -42,6 +42,7 @@ class MarkDown(NodeCall):
     """Give up on it now: its jobs are requeued, or end if they cannot be."""
 
     reason: str
+    drain: bool = False  # drain it too, or the scheduler may return it unchecked when it has booted
 
 
 @dataclass(frozen=True, slots=True)
@@ -249,6 +250,15 @@ class Resend:
 @dataclass(frozen=True, slots=True)
 class Terminate:
     record: InstanceRecord
+    fence: bool = False  # its node is silent and may hold jobs, so it is not given time to shut down
+
+
+@dataclass(frozen=True, slots=True)
+class SwitchPower:
+    """Cut a server's power, or restore it."""
+
+    node: Node
+    on: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -259,4 +269,4 @@ class Publish:
 
 
 SchedulerCall = NodeCall | JobCall
-Call = SchedulerCall | Provision | Resend | Terminate | Publish
+Call = SchedulerCall | Provision | Resend | Terminate | SwitchPower | Publish

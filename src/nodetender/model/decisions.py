@@ -142,6 +142,7 @@ class Report:
     why: str
     needs_person: bool = False
     fault: str = ""  # as in an Action
+    covers: frozenset[str] = frozenset()  # the nodes of an outage, which need no report of their own
 
     @property
     def in_words(self) -> str:
@@ -165,4 +166,21 @@ class Probe:
     brief: bool = False  # its provider has confirmed its end, so a short silence is enough
 
 
-Decision = Action | Note | Report | LookAgain | Probe
+@dataclass(frozen=True, slots=True)
+class QueryPower:
+    """Find out whether a server's power is on."""
+
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class QueryDaemon:
+    """Find out whether the scheduler's daemon at a node's address talks to us, and who it is."""
+
+    node: str
+    address: str
+    port: int
+
+
+NodeQuery = QueryPower | QueryDaemon
+Decision = Action | Note | Report | LookAgain | Probe | NodeQuery

@@ -56,6 +56,7 @@ class Instance:
     launched_at: float | None = None
     ended_at: float | None = None
     trouble: str | None = None  # it runs, but the provider finds it impaired or has scheduled its end
+    ending: bool = False  # it counts as ended, but its system may still be shutting down
 
 
 @dataclass(frozen=True, slots=True)

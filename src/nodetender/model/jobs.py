@@ -117,6 +117,11 @@ class Job:
         return bool(self.nodes) and self.phase is not Phase.ENDED
 
     @property
+    def may_be_requeueing(self) -> bool:
+        """It is ending, perhaps in order to run again. The scheduler shows no more than its restarts."""
+        return self.phase is Phase.COMPLETING and self.restarts > 0
+
+    @property
     def deferred(self) -> bool:
         """Somebody has chosen a later start for it."""
         return self.not_before is not None and not self.in_requeue_delay

@@ -33,6 +33,7 @@ class Purpose(StrEnum):
     EVACUATING = "evacuating"
     BY_HAND = "evacuated by hand"  # out until a person returns it
     REPAIRING = "repairing"
+    FENCED = "fenced"  # it went silent and is switched off, or is on its way back from that
     MOUNT = "mount"  # a required mount does not answer
     SET_ASIDE = "set aside"  # out until a person returns it
 
@@ -82,11 +83,13 @@ class Node:
     allocated_cpus: int | None = None
     completing: bool = False
     down: bool = False  # the scheduler has given up on it and on its jobs
+    timed_out: bool = False  # it says that it did so because it could not reach it
     drain: DrainReason | None = None
     erased_drain: DrainReason | None = None  # what the scheduler wiped when it powered the node down
     misregistered: bool = False  # it has less than the scheduler's configuration says, and cannot be resumed
     elastic: bool = False  # a cloud node: its machine comes and goes with its power
     dies_if_drained: bool = False  # another tool terminates it once it is drained and idle
+    replaced_in_place: bool = False  # that tool keeps it up, and replaces its machine without a power-down
     leaving: bool = False  # will be powered down once it is idle
     in_maintenance: bool = False
     rebooting: bool = False
@@ -113,6 +116,12 @@ class Node:
     def rebooted_by_others(self) -> bool:
         """Somebody else has asked for a reboot, which is pending or under way."""
         return self.rebooting and not self.drained_for(Purpose.REPAIRING)
+
+    @property
+    def given_up_by_provisioner(self) -> bool:
+        """Another tool has forced a cloud node off, and the scheduler still waits for its jobs to end."""
+        ours = self.drain is not None and self.drain.by is DrainedBy.US
+        return self.elastic and self.leaving and self.completing and self.allocated_cpus == 0 and not ours
 
     @property
     def drained_by_others(self) -> bool:

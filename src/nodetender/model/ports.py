@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from nodetender.errors import NodetenderError
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
+from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.instances import Instance, Listing, Offering, Refusal
 from nodetender.model.jobs import Job
 from nodetender.model.members import Member, MembershipView
@@ -58,6 +59,9 @@ class Scheduler(Protocol):
     def names_of_this_host(self) -> Sequence[str]:
         """The node names that this machine's host names could stand for, the likeliest first."""
 
+    def query_daemon(self, address: str, port: int) -> DaemonReply:
+        """Ask the scheduler's daemon on a node directly. Raises SchedulerError if that tells nothing."""
+
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         """Make the calls, node calls first, in as few commands as will do. Gives each one's error, or None.
 
@@ -105,8 +109,22 @@ class Provider(Protocol):
         The same token gives the same instances, and never makes more.
         """
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
-        """Gives an error for each id that was refused. Only a listing confirms the others."""
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:
+        """Gives an error for each id that was refused. Only a listing confirms the others.
+
+        With `fence` their systems are given no time to shut down, where the provider can do that.
+        """
+
+
+class PowerError(NodetenderError):
+    """A power control failed or did not answer. Nobody knows whether the server is on."""
+
+
+class PowerControl(Protocol):
+    def is_on(self, node: str) -> bool: ...
+
+    def switch(self, node: str, *, on: bool) -> None:
+        """Only `is_on` confirms that it took effect."""
 
 
 class Membership(Protocol):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from nodetender.model.decisions import Probe, Target
 from nodetender.model.evacuations import Eviction
+from nodetender.model.heartbeats import DaemonReply, Heartbeats, QueryResult
 from nodetender.model.instances import Instance, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.members import MembershipView
@@ -194,6 +195,9 @@ class Snapshot:
     in_flight: frozenset[Target] = frozenset()
     installation: str = ""  # this one's id
     port: int | None = None  # where the scheduler's daemon on a node listens, as last read
+    heartbeats: Heartbeats | None = None  # None where nothing probes, as in `status` with no controller
+    power: Mapping[str, QueryResult[bool]] = field(default_factory=dict)  # by node: whether it is on
+    daemons: Mapping[str, QueryResult[DaemonReply]] = field(default_factory=dict)
 
     @cached_property
     def live_by_node(self) -> Mapping[str, Sequence[Instance]]:
@@ -217,9 +221,13 @@ class Snapshot:
                 record = self.ledger.instances.get(key) or self.ledger.closed.get(key)
                 # A census can be older than the quick read that showed the end, and has since been replaced.
                 outdated = record is not None and not record.alive and record.recorded_at > seen_at
-                if not instance.state.ended and not outdated:
+                if (not instance.state.ended or self.is_still_ending(instance)) and not outdated:
                     live.append(instance)
         return live
+
+    def is_still_ending(self, instance: Instance) -> bool:
+        """True for an instance that we are fencing, and that may yet be running its jobs."""
+        return instance.ending and self.memo(Topic.FENCED, instance.id) is not None
 
     def is_removed(self, record: InstanceRecord) -> bool:
         """True if `nodetender remove` has named this instance."""

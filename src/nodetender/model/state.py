@@ -49,8 +49,8 @@ def _stored_as(key: str, default: Any = MISSING) -> Any:
     return field(default=default, metadata={"key": key})
 
 
-def _flag() -> Any:
-    return field(default=False, metadata={"only_if_set": True})
+def _flag(default: Any = False) -> Any:
+    return field(default=default, metadata={"only_if_set": True})
 
 
 # Memos
@@ -130,6 +130,14 @@ class UnlistedMachine:
 
 
 @dataclass(frozen=True, slots=True)
+class SilentNode:
+    heard_at: float | None = None  # when it last answered a probe
+    booted_at: float | None = None  # of the machine that this is about
+    fencings: int = 0  # how often we have tried to switch it off
+    fenced_at: float | None = None  # the first time
+
+
+@dataclass(frozen=True, slots=True)
 class OutlivedWarning:
     deadline: float | None = None
 
@@ -191,7 +199,8 @@ class Topic:
     KEPT = _typed("kept", KeptInstance)  # it was stopped; the text is its node's reason
     POWERED_DOWN_WHILE_KEEPABLE = _plain("released while keepable")
     GIVEN_UP = _plain("given up")  # it has reappeared since its jobs were sent elsewhere
-    REPLACED = _plain("replaced")  # it is being evacuated; the text is the node that takes its place
+    REPLACED = _plain("replaced")  # it is being evacuated or is silent; the text is the node in its place
+    FENCED = _plain("fenced")  # it is being terminated while it may still run jobs
     UNWATCHED = MemoTopic("unwatched", _instance_record)  # its provider has left the settings
 
     # A node
@@ -203,6 +212,7 @@ class Topic:
     DRAINED_WHILE_BUSY = _plain("closed while busy")
     SET_ASIDE_WHILE_ON = _plain("set aside while on")
     COMPLETING = MemoTopic[Mapping[str, float]]("completing", dict)  # since when each run on it has been
+    SILENT = _typed("silent", SilentNode)  # since the memo's time
     JOBS_STUCK = _typed("jobs stuck", StuckRuns)
     LAUNCH_FAILED = _plain("failed a launch")  # the memo's time is that of the job's requeue
 
@@ -270,6 +280,9 @@ class NodeRepairStep(StrEnum):
     WATCH = "watch"
     REBOOT = "reboot"  # decided; the scheduler may not have heard yet
     REBOOTING = "rebooting"
+    SWITCH_OFF = "switch off"  # its reboot hangs
+    SWITCH_ON = "switch on"  # it is known to be off
+    BOOTING = "booting"
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,6 +298,7 @@ class NodeRepair:
     charged_boot_id: str | None = _stored_as("paid_in", None)  # in which this used up one of its repairs
     down_by_us: bool = False
     booted_at: float | None = None  # before our reboot
+    switchings: int = _flag(0)  # tries to switch it, in this step
 
 
 TAKING_DOWN = RepairKind(

@@ -104,7 +104,7 @@ class CommandProvider:
             raise _not_a_list(finished, made.garbled[0])
         return made.instances
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:
         # A site's program may end whatever it is given, so it gets only what it lists as the cluster's.
         if not self._last_listed.get(cluster, frozenset()).issuperset(ids):
             self.census(cluster, ids)

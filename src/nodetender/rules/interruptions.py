@@ -8,8 +8,9 @@ from nodetender.model.calls import NoteInterruption, RequeueRest, StartNow
 from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Target, note
 from nodetender.model.evacuations import Eviction, Progress
 from nodetender.model.jobs import Interruptions, Job, PastRun, Phase
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo, Repair, Write
+from nodetender.model.reports import Verdict
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import RESTART, Restart, Topic
 from nodetender.rules.isolation import each
@@ -190,13 +191,19 @@ def interrupt_jobs(
         if under_way and job.phase in (Phase.COMPLETING, Phase.PENDING):
             continue
         if _loses_work(snapshot, job, node, record):
-            target, ended = Target.of_job(job.id, node, record), record.ended_at if record else None
+            target, ended = Target.of_job(job.id, node, record), _failed_at(snapshot, node, record)
             cause = f"node lost: {record.end_reason}" if record and record.end_reason else "node lost"
             lost = LostRun(job, target, f"it was on {node}: {why}", began[job.id], ended, cause)
             writes += record_interruption(snapshot, lost, restart=job.requeueable)
         elif job.requeueable:
             writes.append(hasten(snapshot, job, node))
     return tuple(writes)
+
+
+def _failed_at(snapshot: Snapshot, node: str, record: InstanceRecord | None) -> float | None:
+    silent = snapshot.memo(Topic.SILENT, node)
+    ended_at = record.ended_at if record else None
+    return min(silent.at, ended_at or silent.at) if silent else ended_at
 
 
 def _loses_work(snapshot: Snapshot, job: Job, name: str, record: InstanceRecord | None) -> bool:
@@ -271,9 +278,30 @@ def _next_restart_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: 
         why = "one of its components was requeued, and the others must start afresh with it"
         yield Action(Actions.REQUEUE_REST, target, why, RequeueRest(job), continues=True)
     elif phases == {Phase.PENDING}:
-        yield from _start(now, parts, target, restart)
+        names = {restart.node, *(name for part in parts if part.past_run for name in part.past_run.nodes)}
+        if not any(_may_run_on(snapshot, node, row) for node in map(snapshot.node, names) if node):
+            yield from _start(now, parts, target, restart)
     elif Phase.COMPLETING in phases or now - row.stepped_at < _KEEN_SECONDS:
         yield LookAgain(0.5 if now - row.stepped_at < _KEEN_SECONDS else 2)
+
+
+def _may_run_on(snapshot: Snapshot, node: Node, row: Repair) -> bool:
+    """True if the scheduler's time-out gave the node up, and it is not known to be off or empty.
+
+    The old run may then be at work, and the requeue delay is all that keeps the new one from joining it.
+    """
+    record, since = snapshot.ledger.backing.get(node.name), node.drain.since if node.drain else None
+    if not node.down or since is None or (record and not record.alive) or node.drained_for(Purpose.FENCED):
+        return False
+    # 22.05 keeps an earlier reason, and its time, with no word of the time-out.
+    if not node.timed_out and (node.reachable or since >= row.started_at - _REQUEUE_SLACK):
+        return False
+    if node.power is not Power.ON:
+        return record is not None
+    report = node.current_report
+    if report is None or report.health is None or report.written_at < since:
+        return True
+    return report.health.verdict not in (Verdict.CLEAN, Verdict.UNFIT)
 
 
 def _start(now: float, parts: Sequence[Job], target: Target, restart: Restart) -> Iterator[Decision]:

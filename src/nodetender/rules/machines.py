@@ -61,7 +61,11 @@ def liveness(snapshot: Snapshot, settings: Settings, node: Node) -> Liveness:
     addresses = [each for each in addresses if snapshot.nodes_by_address.get(each, node.name) == node.name]
     if not addresses:
         return Liveness(True)
-    brief = record is not None and not record.alive and record.missing_since is None
+    brief = (
+        (not record.alive and record.missing_since is None)
+        if record
+        else node.given_up_by_provisioner and not pool
+    )
     probes = [Probe(address, node.port, brief) for address in addresses]
     answers = {probe.address: fresh_answer(snapshot, probe) for probe in probes}
     if answering := [address for address, answered in answers.items() if answered]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodetender import hostlists
 from nodetender.model.actions import RepairKey
-from nodetender.model.decisions import Decision, Report, Target, TargetKind, note
+from nodetender.model.decisions import Budget, Decision, Report, Target, TargetKind, note
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Forget
@@ -15,15 +15,19 @@ from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.model.state import Topic
 from nodetender.rules.drain_reasons import was_overwritten
 from nodetender.settings.tables import DrainSettings, Policy, Settings
-from nodetender.text import counted, duration
+from nodetender.text import DAY, counted, duration
 
 # Causes besides the scheduler's own.
 MOUNT = "mount"
 COMPLETING = "stuck completing"
+FENCED = "fenced"
 UNDER_REPAIR = "under repair"
+
+SILENT_NODES = Target(TargetKind.CLUSTER, "silent nodes")
 
 
 _FEWEST = 3
+_KEYS: Mapping[str, RepairKey] = {MOUNT: "mounts", FENCED: "silent_nodes"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,11 @@ class Fault:
 
     @property
     def key(self) -> RepairKey:
-        return "mounts" if self.cause == MOUNT else "drains"
+        return _KEYS.get(self.cause, "drains")
+
+
+def repair_budget(settings: Settings, node: str) -> Budget:
+    return Budget(f"repairs of {node}", settings.drains.max_repairs_per_day, DAY)
 
 
 def health_of(node: Node) -> Health | None:
@@ -56,6 +64,8 @@ def _of_drained(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | N
     assert drain
     if drain.purpose is Purpose.REPAIRING:
         return Fault(UNDER_REPAIR, "repair", UNDER_REPAIR)
+    if drain.purpose is Purpose.FENCED:
+        return Fault(FENCED, "return", FENCED)
     if drain.purpose is Purpose.MOUNT:
         return Fault(MOUNT, "return", "drained for a required mount")
     if drain.purpose is Purpose.LOST and node.power is Power.ON and node.name not in settings.pool_of:
@@ -164,17 +174,27 @@ def find_outages(
             alike[kind].append(name)
     if not alike:
         return
-    powered = sum(node.power is Power.ON for node in scheduler.nodes.values())
-    # Two of five is chance; two of two is the whole cluster.
-    most = min(limits.max_failing, max(limits.max_failing_share * powered, min(_FEWEST, max(powered, 2)) - 1))
+    most = most_failing(scheduler, limits)
     for (subject, symptom), names in alike.items():
         if len(names) > most:
             yield Outage(subject, names, symptom)
 
 
+def most_failing(scheduler: SchedulerView, limits: DrainSettings) -> float:
+    """More nodes than this, failing alike, are an outage."""
+    powered = sum(node.power is Power.ON for node in scheduler.nodes.values())
+    # Two of five is chance; two of two is the whole cluster.
+    return min(limits.max_failing, max(limits.max_failing_share * powered, min(_FEWEST, max(powered, 2)) - 1))
+
+
 def _symptoms(node: Node) -> Iterator[tuple[str, str]]:
-    if node.power is Power.ON and not node.reachable and not node.rebooting:
-        yield "silent nodes", "do not respond"
+    if (
+        node.power is Power.ON
+        and not node.reachable
+        and not node.rebooting
+        and not node.drained_for(Purpose.FENCED)
+    ):
+        yield SILENT_NODES.name, "do not respond"
     elif health := health_of(node):
         for path in health.failed_mounts:
             yield path, f"have lost {path}"

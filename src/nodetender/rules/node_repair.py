@@ -5,7 +5,10 @@
     any other fault ─▶ INSPECTING ──┤       │ the verdict changes
                             ▲       │       ▼
                             │       └─▶ DIRTY ─▶ wait until idle ─▶ a remedy ─┬─▶ replace
-                            └────────────────── it is back ◀─ REBOOTING ◀─────┘
+                            ├────────────────── it is back ◀─ REBOOTING ◀─────┘
+                            │                                     │ it hangs
+                            │                                     ▼
+                            └────────────────── it is back ◀─ POWER_CYCLE ◀─ fenced, and off
 
 HANDS_OFF, IN_OUTAGE and BLOCKED suspend a repair for as long as they hold. A node that has used up its
 repairs for the day, or does not come back from its reboot, is set aside for a person.
@@ -21,8 +24,8 @@ from enum import Enum, auto
 from typing import Any
 
 from nodetender.model.actions import Actions, ActionType
-from nodetender.model.calls import Ask, Drain, MarkDown, NodeCall, Reboot, Resume, Retire
-from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Report, Target, note
+from nodetender.model.calls import Ask, Drain, MarkDown, NodeCall, Reboot, Resume, Retire, SwitchPower
+from nodetender.model.decisions import Action, Budget, Decision, LookAgain, QueryPower, Report, Target, note
 from nodetender.model.nodes import BOOT_TIME_JITTER, Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Forget, Repair
 from nodetender.model.reports import MOUNT_PERIOD, Health, Question, Verdict
@@ -31,20 +34,30 @@ from nodetender.model.state import NODE_REPAIR, NodeRepair
 from nodetender.model.state import NodeRepairStep as Step
 from nodetender.rules.isolation import each
 from nodetender.rules.node_faults import (
+    FENCED,
     MOUNT,
+    SILENT_NODES,
     UNDER_REPAIR,
     Fault,
     fault_of,
     find_outages,
     health_of,
+    repair_budget,
     stuck_jobs,
 )
+from nodetender.rules.silence import Silences
+from nodetender.rules.unheard_nodes import diagnose
 from nodetender.settings.tables import Settings
-from nodetender.text import DAY, counted, duration
+from nodetender.text import counted, duration
+
+MOST_SWITCHINGS = 3  # tries to switch a server off, or on
+SWITCH_RETRY_DELAY = 10
 
 _KEEN_SECONDS = 15
 _SLOWEST_AGENT = 120  # a quiet one looks for questions about once a minute
 _MOUNT_SLACK = 10
+_COLD_BOOT_SECONDS = 900
+_POWER_STEPS = (Step.SWITCH_OFF, Step.SWITCH_ON, Step.BOOTING)
 _REBOOT_SLACK = 15  # for the scheduler to send the request
 _RECOVERY_SECONDS = 120  # mounts and services may come up some time after a boot
 _DOWN_BY_NATURE = (Cause.UNRESPONSIVE, Cause.BOOT_TIMEOUT, Cause.REBOOTED)
@@ -56,6 +69,7 @@ _NO_VERDICT: Mapping[str, Any] = {"question": None, "verdict": None, "confirming
 class RepairState(Enum):
     HANDS_OFF = auto()  # it is in maintenance, or somebody else is rebooting it
     REBOOTING = auto()  # by us
+    POWER_CYCLE = auto()  # it is being switched off, confirmed to be so, and switched on
     MOUNT_FAILING = auto()  # it is still in service
     IN_OUTAGE = auto()  # so many nodes have its fault that the cause is elsewhere
     BLOCKED = auto()  # nothing that its agent could say would return it
@@ -69,6 +83,8 @@ def state_of(context: "NodeContext") -> RepairState:
     node, answer = context.node, context.answer
     if node.in_maintenance or (node.rebooting and context.step == Step.WATCH):
         return RepairState.HANDS_OFF
+    if context.step in _POWER_STEPS:
+        return RepairState.POWER_CYCLE
     if context.step != Step.WATCH:
         return RepairState.REBOOTING
     if node.drain is None and context.fault.cause == MOUNT:
@@ -84,17 +100,24 @@ def state_of(context: "NodeContext") -> RepairState:
 
 def _advance(context: "NodeContext") -> Iterator[Decision]:
     state = state_of(context)
-    if state not in (RepairState.HANDS_OFF, RepairState.REBOOTING, RepairState.MOUNT_FAILING):
+    if state not in (
+        RepairState.HANDS_OFF,
+        RepairState.REBOOTING,
+        RepairState.POWER_CYCLE,
+        RepairState.MOUNT_FAILING,
+    ):
         context = yield from _record_first_evidence(context)
     match state:
         case RepairState.HANDS_OFF | RepairState.IN_OUTAGE:
             return
         case RepairState.REBOOTING:
             yield from _follow_reboot(context)
+        case RepairState.POWER_CYCLE:
+            yield from _follow_power_cycle(context)
         case RepairState.MOUNT_FAILING:
             yield from _drain_for_mount(context)
         case RepairState.BLOCKED:
-            yield from filter(None, [_blocker(context)])
+            yield from filter(None, [None if _is_diagnosed(context) else _blocker(context)])
         case RepairState.INSPECTING:
             yield from _await_answer(context)
         case RepairState.DIRTY:
@@ -109,7 +132,12 @@ def repair_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
     nodes, rows = snapshot.scheduler.nodes, snapshot.ledger.repairs_of(NODE_REPAIR)
     faults = {name: found for name, node in nodes.items() if (found := fault_of(snapshot, settings, node))}
     outages = list(find_outages(snapshot.scheduler, faults, settings.drains))
-    yield from (outage.report() for outage in outages)
+    silences = Silences(snapshot, settings)
+    for outage in outages:
+        if outage.subject != SILENT_NODES.name or not any(
+            silences.is_in_outage(nodes[n]) for n in outage.nodes
+        ):
+            yield outage.report()
     struck = {name for outage in outages for name in outage.nodes}
     # Nodes in service are left as they are, and after the outage they get their full time to recover.
     faults = {name: found for name, found in faults.items() if name not in struck or nodes[name].drain}
@@ -159,7 +187,14 @@ class NodeContext:
         return replace(self, repair=replace(self.repair, **changes))
 
     def stepped_to(self, step: Step) -> "NodeContext":
-        return replace(self, step=step, stepped_at=self.now)
+        return replace(self.having(switchings=0), step=step, stepped_at=self.now)
+
+    @property
+    def seconds_in_step(self) -> float:
+        """Those for which the scheduler could have heard from the node."""
+        scheduler = self.snapshot.scheduler
+        assert scheduler
+        return self.now - max(self.stepped_at, self.snapshot.scheduler_back_at, scheduler.started_at or 0)
 
     @property
     def row(self) -> Repair:
@@ -197,13 +232,13 @@ class NodeContext:
 
     @property
     def budget(self) -> Budget:
-        return Budget(f"repairs of {self.node.name}", self.settings.drains.max_repairs_per_day, DAY)
+        return repair_budget(self.settings, self.node.name)
 
     @property
     def budget_is_spent(self) -> bool:
         return len(self.snapshot.uses_of(self.budget.name, self.budget.window)) >= self.budget.limit
 
-    def action(self, what: ActionType, why: str, call: NodeCall, **more: Any) -> Action:
+    def action(self, what: ActionType, why: str, call: NodeCall | SwitchPower, **more: Any) -> Action:
         # A new charge to its budget is a new repair.
         begun = self.repair.charged_boot_id is not None and not more.get("budget")
         what, fault = what.under(self.fault.key), self.fault.text
@@ -226,7 +261,7 @@ def _brought_up_to_date(context: NodeContext) -> NodeContext:
 def _record_first_evidence(context: NodeContext) -> Generator[Decision, None, NodeContext]:
     """Leftovers count even in a report that answers no question, since they may be gone by the answer."""
     health = health_of(context.node)
-    telling = health and (health.verdict is Verdict.DIRTY or context.answer)
+    telling = health and (health.verdict is Verdict.DIRTY or context.answer) and context.fault.cause != FENCED
     if health and telling and context.node.drain and not context.repair.recorded:
         context, fault = context.having(recorded=True), context.fault.text
         facts = {"cause": context.repair.cause, "culprits": [asdict(each) for each in health.culprits]}
@@ -268,6 +303,14 @@ def _drain_for_mount(context: NodeContext) -> Iterator[Decision]:
 
 
 # BLOCKED
+
+
+def _is_diagnosed(context: NodeContext) -> bool:
+    """True if another rule says why the scheduler does not hear the node."""
+    snapshot, settings, node = context.snapshot, context.settings, context.node
+    return not node.reachable and bool(
+        Silences(snapshot, settings).is_reported(node) or diagnose(snapshot, settings, node)
+    )
 
 
 def _blocker(context: NodeContext) -> Action | Report | None:
@@ -452,23 +495,39 @@ def _follow_reboot(context: NodeContext) -> Iterator[Decision]:
     node, snapshot, unsent = context.node, context.snapshot, context.step == Step.REBOOT
     assert snapshot.scheduler
     limit = context.settings.drains.reboot_timeout or snapshot.scheduler.boot_timeout
-    began = max(context.stepped_at, snapshot.scheduler_back_at, snapshot.scheduler.started_at or 0)
+    overdue = context.seconds_in_step > limit + _REBOOT_SLACK
     if _has_rebooted(context) or not node.drained_for(Purpose.REPAIRING):
         yield note(context.having(**_NO_VERDICT).stepped_to(Step.WATCH).row)
         yield LookAgain(0)
     elif unsent and node.rebooting:
         yield note(replace(context, step=Step.REBOOTING).row)
-    elif context.now - began > limit + _REBOOT_SLACK:
+    elif overdue and not unsent and node.name in context.settings.power_of:
+        yield note(context.stepped_to(Step.SWITCH_OFF).row)
+        yield LookAgain(0)
+    elif overdue:
         late = f"it did not come back within {duration(limit)} of its reboot"
         yield _set_aside(context, "the scheduler refused to reboot it" if unsent else late)
     elif unsent:
         after = (context.stepped_to(Step.REBOOTING).row,)
         yield context.action(Actions.REBOOT, "the first request did not take", Reboot(node), after=after)
-    elif node.down and not node.rebooting and node.drain and node.drain.text != _OVERDUE:
-        # When its own wait ends, 22.05 drops the drain, and ReturnToService=2 would then resume the node.
-        yield context.action(Actions.DRAIN, "it must be inspected before it returns", Drain(node, _OVERDUE))
+    elif again := _drain_again(context):
+        yield again
     else:
         yield context.report("rebooting", "it is rebooting, and will be inspected before it returns")
+
+
+def _drain_again(context: NodeContext) -> Action | None:
+    """When its own wait for a reboot ends, 22.05 drops the drain. ReturnToService=2 would resume the node."""
+    node = context.node
+    if (
+        node.down
+        and not node.rebooting
+        and node.drain
+        and node.drained_for(Purpose.REPAIRING)
+        and node.drain.text != _OVERDUE
+    ):
+        return context.action(Actions.DRAIN, "it must be inspected before it returns", Drain(node, _OVERDUE))
+    return None
 
 
 def _has_rebooted(context: NodeContext) -> bool:
@@ -478,6 +537,80 @@ def _has_rebooted(context: NodeContext) -> bool:
     if node.report and node.report.boot != repair.charged_boot_id:
         return True
     return bool(node.booted_at and repair.booted_at and node.booted_at > repair.booted_at + BOOT_TIME_JITTER)
+
+
+# POWER_CYCLE
+
+
+def fenced_row(snapshot: Snapshot, node: Node) -> Repair:
+    """The row of a server that is off and is being marked down."""
+    repair = NodeRepair(FENCED, down_by_us=True, booted_at=node.booted_at)
+    return NODE_REPAIR.row(node.name, Step.SWITCH_ON, snapshot.now, snapshot.now, repair)
+
+
+def _follow_power_cycle(context: NodeContext) -> Iterator[Decision]:
+    node, step = context.node, context.step
+    ours = node.drained_for(Purpose.REPAIRING, Purpose.FENCED) and node.name in context.settings.power_of
+    if not ours or _has_booted(context):
+        yield note(context.having(**_NO_VERDICT).stepped_to(Step.WATCH).row)
+        yield LookAgain(0)
+    elif again := _drain_again(context):
+        yield again
+    elif step == Step.SWITCH_OFF:
+        yield from _switch_off(context)
+    elif step == Step.SWITCH_ON:
+        yield _switch_on(context)
+    elif context.seconds_in_step > (limit := context.settings.drains.reboot_timeout or _COLD_BOOT_SECONDS):
+        yield _set_aside(context, f"it did not come back within {duration(limit)} of being switched on")
+    else:
+        yield context.report("rebooting", "it is booting, and will be inspected before it returns")
+
+
+def _switch_off(context: NodeContext) -> Iterator[Decision]:
+    power = context.snapshot.power.get(context.node.name)
+    yield QueryPower(context.node.name)
+    if power is None or context.target in context.snapshot.in_flight:
+        yield context.report("rebooting", "its reboot hangs, so it is being switched off and on")
+    elif power.value is False:
+        yield note(context.stepped_to(Step.SWITCH_ON).row)
+        yield LookAgain(0)
+    elif context.repair.switchings >= MOST_SWITCHINGS:
+        yield _set_aside(context, "its reboot hangs, and it could not be switched off")
+    else:
+        tried = context.having(switchings=context.repair.switchings + 1)
+        call = SwitchPower(context.node, on=False)
+        yield context.action(
+            Actions.SWITCH_OFF, "its reboot hangs", call, before=(tried.row,), retry_delay=SWITCH_RETRY_DELAY
+        )
+
+
+def _switch_on(context: NodeContext) -> Decision:
+    node, charged_in = context.node, context.repair.charged_boot_id
+    if context.target in context.snapshot.in_flight:
+        return LookAgain(1)
+    if charged_in is None and context.budget_is_spent:
+        return _set_aside(
+            context, f"it has had its {counted(context.budget.limit, 'repair')} in a day, and is left off"
+        )
+    if context.repair.switchings >= MOST_SWITCHINGS:
+        return _set_aside(context, "it is off, and could not be switched on")
+    boot = charged_in or (node.report.boot if node.report else "unknown")
+    tried = context.having(switchings=context.repair.switchings + 1, charged_boot_id=boot)
+    return context.action(
+        Actions.SWITCH_ON,
+        "it is off, and will be inspected once it has booted",
+        SwitchPower(node, on=True),
+        before=(tried.row,),
+        after=(tried.stepped_to(Step.BOOTING).row,),
+        budget=None if charged_in else context.budget,
+        retry_delay=SWITCH_RETRY_DELAY,
+    )
+
+
+def _has_booted(context: NodeContext) -> bool:
+    """By slurmd's word. The scheduler may never have noticed that the node was unreachable."""
+    node, before = context.node, context.repair.booted_at
+    return node.reachable and not node.rebooting and (node.booted_at or 0) > (before or 0) + BOOT_TIME_JITTER
 
 
 # RECOVERING

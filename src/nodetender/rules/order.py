@@ -18,11 +18,13 @@ from nodetender.rules import (
     node_repair,
     orphans,
     parking,
+    silent_nodes,
     stopped_instances,
     stuck_jobs,
     sync_instances,
     sync_records,
     terminations,
+    unheard_nodes,
     unplaceable_jobs,
 )
 from nodetender.settings.tables import Settings
@@ -55,6 +57,9 @@ RULES: tuple[Rule, ...] = (
     lost_nodes.take_down_unbacked_nodes,
     terminations.terminate_powered_down,
     terminations.terminate_removed,
+    silent_nodes.fence_silent_nodes,
+    silent_nodes.replace_unheard_instances,
+    unheard_nodes.report_unheard_nodes,
     orphans.reap_orphans,
     orphans.report_other_installations,
     orphans.report_left_behind,

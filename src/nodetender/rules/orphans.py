@@ -120,6 +120,6 @@ def report_left_behind(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
                 f"{memo.text}, and no other lists it, so nothing will terminate it. Put the provider back, "
                 f"or terminate it by hand and run `nodetender forget {name}`"
             )
-            record = Topic.UNWATCHED.read_if_whole(memo)
-            target = Target(TargetKind.INSTANCE, name, record.node if record else None, name)
+            dropped = Topic.UNWATCHED.read_if_whole(memo)
+            target = Target(TargetKind.INSTANCE, name, dropped.node if dropped else None, name)
             yield Report("unwatched", target, why, needs_person=True)

@@ -10,10 +10,10 @@ from nodetender.model.calls import MarkDown, Release, Resume
 from nodetender.model.decisions import Action, Budget, Decision, Inference, Report, Target, note
 from nodetender.model.jobs import Holder, Job, Phase
 from nodetender.model.nodes import Node, Power, Purpose
-from nodetender.model.records import Forget
+from nodetender.model.records import Forget, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.model.state import StuckRuns, Topic
-from nodetender.rules.interruptions import hasten
+from nodetender.rules.interruptions import LostRun, hasten, record_interruption
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY, counted, duration
 
@@ -34,7 +34,9 @@ def clear_stuck_jobs(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
     for name, node in stuck.items():
         jobs = scheduler.jobs_on(name)
         runs = sorted(f"{job.id}/{job.restarts}" for job in jobs)
-        if name not in memos or not set(runs) <= set(Topic.JOBS_STUCK.read(memos[name]).runs):
+        if _is_given_up(snapshot, settings, node):
+            yield _clear(snapshot, scheduler, settings, node, jobs)
+        elif name not in memos or not set(runs) <= set(Topic.JOBS_STUCK.read(memos[name]).runs):
             yield note(Topic.JOBS_STUCK.memo(name, snapshot.now, StuckRuns(runs)))
         elif snapshot.now - memos[name].at >= settings.jobs.stuck_after:
             yield _clear(snapshot, scheduler, settings, node, jobs)
@@ -48,13 +50,25 @@ def _strands_jobs(snapshot: Snapshot, scheduler: SchedulerView, settings: Settin
     if not phases <= _WAITING:
         return False  # a job that runs may well be working on, out of the scheduler's sight
     if node.power is Power.ON:
-        return snapshot.unreachable(node)
+        return snapshot.unreachable(node) or _is_given_up(snapshot, settings, node)
     # A starting job is meant to wait for a node that is off; for long, if few are booted at a time.
     return (
         node.power is Power.POWERING_DOWN
         or node.down
         or (node.power is Power.OFF and phases == {Phase.COMPLETING})
     )
+
+
+def _is_given_up(snapshot: Snapshot, settings: Settings, node: Node) -> bool:
+    """True if its provisioner has ended it. A job that is ending on a node that answers is left to finish."""
+    if (
+        not node.given_up_by_provisioner
+        or node.name in settings.pool_of
+        or node.name in snapshot.ledger.backing
+    ):
+        return False
+    contact = snapshot.heartbeats.contacts.get(node.name) if snapshot.heartbeats else None
+    return node.power is Power.ON and not (contact and contact.answer.heard)
 
 
 def _clear(
@@ -68,8 +82,11 @@ def _clear(
         f"it {gone}, and has kept {counted(len(jobs), 'job')} ({jobs[0].id}, {jobs[0].state}) "
         f"waiting for over {duration(settings.jobs.stuck_after)}"
     )
+    given_up, theirs = _is_given_up(snapshot, settings, node), node.drain or node.erased_drain
+    if given_up:
+        why = f"its provisioner has given it up, and job {jobs[0].id} would wait on it for minutes"
     # Up to 23.11, a job that is being requeued when its node goes down ends up unplaceable.
-    risky = any(job.phase is Phase.COMPLETING and job.restarts for job in jobs)
+    risky = any(job.may_be_requeueing for job in jobs)
     if risky and {settings.repairs.held_jobs, settings.repairs.cancel_and_requeue} != {"act"}:
         why += "; marking it down could stall a requeued job, and [repairs] forbids the cure for that"
         return Report("stuck-jobs", target, why, needs_person=True)
@@ -77,11 +94,27 @@ def _clear(
         Actions.CLEAR_JOBS,
         target,
         why,
-        MarkDown(node, node.drain.text if node.drain else _REASON),
-        before=tuple(hasten(snapshot, job, node.name) for job in jobs if job.requeueable),
-        inference=Inference.VANISHED if node.power is Power.ON else None,
-        budget=Budget(f"clearings of {node.name}", _CLEARINGS_A_DAY, DAY),
+        MarkDown(node, theirs.text if theirs and (node.drain or given_up) else _REASON),
+        before=tuple(
+            write
+            for job in jobs
+            if job.requeueable
+            for write in _restart(snapshot, job, node, why if given_up else "")
+        ),
+        inference=Inference.VANISHED if node.power is Power.ON and not given_up else None,
+        budget=None if given_up else Budget(f"clearings of {node.name}", _CLEARINGS_A_DAY, DAY),
         retry_delay=30,
+    )
+
+
+def _restart(snapshot: Snapshot, job: Job, node: Node, lost_because: str) -> Sequence[Write]:
+    """A job that its node's provisioner requeued has lost its work. Any other was ending anyway."""
+    if not (lost_because and job.may_be_requeueing):
+        return [hasten(snapshot, job, node.name)]
+    began = job.past_run.started_at if job.past_run else job.started_at
+    why = f"it was on {node.name}: its provisioner gave the node up"
+    return record_interruption(
+        snapshot, LostRun(job, Target.of_job(job.id, node.name), why, began, cause="node lost")
     )
 
 

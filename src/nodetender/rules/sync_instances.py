@@ -22,6 +22,12 @@ _REAPPEARED = "it was taken for gone, and is listed again"
 def record_sightings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     for record in snapshot.ledger.instances.values():
         view = snapshot.provider(record.provider)
+        if (
+            record.terminate_at is not None
+            and (seen := view.sighting(record.id))
+            and snapshot.is_still_ending(seen[0])
+        ):
+            continue
         if updated := _follow(record, view, snapshot.now) if record.exists else _undo_end(snapshot, record):
             yield updated
     for provider, view in snapshot.providers.items():

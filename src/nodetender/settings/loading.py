@@ -14,6 +14,7 @@ from nodetender.errors import UsageError
 from nodetender.providers import KINDS
 from nodetender.settings import DEFAULT_PATH
 from nodetender.settings.mistakes import Mistake, check, describe, suggestion
+from nodetender.settings.power import PowerSettings
 from nodetender.settings.providers import ProviderSettings
 from nodetender.settings.tables import PoolSettings, Settings
 
@@ -67,7 +68,12 @@ def parse_settings(text: str, source: str = "settings") -> Settings:
             mistakes.append(Mistake(("pools", name, "provider"), problem))
         elif (provider := providers.get(pool.provider)) and provider.launch_options:
             check(provider.launch_options, pool.launch, ("pools", name, "launch"), mistakes)
-    mistakes.extend(_overlaps(pools))
+    power = {
+        name: control
+        for name, entry in _subtables(table, "power").items()
+        if (control := check(PowerSettings, entry, (), []))
+    }
+    mistakes.extend(_overlaps(pools, power))
     if mistakes or settings is None:
         raise UsageError(describe(mistakes, text, source))
     return settings
@@ -97,9 +103,15 @@ def _provider(name: str, entry: object, mistakes: list[Mistake]) -> ProviderSett
     return None
 
 
-def _overlaps(pools: Mapping[str, PoolSettings]) -> Iterator[Mistake]:
-    nodes = {name: set(pool.nodes) for name, pool in pools.items()}
-    for first, second in combinations(pools, 2):
-        if shared := nodes[first] & nodes[second]:
-            problem = f"overlaps pool {first} in {hostlists.fold(shared)}; a node belongs to one pool"
-            yield Mistake(("pools", second, "nodes"), problem)
+def _overlaps(pools: Mapping[str, PoolSettings], power: Mapping[str, PowerSettings]) -> Iterator[Mistake]:
+    nodes = {("pools", name): set(pool.nodes) for name, pool in pools.items()}
+    nodes |= {("power", name): set(control.nodes) for name, control in power.items()}
+    for first, second in combinations(nodes, 2):
+        if shared := hostlists.fold(nodes[first] & nodes[second]):
+            if second[0] == "pools":
+                problem = f"overlaps pool {first[1]} in {shared}; a node belongs to one pool"
+            else:
+                problem = (
+                    f"overlaps [{'.'.join(first)}] in {shared}; a node has one pool or one power control"
+                )
+            yield Mistake((*second, "nodes"), problem)

@@ -22,6 +22,7 @@ from nodetender.model.instances import ID_PATTERN
 from nodetender.model.nodes import Cause, DrainReason
 from nodetender.model.reports import Checks
 from nodetender.settings.membership import ExportsSettings, HostsSettings
+from nodetender.settings.power import PowerSettings, SilentSettings
 from nodetender.settings.providers import ProviderSettings
 from nodetender.settings.values import (
     AbsolutePath,
@@ -103,6 +104,9 @@ class RepairSettings(Table):
     drains: Mode = "act"
     mounts: Mode = "act"
     membership: Mode = "act"
+    silent_nodes: Mode = (
+        "report"  # as is every key that came after a release, so that an upgrade starts nothing
+    )
 
     def mode(self, repair: str | None) -> Mode:
         """Undoing what nodetender did, which has no key, cannot be turned off."""
@@ -230,6 +234,7 @@ class AgentSettings(Table):
     cloud: Literal["ec2", "gce", "azure"] | None = None
     metadata_url: str | None = None
     rebalance: Switch = False
+    restart_daemons: Switch = False
     evacuate_before: Duration = Field(default=300, ge=30)
     shutdown_within: Duration = Field(default=25, ge=5, le=120)  # the unit's TimeoutStopSec allows for this
     default_signal: Annotated[str, AfterValidator(_signal)] | None = None
@@ -308,6 +313,8 @@ class Settings(Table):
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
     jobs: JobSettings = Field(default_factory=JobSettings)
     drains: DrainSettings = Field(default_factory=DrainSettings)
+    silent: SilentSettings = Field(default_factory=SilentSettings)
+    power: dict[str, PowerSettings] = Field(default_factory=dict)
     agent: AgentSettings = Field(default_factory=AgentSettings)
     notify: NotifySettings = Field(default_factory=NotifySettings)
     hosts: HostsSettings | None = None
@@ -318,3 +325,8 @@ class Settings(Table):
     def pool_of(self) -> Mapping[str, str]:
         """The pool of each node that has one."""
         return {node: name for name, pool in self.pools.items() for node in pool.nodes}
+
+    @cached_property
+    def power_of(self) -> Mapping[str, PowerSettings]:
+        """The power control of each node that has one."""
+        return {node: table for table in self.power.values() for node in table.nodes}

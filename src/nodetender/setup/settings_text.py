@@ -13,6 +13,7 @@ REPAIRS = {
     "fallback": "move jobs as [jobs] fallback says",
     "drains": "return drained nodes that are clean; reboot or replace dirty ones",
     "mounts": "drain a node while one of its required_mounts does not answer",
+    "silent_nodes": "fence a node that has gone silent, and restart its jobs",
     "evacuations": "on a spot notice or a shutdown, warn the node's jobs and requeue them",
     "lost_nodes": "pools: give up a node whose instance has ended",
     "launches": "pools: launch instances for the nodes that the scheduler wants",
@@ -46,6 +47,16 @@ _OPTIONAL = """\
 # What must hold before a node returns.
 #required_mounts = ["/home"]
 #check = ["/usr/sbin/nhc"]
+
+[silent]
+# How long a node must be silent before it is fenced.
+#after = "60s"
+
+# How servers are switched off and on, by a fence agent. `nodetender doctor` asks each for its status.
+#[power.bmcs]
+#nodes = "node[01-04]"
+#agent = "/usr/sbin/fence_redfish"
+#options = { ip = "{node}-bmc", username = "admin", password_script = "/etc/nodetender/bmc-password" }
 
 [jobs]
 # Move a job that keeps losing its nodes from one partition to another.
@@ -91,7 +102,8 @@ def _scheduler(scheduler: SchedulerSettings) -> str:
 def _repairs() -> str:
     lines = [
         '# Each is "act", "report" or "off". `nodetender plan` and `nodetender events` show what a repair',
-        '# would have done; once you agree with it, set it to "act". One that is left out acts.',
+        '# would have done; once you agree with it, set it to "act". One that is left out acts,',
+        "# except silent_nodes, which only reports.",
         "[repairs]",
     ]
     for name in RepairSettings.model_fields:
@@ -101,4 +113,5 @@ def _repairs() -> str:
 
 def _agent(provisioner: Provisioner | None) -> str:
     cloud = f'cloud = "{provisioner.cloud}"' if provisioner else '#cloud = "ec2"'
-    return f'[agent]\n# Whose spot notices to watch for: "ec2", "gce" or "azure".\n{cloud}\n'
+    restart = "# Start slurmd or munged again when it has crashed.\n#restart_daemons = true\n"
+    return f'[agent]\n# Whose spot notices to watch for: "ec2", "gce" or "azure".\n{cloud}\n{restart}'

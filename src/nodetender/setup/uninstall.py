@@ -19,6 +19,7 @@ from nodetender.text import counted, first_few
 _IN_DOUBT = {
     Purpose.SET_ASIDE: "it kept failing",
     Purpose.REPAIRING: "it has not been found clean",
+    Purpose.FENCED: "it was switched off, and has not been found clean",
     Purpose.MOUNT: "a mount may still be missing",
     Purpose.RETIRING: "its instance was to be terminated",
     Purpose.LOST: "no instance is behind it",

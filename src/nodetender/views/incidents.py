@@ -20,6 +20,7 @@ _BEGINNINGS = (
     "down",
     "drain",
     "drained",
+    "fence",
     "interrupted",
     "presume-lost",
     *_FOR_A_PERSON,

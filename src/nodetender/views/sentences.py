@@ -15,7 +15,7 @@ _MOST_APART = 3
 _TOGETHER_SECONDS = 60
 
 _GOOD = ("cured", "recovered", "reopen", "return", "up")
-_BAD = ("boot-failed", "down", "drain", "drained", "interrupted", "presume-lost", "set-aside")
+_BAD = ("boot-failed", "down", "drain", "drained", "fence", "interrupted", "presume-lost", "set-aside")
 
 _MOST_NAMED = 4
 

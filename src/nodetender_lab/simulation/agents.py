@@ -128,7 +128,7 @@ class _Agent:
         answers = node.question.id if node.question else None
         jobs = [job for job, process in self._slurm.queue.runs if process in self._host.stuck]
         if not jobs:
-            return Health(Verdict.CLEAN, "nothing is left of any ended job", answers)
+            return Health(Verdict.CLEAN, "nothing is left of any ended job", answers, checked=bool(answers))
         culprits = tuple(Culprit(4000 + int(job.id), job.user, job.id, "sleep") for job in jobs)
         gist = f"pid {culprits[0].pid} ({culprits[0].user}, job {culprits[0].job}) outlives SIGKILL"
         return Health(Verdict.DIRTY, gist, answers, culprits, unkillable=True)

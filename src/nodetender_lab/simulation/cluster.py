@@ -22,6 +22,7 @@ from nodetender_lab.simulation.agents import Agents
 from nodetender_lab.simulation.books import Books
 from nodetender_lab.simulation.files import SimulatedFiles
 from nodetender_lab.simulation.hosts import Host, Hosts
+from nodetender_lab.simulation.power import SimulatedPower
 from nodetender_lab.simulation.provider import CloudClock, SimulatedProvider
 from nodetender_lab.simulation.scheduler import SchedulerFaults, SimulatedScheduler
 from nodetender_lab.simulation.service import SimulatedController
@@ -194,6 +195,7 @@ class SimulatedCluster:
             workers=workers,
             now=self.timeline.head_clock,
             new_token=self._new_token,
+            power=SimulatedPower(self.cloud, self.wire),
         )
 
 

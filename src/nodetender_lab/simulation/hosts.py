@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from nodetender.model.decisions import Probe
+from nodetender.model.heartbeats import ProbeAnswer, ProbeReply
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.timeline import Timeline
 from nodetender_lab.work import Mark, Work
@@ -41,12 +42,15 @@ class Hosts:
         self.resolve: Callable[[str], str | None] = lambda name: None  # as the head node would
         self.is_reached: Callable[[Host], bool] = lambda host: True  # by what slurmctld sends to its node
         self.on_start: Callable[[Process], None] = lambda process: None
+        self.head_is_cut_off = False
         self.by_instance: dict[str, Host] = {}
         self.shared: dict[str, str] = defaultdict(str)  # the shared folder's files
         self.watchers: list[Callable[[Host], None]] = []  # told when a host comes, goes or loses its link
 
     def power_on(self, instance: Instance) -> None:
-        fresh = Host(instance.id, instance.node or "", instance.address or "")
+        fresh = Host(
+            instance.id, instance.node or "", instance.address or "", linked=not self.head_is_cut_off
+        )
         self.start(self.by_instance.setdefault(instance.id, fresh))
 
     def power_off(self, instance: Instance) -> None:
@@ -77,18 +81,29 @@ class Hosts:
         self._tell(host)
 
     def set_link(self, host: Host, *, up: bool) -> None:
-        host.linked = up
+        host.linked = up and not self.head_is_cut_off
         self._tell(host)
+
+    def set_heads_link(self, *, up: bool) -> None:
+        self.head_is_cut_off = not up
+        for host in self.by_instance.values():
+            self.set_link(host, up=up)
 
     def unstick(self, host: Host) -> None:
         while host.stuck:
             host.stuck.pop().deliver("KILL")
 
-    def probe(self, probes: Collection[Probe]) -> dict[Probe, bool]:
-        """A name that does not resolve gets no answer, which means unknown."""
+    def probe(self, probes: Collection[Probe], seconds: float) -> dict[Probe, ProbeReply]:
+        """A name that does not resolve gets no reply, which means unknown."""
         answering = {host.address for host in self.by_instance.values() if host.answers}
         addresses = {p: p.address if p.address[:1].isdigit() else self.resolve(p.address) for p in probes}
-        return {probe: address in answering for probe, address in addresses.items() if address}
+        return {
+            probe: ProbeReply(ProbeAnswer.ACCEPTED, address)
+            if address in answering
+            else ProbeReply(ProbeAnswer.SILENT)
+            for probe, address in addresses.items()
+            if address
+        }
 
     def _tell(self, host: Host) -> None:
         for watcher in self.watchers:

@@ -68,7 +68,7 @@ class SimulatedProvider:
             self._wire.extra_seconds = faults.launch_seconds
             return [_seen(each) for each in self._launch(cluster, launch)]
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:
         faults = self._cloud.faults
         with self._wire.changing(), self._calling():
             self._wire.witness.asked_to_terminate(ids)

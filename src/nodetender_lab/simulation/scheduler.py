@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from nodetender.model.heartbeats import DaemonReply, DaemonState
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.programs import Finished
@@ -109,6 +110,12 @@ class SimulatedScheduler(Slurm):
         super().__init__(SimulatedTools(slurm, wire, faults))
         self._slurm, self._faults = slurm, faults
         self._last: tuple[int, SchedulerView] | None = None
+
+    def query_daemon(self, address: str, port: int) -> DaemonReply:
+        for host in self._slurm.hosts.by_instance.values():
+            if host.answers and host.address == address:
+                return DaemonReply(DaemonState.ANSWERS, host.node)
+        raise SchedulerError("scontrol failed: No route to host")
 
     def read(self) -> SchedulerView:
         if not self._slurm.running or self._faults.reads or self._faults.garbled:

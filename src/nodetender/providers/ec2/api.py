@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import boto3
@@ -109,8 +110,12 @@ class Ec2Api:
         instances: list[Record] = self._call("run_instances", "Instances", 1, request)["Instances"]
         return instances
 
-    def terminate(self, ids: Sequence[str]) -> None:
-        self._call("terminate_instances", None, 1, {"InstanceIds": list(ids)})
+    def terminate(self, ids: Sequence[str], *, at_once: bool) -> None:
+        """EC2 waits minutes for a hung system to shut down, unless botocore knows how to tell it not to."""
+        request: Record = {"InstanceIds": list(ids)}
+        if at_once and _can_skip_shutdown():
+            request = {**request, "SkipOsShutdown": True}
+        self._call("terminate_instances", None, 1, request)
 
     def instances(self, filters: Filters) -> Iterator[Record]:
         for reservation in self._pages("describe_instances", "Reservations", filters):
@@ -171,6 +176,13 @@ class Ec2Api:
                 )
                 self._clients[tries] = self._session.client("ec2", config=config)
             return self._clients[tries]
+
+
+@cache
+def _can_skip_shutdown() -> bool:
+    model = botocore.session.get_session().get_service_model("ec2")
+    shape = model.operation_model("TerminateInstances").input_shape
+    return shape is not None and "SkipOsShutdown" in shape.members
 
 
 def _timestamp(text: str) -> datetime:

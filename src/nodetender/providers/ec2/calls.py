@@ -103,7 +103,7 @@ class Ec2Terminator:
         self._api = api
         self._refused_before: set[str] = set()
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> dict[str, str]:
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool) -> dict[str, str]:
         ours, errors = self._sort_out(cluster, ids)
         # Those that were refused before go last and alone, so that they hold up nobody twice.
         waiting = deque(batches((each for each in ours if each not in self._refused_before), _BATCH))
@@ -115,7 +115,7 @@ class Ec2Terminator:
                 break
             batch = waiting.popleft()
             try:
-                waiting.extendleft(self._send(batch, errors))
+                waiting.extendleft(self._send(batch, errors, fence))
             except ProviderError as error:
                 waiting.append(batch)
                 problem = str(error)
@@ -134,10 +134,10 @@ class Ec2Terminator:
                 errors[record["InstanceId"]] = f"it lacks the tag {records.CLUSTER}={cluster}"
         return ours, errors
 
-    def _send(self, batch: list[str], errors: dict[str, str]) -> list[list[str]]:
+    def _send(self, batch: list[str], errors: dict[str, str], fence: bool) -> list[list[str]]:
         """Send one batch, and return the smaller batches to try in its place."""
         try:
-            self._api.terminate(batch)
+            self._api.terminate(batch, at_once=fence)
         except Ec2Error as error:
             if not error.code.startswith(_ABOUT_ONE_INSTANCE):
                 raise

@@ -40,8 +40,8 @@ class Ec2Provider:
         self._watch(cluster).expect(instances)
         return instances
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
-        return self._terminator.terminate(cluster, ids)
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:
+        return self._terminator.terminate(cluster, ids, fence=fence)
 
     def _watch(self, cluster: str) -> Ec2Watch:
         return self._watches.setdefault(cluster, Ec2Watch(self._api, self._health, cluster))

@@ -119,6 +119,7 @@ def instance_from(record: Record) -> Instance:
         reason=_REASONS.get(code, printable(code, 200)) if code else None,
         launched_at=record["LaunchTime"].timestamp() if "LaunchTime" in record else None,
         ended_at=_moment(record.get("StateTransitionReason", "")) if state.ended else None,
+        ending=record.get("State", {}).get("Name") in ("shutting-down", "stopping"),
     )
 
 

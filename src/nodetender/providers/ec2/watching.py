@@ -102,7 +102,7 @@ class Ec2Watch:
         """All but those that the last census found well, and that have not changed since."""
         began = time.monotonic()
         unsettled = [each for each in self._news(known) if not _is_steady(each)]
-        changing = {each.id for each in unsettled if each.state is not InstanceState.TERMINATED}
+        changing = {each.id for each in unsettled if not _is_gone(each)}
         with self._lock:
             strangers = set(known).difference(self._latest)
         # After a restart every instance is a stranger, and the census that is under way will meet them.
@@ -115,7 +115,7 @@ class Ec2Watch:
     def census(self, known: Collection[str]) -> list[Instance]:
         began = time.monotonic()
         self._note(self._api.instances({**self._ours, _STATE: _EXISTING}), began)
-        gone = {each.id for each in self._recall(known) if each.state is InstanceState.TERMINATED}
+        gone = {each.id for each in self._recall(known) if _is_gone(each)}
         with self._lock:
             seen = {key for key, sighting in self._latest.items() if sighting.at >= began}
         self._note(self._api.instances_by_id(set(known) - seen - gone), began)
@@ -154,7 +154,11 @@ class Ec2Watch:
         with self._lock:
             for instance in instances:
                 last = self._latest.get(instance.id)
-                if last and last.instance.state is InstanceState.TERMINATED:
+                if (
+                    last
+                    and last.instance.state is InstanceState.TERMINATED
+                    and not (last.instance.ending and _is_gone(instance))
+                ):
                     # A server that lags behind may still call it running.
                     self._latest[instance.id] = replace(last, at=max(last.at, began), listed=True)
                 elif not (last and last.listed and last.at > began):
@@ -174,6 +178,10 @@ class Ec2Watch:
             replace(each, trouble=troubles[each.id]) if each.id in troubles and not each.state.ended else each
             for each in instances
         ]
+
+
+def _is_gone(instance: Instance) -> bool:
+    return instance.state is InstanceState.TERMINATED and not instance.ending
 
 
 def _is_steady(instance: Instance) -> bool:

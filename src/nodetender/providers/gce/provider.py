@@ -32,7 +32,7 @@ class GceProvider:
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         return self._launcher.launch(cluster, launch)
 
-    def terminate(self, cluster: str, ids: Sequence[str]) -> Mapping[str, str]:
+    def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:
         self._watch(cluster).deleting(ids)
         return delete(self._api, cluster, ids)
 

@@ -107,6 +107,7 @@ def instance_from(vm: Record) -> Instance:
         address=next((each.get("networkIP") for each in vm.get("networkInterfaces", ())), None),
         launched_at=moment(vm.get("creationTimestamp")),
         ended_at=moment(vm.get("lastStopTimestamp")) if state.ended else None,
+        ending=vm.get("status") == "STOPPING",
         trouble=None if state.ended else _TROUBLES.get(vm.get("status", "")) or _maintenance(vm),
     )
 

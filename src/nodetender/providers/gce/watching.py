@@ -63,7 +63,9 @@ class GceWatch:
             if vm.get("status") == "STOPPING" and instance.id not in self._deleting:
                 since = stopping_since[instance.id] = self._stopping_since.get(instance.id, now)
                 if now - since < SHUTDOWN_SECONDS:
-                    instance = replace(instance, state=InstanceState.RUNNING, ended_at=None, trouble=_GOING)
+                    instance = replace(
+                        instance, state=InstanceState.RUNNING, ended_at=None, ending=False, trouble=_GOING
+                    )
             instances.append(instance)
         self._stopping_since = stopping_since
         return instances, unreachable

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
+from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.jobs import Job
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
@@ -78,6 +79,9 @@ class GridEngine:
 
     def names_of_this_host(self) -> Sequence[str]:
         return [socket.gethostname().partition(".")[0], socket.gethostname()]
+
+    def query_daemon(self, address: str, port: int) -> DaemonReply:
+        raise SchedulerError("Grid Engine's execution daemons are not asked directly")
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         nodes = self._change_nodes([call for call in calls if isinstance(call, NodeCall)])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
+from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.jobs import Job, JobsById, Phase
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
@@ -23,6 +24,7 @@ from nodetender.schedulers.slurm.jobs import (
 )
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
+from nodetender.schedulers.slurm.slurmd import query_slurmd
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
 _CONFIG_SECONDS = 60
@@ -89,6 +91,9 @@ class Slurm:
 
     def names_of_this_host(self) -> Sequence[str]:
         return names_of_this_host(self._tools)
+
+    def query_daemon(self, address: str, port: int) -> DaemonReply:
+        return query_slurmd(self._tools, self.config(), address, port)
 
     def perform(self, calls: Sequence[SchedulerCall]) -> list[str | None]:
         self._reader.check_arrays_again()

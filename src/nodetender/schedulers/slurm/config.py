@@ -116,14 +116,21 @@ class ShortConfTools(SlurmTools):
         if self._copy:
             self._copy.close()
         with suppress(OSError, SchedulerError, RecursionError):
-            conf = self._usual.conf or Path(config.text("SLURM_CONF"))
-            self._copy = copy = tempfile.TemporaryFile()  # noqa: SIM115 - with no name, it is never left behind
-            copy.write(os.fsencode("\n".join(_kept_lines(conf, conf.parent)) + "\n"))
-            copy.flush()
-            short = self._usual.with_conf(Path(f"/proc/{os.getpid()}/fd/{copy.fileno()}"))
+            self._copy, path = copy_without_nodes(self._usual, config)
+            short = self._usual.with_conf(path)
             reached = read_config(short)
             if all(reached.text(key) == config.text(key) for key in _SAME_CLUSTER):
                 self._current = short
+
+
+def copy_without_nodes(tools: SlurmTools, config: SlurmConfig, *more: str) -> tuple[IO[bytes], Path]:
+    """A file that has no name, and so is never left behind, and a path by which our children read it."""
+    conf = tools.conf or Path(config.text("SLURM_CONF"))
+    text = "\n".join((*_kept_lines(conf, conf.parent), *more)) + "\n"
+    copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+    copy.write(os.fsencode(text))
+    copy.flush()
+    return copy, Path(f"/proc/{os.getpid()}/fd/{copy.fileno()}")
 
 
 def _kept_lines(path: Path, folder: Path) -> Iterator[str]:

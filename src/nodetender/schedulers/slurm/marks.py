@@ -38,9 +38,10 @@ _REGISTRATION = (
     r"|\S+ count (?:reported lower than configured|too low)(?: \(.*\))?"
 )
 
+NOT_RESPONDING = "Not responding"
 _CAUSES = (
     (r"(?:Kill task failed|Job step not running)(?: \(JobId=\S+(?: StepId=\S+)?\))?", Cause.KILL_FAILED),
-    (r"Not responding", Cause.UNRESPONSIVE),
+    (NOT_RESPONDING, Cause.UNRESPONSIVE),
     (r"ResumeTimeout reached", Cause.BOOT_TIMEOUT),
     (r"Node unexpectedly rebooted", Cause.REBOOTED),
     (rf"(?:{_REGISTRATION})(?:, ?(?:{_REGISTRATION}))*", Cause.INVALID_REGISTRATION),

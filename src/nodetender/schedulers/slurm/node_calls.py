@@ -95,8 +95,8 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             return (*([("state=idle",)] if node.down else []), _state("drain", reason))
         case calls.Retire(reason=reason):
             return (_state("power_down_asap", reason),)
-        case calls.MarkDown(reason=reason):
-            return (_state("down", reason),)
+        case calls.MarkDown(reason=reason, drain=drained):
+            return (_state("down", reason), *([_state("drain", reason)] if drained else []))
         case calls.PowerDown(keep_drain=keep_drain):
             # Plain power_down would wait for a node that is still powering up. Forcing one that is not DOWN
             # leaves its jobs COMPLETING for minutes, and on 22.05 can wedge them as BadConstraints.

@@ -14,7 +14,7 @@ from nodetender.model.reports import Question
 from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
-from nodetender.schedulers.slurm.marks import REBOOT_TIMED_OUT, parse_reason, read_report
+from nodetender.schedulers.slurm.marks import NOT_RESPONDING, REBOOT_TIMED_OUT, parse_reason, read_report
 from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
 from nodetender.text import printable
 
@@ -33,7 +33,7 @@ _STATE = re.compile(r"[A-Z_]+(?:\+[A-Z0-9_]+)*")
 _ADDRESS = re.compile(r"[\w.:%+\[\]-]*")
 # A blank line ends a record, unless it is in free text. A record whose first line is garbled has a state.
 _RECORD_END = re.compile(r"\n\n(?=NodeName=|[^\n]+(?:\n   .*)*?\n   State=)")
-_PARALLELCLUSTER = re.compile(r"[a-z0-9-]+-(?:st|dy)-[a-z0-9-]+-\d+")  # the names that it insists on
+_PARALLELCLUSTER = re.compile(r"[a-z0-9-]+-(st|dy)-[a-z0-9-]+-\d+")  # the names that it insists on
 _SIGNATURE = re.compile(r" \[[^\[\]@]*@([^\[\]]*)\]$", re.MULTILINE)
 _SINFO_FIELDS = (
     "StateComplete",
@@ -205,6 +205,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
     address = field.text(fields, "NodeAddr", _ADDRESS) if fields.get("NodeAddr", name) != name else None
     partitions = field.text(fields, "Partitions") if "Partitions" in fields else ""
     comment = fields.get("Comment", "")
+    parallelcluster = _PARALLELCLUSTER.fullmatch(name) if "CLOUD" in flags else None
     return Node(
         name=name,
         power=_power(flags),
@@ -217,12 +218,14 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         allocated_cpus=None if allocated else 0,
         completing="COMPLETING" in flags,
         down=base == "DOWN",
+        timed_out=base == "DOWN" and NOT_RESPONDING in reason.removeprefix(": ").split(" : "),
         drain=drain if drained else None,
         # With idle_on_node_suspend, powering down clears a drain and leaves its reason. A resume clears both.
         erased_drain=None if drained else drain,
         misregistered="INVALID_REG" in flags,
         elastic="CLOUD" in flags,
-        dies_if_drained="CLOUD" in flags and _PARALLELCLUSTER.fullmatch(name) is not None,
+        dies_if_drained=parallelcluster is not None,
+        replaced_in_place=parallelcluster is not None and parallelcluster[1] == "st",
         leaving="POWER_DOWN" in flags,
         in_maintenance="MAINTENANCE" in flags or "MAINT" in flags,
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,

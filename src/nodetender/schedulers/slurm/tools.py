@@ -37,9 +37,9 @@ class SlurmTools:
         conf = self._environment().get("SLURM_CONF")
         return Path(conf) if conf else None
 
-    def with_conf(self, conf: Path) -> "SlurmTools":
+    def with_conf(self, conf: Path, **variables: str) -> "SlurmTools":
         other = copy.copy(self)
-        other._env = {**self._env, "SLURM_CONF": str(conf)}
+        other._env = {**self._env, **variables, "SLURM_CONF": str(conf)}
         return other
 
     def now(self) -> float:

@@ -75,6 +75,7 @@ class Happening:
     happen: Callable[[Moment], object]
     needs_agents: bool = False
     may_last: bool = False  # now and then it goes on for longer than anything may be wrong in silence
+    weight_with_fences: int = 0  # added at a site that fences silent nodes
 
 
 def _submit(moment: Moment) -> None:
@@ -117,6 +118,31 @@ def _cut_off(moment: Moment) -> None:
         hosts.set_link(host, up=False)
         moment.afterwards(partial(hosts.set_link, host, up=True))
     _cloud_fault("listing", ["empty"], None, moment)
+
+
+def _cut_head_off(moment: Moment) -> None:
+    """It still reaches the provider and the BMCs, which is the worst case."""
+    hosts = moment.cluster.hosts
+    hosts.set_heads_link(up=False)
+    moment.afterwards(lambda: hosts.set_heads_link(up=True))
+
+
+def _unplug_busy(moment: Moment) -> None:
+    cluster = moment.cluster
+    host = moment.choose([node.host for node in cluster.slurmctld.nodes.values() if node.jobs and node.host])
+    cluster.hosts.set_link(host, up=False)
+    moment.afterwards(lambda: cluster.hosts.set_link(host, up=True))
+
+
+def _submit_to_servers(moment: Moment) -> None:
+    cluster = moment.cluster
+    options = (
+        ("--partition=static,sp", *(["--nodes=2"] if moment.pick % 3 == 0 else []))
+        if cluster.spec.static_nodes
+        else ()
+    )
+    job = cluster.submit(Work(900, rerun_seconds=5).script, *options)
+    cluster.slurmctld.queue.jobs[job].admin_comment = SITE_COMMENT
 
 
 def _partition(moment: Moment) -> None:
@@ -323,7 +349,7 @@ HAPPENINGS = {
     "reclaim": Happening(10, partial(_inject, "power-cut")),
     "storm of reclaims": Happening(3, _storm),
     "instance stops for a while": Happening(3, _stop_and_start),
-    "host hangs": Happening(2, partial(_inject, "crash")),
+    "host hangs": Happening(2, partial(_inject, "crash"), weight_with_fences=30),
     "host resets": Happening(1, partial(_inject, "reboot")),
     "host is unplugged": Happening(3, _unplug),
     "head node is cut off": Happening(2, _cut_off),
@@ -401,6 +427,16 @@ HAPPENINGS = {
     "person pauses": Happening(1, lambda m: m.people.controls.pause(span=f"{m.seconds:g}s")),
     "person ignores": Happening(3, _ignore),
     "person keeps a stopped instance": Happening(3, _keep_stopped),
+    # Only where silent nodes are fenced
+    "busy host is unplugged": Happening(0, _unplug_busy, may_last=True, weight_with_fences=60),
+    "head node's link fails": Happening(0, _cut_head_off, may_last=True, weight_with_fences=20),
+    "BMCs misbehave": Happening(
+        0,
+        partial(_cloud_fault, "bmc", ("hang", "refuse", "stay-on"), None),
+        may_last=True,
+        weight_with_fences=25,
+    ),
+    "submit a long job": Happening(0, _submit_to_servers),
     # Never drawn by itself: a plot adds it to some of its notices.
     "agent crashes at a step": Happening(
         0, lambda m: _crash_at_a_call(m.cluster.agents_wire, 24, m), needs_agents=True

@@ -12,7 +12,7 @@ from nodetender_lab.simulation.slurm.state import Job, Node
 
 SITE_COMMENT = "billing=physics"
 
-_FOR_A_PERSON = ("left-out", "no-evidence", "unresponsive", "quarantined")
+_FOR_A_PERSON = ("left-out", "no-evidence", "unresponsive", "quarantined", "silent", "fence-failed")
 _KEEPING_SECONDS = 150  # for which a person keeps a stopped instance that they did not stop themselves
 
 

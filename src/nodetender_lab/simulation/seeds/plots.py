@@ -12,6 +12,7 @@ _TROUBLED_SECONDS = 150
 _LASTING_SECONDS = 800
 ORPHAN_GRACE = 40
 MOST_VANISHED = 2
+SILENT_AFTER = 30
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Site:
     census_period: float = 0
     boot_seconds: float = 5
     interval: int = 30
+    fences: bool = False  # silent nodes; a static node then has two more beside it, and each has a BMC
 
     @property
     def spec(self) -> Spec:
@@ -57,6 +59,8 @@ class Site:
             "breaker": {"max_vanished": MOST_VANISHED},
             "drains": {"settle": "10s", "reboot_nodes": "st-1"},
         }
+        if self.fences:
+            settings |= {"repairs": {"silent_nodes": "act"}, "silent": {"after": f"{SILENT_AFTER}s"}}
         slurm_conf = (
             "SuspendTime=45",
             "ResumeTimeout=120",
@@ -68,7 +72,8 @@ class Site:
         )
         return Spec(
             pools=(Pool("sp", f"sp-[1-{self.nodes}]", pool),),
-            static_nodes="st-1" if self.static_node else "",
+            static_nodes=("st-[1-3]" if self.fences else "st-1") if self.static_node else "",
+            bmcs=self.fences and self.static_node,
             agents=self.agents,
             boot_delay=self.boot_seconds,
             slurm_conf=slurm_conf,
@@ -106,10 +111,16 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
         boot_seconds=chance.choice((2, 10, 40)),
         interval=chance.choice((10, 30, 30, 30)),
     )
+    if seed % 4 == 3 and not kinds:
+        site = replace(site, fences=True, static_node=chance.random() < 0.6, agents=chance.random() < 0.7)
     site = replace(site, **fixed)
     steps = [_step(chance, "submit", chance.uniform(0, 20)) for _ in range(chance.randint(2, 4))]
+    steps += [_step(chance, "submit a long job", chance.uniform(0, 10))] if site.fences else []
     # A few kinds to a seed, in bursts: bugs live where two or three things happen at once.
-    weights = [each.weight if site.agents or not each.needs_agents else 0 for each in HAPPENINGS.values()]
+    weights = [
+        each.weight * (site.agents or not each.needs_agents) + each.weight_with_fences * site.fences
+        for each in HAPPENINGS.values()
+    ]
     kinds = kinds or chance.choices(list(HAPPENINGS), weights, k=5)
     at = chance.uniform(0, 70)
     for _ in range(chance.randint(5, 10)):
@@ -122,5 +133,7 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
 
 def _step(chance: Random, what: str, at: float) -> Step:
     pick, seconds = chance.randrange(1000), chance.choice((3, 15, 50, 50, 140))
-    lasts = HAPPENINGS[what].may_last and chance.random() < 0.03
+    lasts = HAPPENINGS[what].may_last and chance.random() < (
+        0.2 if HAPPENINGS[what].weight_with_fences else 0.03
+    )
     return Step(round(at, 1), what, pick, _LASTING_SECONDS if lasts else seconds)

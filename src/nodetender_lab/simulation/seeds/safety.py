@@ -23,6 +23,8 @@ from nodetender_lab.spec import CLUSTER
 _OURS = "nodetender: "
 _NOTICING_SECONDS = 12  # a slow read is this old by the time that a command follows from it
 _DECIDING_SECONDS = 1  # and a quick one
+_FENCING_SECONDS = 5  # from the last probe to the call
+_UNSEEN_SECONDS = 2  # an answer for so short a time can fall between two probes
 _BREAKER_SECONDS = 120
 _MOST_FUTILE_LAUNCHES = 12
 _MOST_CHANGES = 60  # to one node or job, in a plot of a few minutes
@@ -55,6 +57,10 @@ class Safety(Witness):
         self._called_ended: set[str] = set()  # by the provider, while they ran
         self._asked_to_end: dict[str, float] = {}  # when we first did
         self._answers_since: dict[Host, float] = {}
+        self._silences: dict[Host, tuple[float, float]] = {}  # the latest of each: since when, and until when
+        self._fenced: set[Host] = set()
+        self._cut_off_at = math.inf
+        self._hastened: dict[Job, dict[int, float]] = {}  # by run: when Slurm would have let it start
         self._unfenced: dict[
             Process, Job
         ] = {}  # runs that we gave up on a machine that was listed as running
@@ -145,6 +151,9 @@ class Safety(Witness):
             self._doomed.add(instance.id)
 
     def _check_end_of(self, host: Host) -> None:
+        if host in self._fenced or self._may_be_fenced(host):
+            self._fenced.add(host)
+            return
         for job in self._slurm.queue.jobs.values():
             holds_it = job in self._slurm.nodes[host.node].jobs
             if holds_it and job.process and job.process.runs_on(host) and job.process not in host.stuck:
@@ -153,6 +162,24 @@ class Safety(Witness):
         fresh = host.instance not in self._doomed
         if fresh and node.host is host and node.power == "ON" and node.takes_jobs and node.responds:
             raise Violation("close first", f"{host.instance} was terminated while {node.name} was open")
+
+    def _may_be_fenced(self, host: Host) -> bool:
+        """It has been silent for long enough, until now or a moment ago, and the head's own link is up."""
+        cluster, (since, until) = self._cluster, self._silences.get(host, (0, 0))
+        long_enough = min(until, cluster.now()) - since >= cluster.settings.silent.after
+        cut_off = cluster.hosts.head_is_cut_off and cluster.now() - self._cut_off_at > _FENCING_SECONDS
+        allowed = cluster.spec.settings.get("repairs", {}).get("silent_nodes") == "act"
+        return allowed and long_enough and cluster.now() - until < _FENCING_SECONDS and not cut_off
+
+    def switching(self, node: str, *, on: bool) -> None:
+        known, host, people = self._slurm.nodes[node], self._cluster.host(node), self._people
+        theirs = (
+            known in people.drained and people.drained_at[known] < self._cluster.now() - self._staleness()
+        )
+        if theirs or people.ignores(known, for_seconds=_NOTICING_SECONDS):
+            raise Violation("left alone", f"{node} was switched while a person had drained or ignored it")
+        if not on and not self._may_be_fenced(host) and (known.jobs or "repairing" not in known.reason):
+            raise Violation("fence", f"{node} was switched off, though it had not been silent for long")
 
     def _check_kept(self, instance: Instance, host: Host) -> None:
         """It cannot be kept before the provider calls it stopped, or once we have asked for its end."""
@@ -197,10 +224,14 @@ class Safety(Witness):
         return state is InstanceState.RUNNING and self._cluster.now() - since >= for_seconds
 
     def _watch(self, host: Host) -> None:
+        now, (since, until) = self._cluster.now(), self._silences.get(host, (0, 0))
         if host.answers:
-            self._answers_since.setdefault(host, self._cluster.now())
+            self._answers_since.setdefault(host, now)
+            self._silences[host] = since, min(until, now)
         else:
             self._answers_since.pop(host, None)
+            self._silences[host] = since if until > now - _UNSEEN_SECONDS else now, math.inf
+        self._cut_off_at = min(self._cut_off_at, now) if self._cluster.hosts.head_is_cut_off else math.inf
         if host.up and not host.linked:
             self._was_silent.add(host)
         elif host.up:
@@ -247,6 +278,8 @@ class Safety(Witness):
         for job, was in jobs.items():
             if vars(job) != vars(was):
                 self._check_job(job, was)
+            if job.state == was.state == "PENDING" and job.eligible_at < was.eligible_at:
+                self._hastened.setdefault(job, {}).setdefault(job.restarts, was.eligible_at)
             if job in working and job.state != "RUNNING":
                 raise Violation("not lost", f"job {job.id} was stopped, though its hosts were alive")
         for job, process in running.items():
@@ -269,6 +302,18 @@ class Safety(Witness):
             raise Violation("ignored", f"{node.name} was given {order} while it was ignored")
 
     def _started(self, process: Process) -> None:
+        for job, old in self._slurm.queue.runs:
+            starting = job.state == "RUNNING" and job.process is None and job.restarts == process.run
+            early = self._cluster.timeline.head_clock() < self._hastened.get(job, {}).get(process.run, 0)
+            if (
+                starting
+                and early
+                and old.alive
+                and old not in old.host.stuck
+                and not self._may_be_given_up(old.host)
+            ):
+                what = f"we let job {job.id} start early while {old.host.instance} still ran it"
+                raise Violation("two copies", what)
         for old, job in self._unfenced.items():
             # The scheduler has not yet taken note of the process that is starting.
             starting = job.state == "RUNNING" and job.process is None and job.restarts == process.run

@@ -1,0 +1,1 @@
+"""Switching servers off and on, behind `model.ports.PowerControl`."""

@@ -1,0 +1,333 @@
+"""A node that has gone silent is fenced, and only then are its jobs restarted.
+
+    a pool node:  silent for `after` ─▶ terminate ─▶ `lost_nodes`, once the provider confirms the end
+    a server:     silent for `after` ─▶ switch off ─┐
+                  silent, and found to be off ──────┴─▶ its status is off ─▶ mark down ─▶ `node_repair`
+
+Whatever cannot be fenced is reported, and left to the scheduler's time-out.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from nodetender import hostlists
+from nodetender.model.actions import Actions
+from nodetender.model.calls import MarkDown, PowerUp, SwitchPower, Terminate
+from nodetender.model.decisions import Action, Decision, LookAgain, QueryPower, Report, Target, note
+from nodetender.model.heartbeats import ProbeAnswer
+from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
+from nodetender.model.records import Forget, InstanceRecord, Memo
+from nodetender.model.snapshot import Snapshot
+from nodetender.model.state import Topic
+from nodetender.rules.drain_reasons import was_overwritten
+from nodetender.rules.interruptions import interrupt_jobs
+from nodetender.rules.isolation import each
+from nodetender.rules.node_faults import SILENT_NODES, repair_budget
+from nodetender.rules.node_repair import MOST_SWITCHINGS, SWITCH_RETRY_DELAY, fenced_row
+from nodetender.rules.silence import Doubt, Silence, Silences, is_excused
+from nodetender.rules.supply import nodes_of, supply_of
+from nodetender.rules.terminations import terminate
+from nodetender.settings.tables import Settings
+from nodetender.text import DAY, counted, duration, local_time
+
+_FENCING_SECONDS = 30  # a fence agent gives a power change 20 s
+_LATE_SECONDS = 1800  # after that, a person may have their hands in a server that is down
+_PASSING = (Doubt.UNPROBED, Doubt.UNCOVERED, Doubt.TOO_SOON)
+_RETURNED_BY_US = (Cause.UNRESPONSIVE, Cause.KILL_FAILED)
+
+
+def fence_silent_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    if snapshot.scheduler is None or snapshot.heartbeats is None:
+        return
+    silences, memos = Silences(snapshot, settings), snapshot.ledger.memos.get(Topic.SILENT, {})
+    found = []
+    for name in sorted({*snapshot.heartbeats.unheard, *memos}):
+        node = snapshot.node(name)
+        silence = node and settings.repairs.silent_nodes != "off" and silences.of(node)
+        if silence and silences.is_believed(silence.node, silence.contact):
+            found.append(silence)
+        elif name in memos and (node or name not in snapshot.scheduler.nodes):
+            yield note(Forget(memos[name]))
+
+    struck: dict[Doubt, list[Silence]] = {Doubt.OUTAGE: [], Doubt.NO_WITNESS: []}
+
+    def follow(silence: Silence) -> Iterator[Decision]:
+        name, record = silence.node.name, snapshot.ledger.backing.get(silence.node.name)
+        if memos.get(name) != silence.memo:
+            yield note(silence.memo)
+            yield from [LookAgain(0, record.provider)] if record else ()  # which may know why
+        if record and not record.alive:
+            return
+        case = _SilentNodeCase(snapshot, settings, silences, silence, record)
+        if not is_excused(snapshot, silence.node) and silences.is_outage(silence):
+            struck[Doubt.OUTAGE].append(silence)
+            return
+        yield from _decide(case)
+        if case.doubt is Doubt.NO_WITNESS and not silences.is_switched_off(silence.node):
+            struck[Doubt.NO_WITNESS].append(silence)
+
+    yield from each(found, follow, lambda silence: Target.of_node(silence.node.name))
+    if any(struck.values()):
+        yield _outage(snapshot, settings, struck[Doubt.OUTAGE], struck[Doubt.NO_WITNESS])
+
+
+def _outage(
+    snapshot: Snapshot, settings: Settings, many: Sequence[Silence], lone: Sequence[Silence]
+) -> Report:
+    names = [each.node.name for each in (*many, *lone)]
+    since = min(each.since for each in (*many, *lone))
+    cause = (
+        "That is more than [drains] max_failing or max_failing_share allows, so none is fenced. Look at the "
+        "network, the power, and the head node's own link"
+        if many
+        else "No other host answers either, so the fault may be the head node's, and nothing is fenced. Look "
+        "at its network; [silent] witnesses names more hosts to ask"
+    )
+    nodes = f"{counted(len(names), 'node')} ({hostlists.fold(names, 80)})"
+    why = f"{nodes} went silent from {local_time(since)}. {cause}"
+    lasting = snapshot.now - since >= settings.silent.after
+    return Report("outage", SILENT_NODES, why, needs_person=lasting, covers=frozenset(names))
+
+
+@dataclass(frozen=True, slots=True)
+class _SilentNodeCase:
+    snapshot: Snapshot
+    settings: Settings
+    silences: Silences
+    silence: Silence
+    record: InstanceRecord | None
+
+    @property
+    def node(self) -> Node:
+        return self.silence.node
+
+    @property
+    def target(self) -> Target:
+        return Target.of_node(self.node.name, self.record, self.settings.pool_of.get(self.node.name))
+
+    @property
+    def doubt(self) -> Doubt | None:
+        return self.silences.against_fencing(self.node)
+
+    @property
+    def overdue(self) -> bool:
+        return self.snapshot.now - self.silence.since >= self.settings.silent.after
+
+    @property
+    def why(self) -> str:
+        return f"it was silent for {duration(self.settings.silent.after)}"
+
+    def report(self, rest: str, *, needs_person: bool, name: str = "silent") -> Report:
+        heard_at, contact = self.silence.known.heard_at, self.silence.contact
+        last = f", and was last heard at {local_time(heard_at)}" if heard_at else ""
+        unprobed = contact is not None and contact.answer is ProbeAnswer.NO_ROUTE
+        what = (
+            "the head node cannot resolve its name or has no route to it"
+            if unprobed
+            else "its host does not answer"
+        )
+        return Report(name, self.target, f"{what}{last}. {rest}", needs_person)
+
+    def left_to_a_person(self, why: str, name: str = "silent") -> Report:
+        down = f"`scontrol update nodename={self.node.name} state=down reason=off`"
+        advice = (
+            f"Its jobs wait for the scheduler's time-out. To restart them now, switch it off and run {down}"
+            if self.node.busy
+            else "It stays out of use until it answers"
+        )
+        lasting = self.overdue or name != "silent" or self.snapshot.unreachable(self.node)
+        return self.report(f"{why}. {advice}", needs_person=lasting, name=name)
+
+    def waiting(self, outcome: str) -> Report:
+        """While there is nothing to do but wait, or the guard has the last word."""
+        if self.settings.repairs.silent_nodes != "act":
+            return self.left_to_a_person('It is not fenced, because [repairs] silent_nodes is "report"')
+        if self.snapshot.memo(Topic.PAUSED):
+            return self.left_to_a_person("It is not fenced while nodetender is paused")
+        late = self.snapshot.now - self.silence.since > 2 * self.settings.silent.after + _FENCING_SECONDS
+        after = duration(self.settings.silent.after)
+        return self.report(f"It will be {outcome} once that has lasted {after}", needs_person=late)
+
+
+def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
+    node, snapshot = case.node, case.snapshot
+    if case.doubt is Doubt.EXCUSED:
+        yield from _spare(case)
+    elif case.record:
+        yield from _fence_instance(case, case.record)
+    elif node.name in case.settings.power_of:
+        yield from _fence_server(case)
+    elif node.elastic:
+        yield case.report("It is left to whatever launched it", needs_person=node.down)
+    else:
+        yield case.left_to_a_person("It cannot be fenced, since no [power] table names it")
+    if case.doubt in _PASSING and case.overdue and snapshot.now - case.silence.since < _LATE_SECONDS:
+        yield LookAgain(2)
+
+
+def _spare(case: _SilentNodeCase) -> Iterator[Decision]:
+    """A node that a person has drained is never fenced, but its jobs need not wait if it is off."""
+    node = case.node
+    theirs = node.drained_by_others or node.drained_for(Purpose.BY_HAND, Purpose.SET_ASIDE)
+    in_other_hands = node.rebooting or node.in_maintenance or case.snapshot.memo(Topic.IGNORED, node.name)
+    if not node.busy or not theirs or in_other_hands:
+        return
+    if node.name in case.settings.power_of:
+        yield QueryPower(node.name)
+    if case.silences.is_switched_off(node):
+        yield _mark_down(case)
+    yield case.left_to_a_person("It is not fenced, since it is drained for a person")
+
+
+# Pool nodes
+
+
+def _fence_instance(case: _SilentNodeCase, record: InstanceRecord) -> Iterator[Decision]:
+    snapshot, pool = case.snapshot, case.settings.pools.get(record.pool or "")
+    fenced = snapshot.memo(Topic.FENCED, record.id)
+    if pool is None or pool.keep_stopped:
+        why = "its pool has keep_stopped" if pool else "it is in no pool any more"
+        yield case.left_to_a_person(f"Its instance {record.id} is not terminated, since {why}")
+        return
+    if fenced and record.terminate_at is not None:
+        if snapshot.now - fenced.at > _FENCING_SECONDS:
+            yield case.left_to_a_person(
+                f"Its provider has not confirmed the end of {record.id}", "fence-failed"
+            )
+    else:
+        yield case.waiting("replaced")
+    if case.doubt is None:
+        yield from _terminate(snapshot, case.settings, record, case.why)
+    elif case.doubt is Doubt.NO_WITNESS and not case.node.down:
+        yield from _power_up_a_spare(case, record)
+
+
+def _terminate(
+    snapshot: Snapshot, settings: Settings, record: InstanceRecord, why: str
+) -> Iterator[Decision]:
+    assert record.node
+    first = record.terminate_at is None
+    memo = Memo(Topic.FENCED, record.id, snapshot.now, snapshot.now + DAY)
+    for decision in terminate(snapshot, record, why, Actions.TERMINATE_SILENT):
+        if isinstance(decision, Action) and isinstance(decision.call, Terminate):
+            decision = replace(
+                decision,
+                call=replace(decision.call, fence=True),
+                before=(
+                    *decision.before,
+                    *([memo] if first or not snapshot.memo(Topic.FENCED, record.id) else []),
+                ),
+                budget=repair_budget(settings, record.node) if first else None,
+            )
+        yield decision
+
+
+def _power_up_a_spare(case: _SilentNodeCase, record: InstanceRecord) -> Iterator[Action]:
+    """Its answer will show that the head node's network works, and the silent node's jobs need it anyway."""
+    snapshot, pool = case.snapshot, record.pool
+    assert pool
+    nodes, supply = list(nodes_of(snapshot, case.settings, pool)), supply_of(snapshot, case.settings, pool)
+    booting = any(node.power is Power.POWERING_UP for node in nodes)
+    if booting or supply.obstacle or supply.room <= 0 or snapshot.memo(Topic.REPLACED, record.id):
+        return
+    for node in nodes:
+        if node.power is Power.OFF and not (
+            node.drain or node.in_maintenance or node.name in snapshot.ledger.backing
+        ):
+            why = (
+                f"{case.node.name} is silent, and only another node's answer can show that the network works"
+            )
+            memo = Memo(Topic.REPLACED, record.id, snapshot.now, snapshot.now + DAY, node.name)
+            target = Target.of_node(node.name, pool=pool)
+            yield Action(Actions.POWER_UP_WITNESS, target, why, PowerUp(node), after=(memo,))
+            return
+
+
+def replace_unheard_instances(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """Terminate the instance of a pool node that the scheduler has given up on and may never power down.
+
+    It holds no job any more, so this needs no witness, and is done even if its host answers.
+    """
+    scheduler, heartbeats = snapshot.scheduler, snapshot.heartbeats
+    if scheduler is None or heartbeats is None:
+        return
+    unheard = [node for node in scheduler.nodes.values() if not node.reachable and node.power is Power.ON]
+    if (
+        not unheard
+        or sum(not is_excused(snapshot, node) for node in unheard) > Silences(snapshot, settings).most
+    ):
+        return
+    for node in unheard:
+        record, contact = snapshot.ledger.backing.get(node.name), heartbeats.contacts.get(node.name)
+        pool = settings.pools.get(record.pool or "") if record else None
+        if not (record and record.alive and pool and not pool.keep_stopped and contact):
+            continue
+        given_up = node.down and snapshot.unreachable(node) and scheduler.is_idle(node) and not node.leaving
+        lasting = contact.lasted >= settings.silent.after and contact.answer is not ProbeAnswer.NO_ROUTE
+        if given_up and lasting and _is_ours_to_mend(snapshot, node):
+            yield from _terminate(snapshot, settings, record, "the scheduler gave up on its node")
+
+
+def _is_ours_to_mend(snapshot: Snapshot, node: Node) -> bool:
+    """False if its reason is a person's, or one for which the site may want to see it first."""
+    drain = node.drain
+    if drain is None or node.drained_for(Purpose.REPAIRING, Purpose.MOUNT):
+        return True
+    return (
+        drain.by is DrainedBy.SCHEDULER
+        and drain.cause in _RETURNED_BY_US
+        and not was_overwritten(snapshot, node)
+    )
+
+
+# Servers
+
+
+def _fence_server(case: _SilentNodeCase) -> Iterator[Decision]:
+    snapshot, node, known = case.snapshot, case.node, case.silence.known
+    last_alive = known.heard_at or (node.drain and node.drain.since) or 0
+    if node.down and snapshot.now - last_alive > case.settings.silent.after + _LATE_SECONDS:
+        yield case.left_to_a_person("It has been down for so long that its power is left as it is")
+        return
+    yield QueryPower(node.name)
+    power, switching = snapshot.power.get(node.name), case.target in snapshot.in_flight
+    if case.silences.is_switched_off(node):
+        if known.heard_at is None and node.down and not known.fencings:
+            yield case.left_to_a_person("It was off before nodetender ever heard it, and is left off")
+        else:
+            yield case.waiting("marked down")
+            yield _mark_down(case)
+        return
+    slow = known.fenced_at is not None and snapshot.now - known.fenced_at > _FENCING_SECONDS
+    failed = known.fencings and power is not None and power.value is not False and not switching
+    if failed or slow:
+        said = (
+            "gives no answer"
+            if power is None
+            else f"failed ({power.error})"
+            if power.error
+            else "says that it is on"
+        )
+        yield case.left_to_a_person(f"It could not be fenced: its power control {said}", "fence-failed")
+    else:
+        yield case.waiting("switched off")
+    if case.doubt is None and (not known.fencings or failed) and known.fencings < MOST_SWITCHINGS:
+        tried = replace(known, fencings=known.fencings + 1, fenced_at=known.fenced_at or snapshot.now)
+        before = (replace(case.silence, known=tried).memo,)
+        call = SwitchPower(node, on=False)
+        yield Action(Actions.FENCE, case.target, case.why, call, before, retry_delay=SWITCH_RETRY_DELAY)
+
+
+def _mark_down(case: _SilentNodeCase) -> Action:
+    """It is switched on again unless it was drained for something that an inspection would not find."""
+    snapshot, node, fenced = case.snapshot, case.node, case.silence.known.fencings > 0
+    why = f"{case.why}, and has been switched off" if fenced else "it lost its power"
+    jobs = interrupt_jobs(snapshot, node.name, None, why)
+    if node.drain and not _is_ours_to_mend(snapshot, node):
+        call, rows = MarkDown(node, node.drain.text, drain=True), jobs
+    else:
+        call, rows = (
+            MarkDown(node, Purpose.FENCED.reason(why), drain=True),
+            (*jobs, fenced_row(snapshot, node)),
+        )
+    return Action(Actions.DOWN_FENCED, case.target, why, call, rows, continues=fenced)
