@@ -23,6 +23,7 @@ test: lint
 test-lengthy:
 	@scripts/set-up test
 	@scripts/set-up snakemake
+	@scripts/set-up parallelcluster
 	@scripts/as-root "$(WHY_ROOT)" scripts/run-tests $(WORKERS) -m lengthy $(PYTEST)
 
 test-installs:
@@ -37,6 +38,7 @@ lint:
 
 bench:
 	@scripts/set-up test
+	@scripts/set-up parallelcluster
 	@scripts/as-root "$(WHY_ROOT)" benchmarks/run
 
 soak:
@@ -51,3 +53,5 @@ lock:
 		--no-header --no-annotate -o requirements.lock
 	printf '%s\n' snakemake snakemake-executor-plugin-slurm | uv pip compile --universal --python-version 3.11 - \
 		--no-header --no-annotate -o requirements-snakemake.lock
+	echo aws-parallelcluster-node==3.15.1 | uv pip compile --universal --python-version 3.11 - \
+		--no-header --no-annotate -o requirements-parallelcluster.lock

@@ -4,13 +4,16 @@ Its sibling computemgtd must never be run here: it shuts its host down.
 """
 
 import json
+import sysconfig
 from pathlib import Path
 
 from nodetender_lab.daemon import Daemon
 from nodetender_lab.slurm_conf import HEAD_ADDRESS
 from nodetender_lab.spec import Pool, Spec
 
-PEER = Path("/var/cache/nodetender/peer")
+PROJECT = Path(__file__).resolve().parents[1]
+PEER = PROJECT / ".venv/parallelcluster"  # from `scripts/set-up parallelcluster`
+BIN = sysconfig.get_path("scripts")
 ROOT = "/var/peer"
 HEARTBEAT = "/home/shared/heartbeat"
 
@@ -61,9 +64,10 @@ def spec(nodes, *more_slurm_conf):
     timings = ("SlurmdTimeout=180", "SuspendTimeout=120", "AuthInfo=cred_expire=70", "SuspendTime=86400")
     return Spec(
         (Pool("q", nodes),),
-        slurm_conf=(*timings, *more_slurm_conf),
+        slurm_conf=(*timings, "SlurmctldParameters=idle_on_node_suspend", *more_slurm_conf),
         prolog=False,
         controller=False,
+        settings={"pools": None, "providers": None},
         files=files,
     )
 
@@ -71,14 +75,28 @@ def spec(nodes, *more_slurm_conf):
 def start_ec2(lab):
     for tool in ("scontrol", "sinfo"):
         lab.run("ln", "-s", f"/usr/bin/{tool}", f"{ROOT}/bin/{tool}")
-    moto = _daemon(lab, "moto_server", "-H", "127.0.0.1", "-p", "5000")
+    moto = _daemon(lab, f"{BIN}/moto_server", "-H", "127.0.0.1", "-p", "5000")
     lab.wait_until("moto listens", lambda: "Running on" in moto.log(), 300)
 
 
 def start_clustermgtd(lab):
-    daemon = _daemon(lab, "clustermgtd")
+    daemon = _daemon(lab, f"{PEER}/bin/clustermgtd")
     lab.wait_until("clustermgtd has made a loop", lambda: lab.read("heartbeat"), 300)
     return daemon
+
+
+def boot(lab, names):
+    """Power these nodes up as slurm_resume would. Gives their instances' ids."""
+    lab.run("scontrol", "update", f"nodename={','.join(names)}", "state=power_up")
+    lab.wait_until("they are wanted", lambda: all("POWERING_UP" in lab.node(name).flags for name in names))
+    addresses = {name: f"10.77.2.{n}" for n, name in enumerate(names, 1)}
+    for name, address in addresses.items():
+        lab.run("sh", "-c", f"echo {address} {name} >> /etc/hosts")
+        lab.run("scontrol", "update", f"nodename={name}", f"nodeaddr={address}")
+        lab.cloud.add(name, boots=True, address=address)
+    ids = {name: register(lab, address) for name, address in addresses.items()}
+    lab.wait_until("they are idle", lambda: all(lab.node(name).idle for name in names))
+    return ids
 
 
 def register(lab, address):
@@ -108,7 +126,7 @@ def ec2(lab, call, **parameters):
 
 
 def _daemon(lab, program, *arguments):
-    daemon = Daemon(lab.head, [f"{PEER}/bin/{program}", *arguments], lab.head.folder / f"{program}.log")
+    daemon = Daemon(lab.head, [program, *arguments], lab.head.folder / f"{Path(program).name}.log")
     daemon.environment.update(ENVIRONMENT)
     daemon.start()
     return daemon

@@ -56,17 +56,7 @@ def with_clustermgtd():
     with Lab(peer.spec("q-st-c-[1-2]")) as lab:
         with setting_up:
             peer.start_ec2(lab)
-            lab.run("scontrol", "update", f"nodename={','.join(names)}", "state=power_up")
-            lab.wait_until(
-                "they are wanted", lambda: all("POWERING_UP" in node.flags for node in lab.nodes())
-            )
-            addresses = {name: f"10.77.2.{n}" for n, name in enumerate(names, 1)}
-            for name, address in addresses.items():
-                lab.run("sh", "-c", f"echo {address} {name} >> /etc/hosts")
-                lab.run("scontrol", "update", f"nodename={name}", f"nodeaddr={address}")
-                lab.cloud.add(name, boots=True, address=address)
-            ids = {name: peer.register(lab, address) for name, address in addresses.items()}
-            lab.wait_until("both nodes are idle", lambda: all(node.idle for node in lab.nodes()))
+            ids = peer.boot(lab, names)
             peer.start_clustermgtd(lab)
         job, node = start_job(lab)
         lab.sleep(random.uniform(0, 60))

@@ -6,7 +6,8 @@ import pytest
 
 from nodetender.model.instances import PREEMPTED, InstanceState
 from nodetender.model.ports import ProviderError
-from nodetender.providers.ec2 import watching
+from nodetender.providers.ec2 import api, watching
+from nodetender_lab.spec import CLUSTER
 from tests.providers.standins.ec2 import Bucket, Ec2Refusal
 
 
@@ -182,3 +183,22 @@ def test_nothing_is_terminated_while_its_tags_cannot_be_read(ec2):
     with pytest.raises(ProviderError):
         ec2.terminate(*made)
     assert ec2.stand_in.calls("TerminateInstances") == []
+
+
+def test_an_instance_that_shuts_down_is_followed_until_it_has_ended(ec2):
+    [made] = ec2.launch("sp-1")
+    ec2.stand_in.habits.shutdown_seconds = 600
+    ec2.terminate(made)
+    assert [each.ending for read in (ec2.status, ec2.census) for each in read(made).values()] == [True, True]
+    ec2.stand_in.habits.shutdown_seconds = 0
+    seen = ec2.status(made)[made.id]
+    assert (seen.state, seen.ending) == (InstanceState.TERMINATED, False)
+
+
+@pytest.mark.skipif(not api._can_skip_shutdown(), reason="this botocore does not know SkipOsShutdown")
+@pytest.mark.parametrize("fence", [False, True])
+def test_only_a_fenced_instance_gets_no_time_to_shut_down(ec2, fence):
+    [made] = ec2.launch("sp-1")
+    ec2.stand_in.habits.shutdown_seconds = 600
+    assert ec2.provider.terminate(CLUSTER, [made.id], fence=fence) == {}
+    assert ec2.status(made)[made.id].ending is not fence

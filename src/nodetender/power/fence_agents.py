@@ -28,14 +28,14 @@ class FenceAgents:
         if finished.status == 0 and word != "off":
             return True
         # A shell's syntax error and Python's "can't open file" exit with 2 as well.
-        if finished.status == _IS_OFF and (word == "off" or not (word or finished.stderr.strip())):
+        if finished.status == _IS_OFF and (word == "off" or not (finished.stdout + finished.stderr).strip()):
             return False
-        raise _failure(finished)
+        raise self._failure(node, finished)
 
     def switch(self, node: str, *, on: bool) -> None:
         finished = self._run(node, "on" if on else "off")
         if finished.status != 0:
-            raise _failure(finished)
+            raise self._failure(node, finished)
 
     def _run(self, node: str, action: str) -> Finished:
         table = self._tables[node]
@@ -44,19 +44,14 @@ class FenceAgents:
             f"{key}={value}\n" for key, value in {"nodename": node, **options, "action": action}.items()
         )
         try:
-            finished = run_program([str(table.agent)], timeout=table.timeout, stdin=lines, most_output=MIB)
+            return run_program([str(table.agent)], timeout=table.timeout, stdin=lines, most_output=MIB)
         except ProgramError as error:
             raise PowerError(str(error)) from None
+
+    def _failure(self, node: str, finished: Finished) -> PowerError:
         stdout, stderr = finished.stdout, finished.stderr
-        for secret in (value for key, value in options.items() if value and is_secret(key)):
-            stderr = stderr.replace(secret, "***")
-            stdout = (
-                stdout
-                if finished.status in (0, _IS_OFF) and "Status: " in stdout
-                else stdout.replace(secret, "***")
-            )
-        return replace(finished, stdout=stdout, stderr=stderr)
-
-
-def _failure(finished: Finished) -> PowerError:
-    return PowerError(f"{finished.name} exited with status {finished.status}: {redacted(finished.complaint)}")
+        for key, value in self._tables[node].options_for(node).items():
+            if value and is_secret(key):
+                stdout, stderr = stdout.replace(value, "***"), stderr.replace(value, "***")
+        said = redacted(replace(finished, stdout=stdout, stderr=stderr).complaint) if stdout + stderr else ""
+        return PowerError(f"{finished.name} exited with status {finished.status}" + (said and f": {said}"))

@@ -62,9 +62,11 @@ def fence_silent_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
         if not is_excused(snapshot, silence.node) and silences.is_outage(silence):
             struck[Doubt.OUTAGE].append(silence)
             return
-        yield from _decide(case)
+        decisions = list(_decide(case))
         if case.doubt is Doubt.NO_WITNESS and not silences.is_switched_off(silence.node):
             struck[Doubt.NO_WITNESS].append(silence)
+            decisions = [each for each in decisions if not isinstance(each, Report)]
+        yield from decisions
 
     yield from each(found, follow, lambda silence: Target.of_node(silence.node.name))
     if any(struck.values()):

@@ -90,6 +90,7 @@ class Ec2(StandIn):
             "terminated": Bucket(1000, 20),
         }
         self._tokens = {}  # (token, subnet): (its parameters, the cloud's token)
+        self._cut_short = set()
         self._launches = {}  # by the cloud's token: its parameters and tags
         self._serial = itertools.count()
         self._lock = threading.Lock()
@@ -196,6 +197,8 @@ class Ec2(StandIn):
             raise Ec2Refusal(
                 400, "InvalidInstanceID.NotFound", f"The instance ID '{unknown[0]}' does not exist"
             )
+        if parameters.get("SkipOsShutdown") == "true":
+            self._cut_short.update(ids)
         protected = [each for each in ids if each in self.habits.protected]
         blocked = {listed[each].truth.offering.zone for each in protected}
         self.cloud.terminate([each for each in ids if listed[each].truth.offering.zone not in blocked])
@@ -217,7 +220,12 @@ class Ec2(StandIn):
 
     def _seen(self, truth, index):
         state = self.habits.states.get(truth.id, truth.state)
-        if state == "terminated" and time.time() < (truth.ended_at or 0) + self.habits.shutdown_seconds:
+        lingers = truth.id not in self._cut_short
+        if (
+            state == "terminated"
+            and lingers
+            and time.time() < (truth.ended_at or 0) + self.habits.shutdown_seconds
+        ):
             state = "shutting-down"
         parameters, tags = self._launches.get(truth.token, ({}, None))
         if tags is None:  # somebody else made it

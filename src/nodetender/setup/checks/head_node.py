@@ -75,6 +75,7 @@ def node_names(site: Site) -> Iterator[DoctorFinding]:
             mend = f"correct [pools.{name}] nodes, or define them (in slurm.conf, with State=CLOUD)"
             yield failed(f"pool {name} names {what}: {hosts(unknown)}", mend)
     named = {"[scope] nodes": settings.scope.nodes, "[drains] reboot_nodes": settings.drains.reboot_nodes}
+    named |= {f"[power.{name}] nodes": table.nodes for name, table in settings.power.items()}
     for place, nodes in named.items() if site.sees_scheduler else ():
         if unknown := [node for node in nodes or () if node not in site.nodes]:
             yield warning(f"{place} names unknown nodes: {hosts(unknown)}", "correct the host list")

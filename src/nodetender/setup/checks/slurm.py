@@ -1,5 +1,6 @@
 """What matters on every Slurm cluster."""
 
+import math
 import os
 import re
 from collections import defaultdict
@@ -69,6 +70,16 @@ def reboot_timeout(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     if drains.reboot_nodes and drains.reboot_timeout is None and timeout <= 60:
         why = f"ResumeTimeout is {timeout} s, so a node that takes longer to reboot is set aside"
         yield warning(why, slurm_conf=("ResumeTimeout=900",))
+
+
+def slurmd_timeout(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
+    timeout, least = slurm.config.number("SlurmdTimeout"), math.ceil(2 * site.settings.silent.after)
+    if site.settings.repairs.silent_nodes == "act" and 0 < timeout < least:
+        why = (
+            f"SlurmdTimeout is {timeout} s, less than twice [silent] after, "
+            "so Slurm may requeue a silent node's jobs before the node is fenced"
+        )
+        yield warning(why, slurm_conf=(f"SlurmdTimeout={max(least, 300)}",))
 
 
 def hidden_cloud_nodes(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
@@ -188,6 +199,7 @@ CHECKS = (
     unkillable_step_timeout,
     reboot_program,
     reboot_timeout,
+    slurmd_timeout,
     hidden_cloud_nodes,
     slurm_version,
     cured_jobs_accounting,

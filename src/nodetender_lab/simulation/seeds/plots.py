@@ -61,6 +61,7 @@ class Site:
         }
         if self.fences:
             settings |= {"repairs": {"silent_nodes": "act"}, "silent": {"after": f"{SILENT_AFTER}s"}}
+            settings["drains"] |= {"reboot_nodes": "st-[1-3]", "reboot_timeout": "120s"}
         slurm_conf = (
             "SuspendTime=45",
             "ResumeTimeout=120",
