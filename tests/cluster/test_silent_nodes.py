@@ -81,7 +81,7 @@ def test_after_slurms_own_time_out_an_unfenced_nodes_job_sits_out_the_requeue_de
     lab = start_lab(servers(bmcs=False, slurm_conf=("SlurmdTimeout=20",)))
     job, node = start_ticking(lab)
     lab.inject("unplug", node)
-    assert "no [power] table" in told(lab, "silent", node)
+    assert "no [power] table" in told(lab, "unfenced", node)
     lab.wait_until("the loss is recorded", lambda: "interrupted" in [e["action"] for e in lab.events()], 120)
     lab.sleep(15)
     assert (lab.job(job).state, "restart" in done(lab)) == ("PENDING", False)

@@ -9,9 +9,19 @@ from nodetender.controller import guard
 from nodetender.controller.deciding import announce
 from nodetender.controller.guard import RefusalReason
 from nodetender.model.actions import Actions
-from nodetender.model.calls import Ask, MarkDown, PowerDown, PowerDownAgain, Reboot, Requeue, Terminate
+from nodetender.model.calls import (
+    Ask,
+    MarkDown,
+    PowerDown,
+    PowerDownAgain,
+    Reboot,
+    Requeue,
+    SwitchPower,
+    Terminate,
+)
 from nodetender.model.decisions import Action, Probe, Target
 from nodetender.model.evacuations import Eviction, Occasion, Progress
+from nodetender.model.heartbeats import Contact, Heartbeats, ProbeAnswer, QueryResult
 from nodetender.model.instances import InstanceState, new_token
 from nodetender.model.jobs import Claim, Holder, Phase
 from nodetender.model.nodes import Power, Purpose
@@ -40,6 +50,8 @@ DOWN = [("down", "sp-1")]
 KILL = Question.at(NOW, kill=True)
 DESTRUCTIVE = {
     "terminate": Terminate(record()),
+    "fence": Terminate(record(), fence=True),
+    "switch off": SwitchPower(BUSY, on=False),
     "mark down": MarkDown(BUSY, "why"),
     "power down": PowerDown(BUSY),
     "power down again": PowerDownAgain(BUSY, "why"),
@@ -280,3 +292,75 @@ def test_a_persons_consent_covers_only_the_jobs_that_they_were_shown():
         for agreed in ("1", "12")
     ]
     assert allowed == [False, True]
+
+
+SILENT = Contact(ProbeAnswer.SILENT, NOW - 70, NOW - 1, NOW - 70, heard_at=NOW - 72, accepted=True)
+SERVER = '[power.bmc]\nnodes = "sp-1"\nagent = "/bin/false"'
+WELL = [node(f"sp-{n}") for n in range(2, 6)]
+
+
+def heartbeats(contact=SILENT, others=(), **facts):
+    contacts = {"sp-1": contact, **dict.fromkeys(others, SILENT)}
+    return Heartbeats(contacts, **{"heard_any_at": NOW - 1, "covered_at": NOW - 10, **facts})
+
+
+@pytest.mark.parametrize("call", ["fence", "switch off"])
+@pytest.mark.parametrize(
+    ("heard", "seen", "allowed"),
+    [
+        (heartbeats(), BUSY, True),
+        (heartbeats(SILENT._replace(answer=ProbeAnswer.REFUSED)), BUSY, False),
+        (heartbeats(SILENT._replace(answer=ProbeAnswer.NO_ROUTE)), BUSY, False),
+        (heartbeats(SILENT._replace(counted_from=NOW - 60)), BUSY, False),
+        (
+            heartbeats(
+                SILENT._replace(since=NOW - 500, counted_from=NOW - 500, probed_at=NOW - 30), covered_at=NOW
+            ),
+            BUSY,
+            False,
+        ),
+        (heartbeats(SILENT._replace(heard_at=None)), BUSY, False),
+        (heartbeats(others=["sp-2", "sp-3"]), BUSY, False),
+        (heartbeats(heard_any_at=NOW - 30), BUSY, False),
+        (heartbeats(covered_at=NOW - 80), BUSY, False),
+        (heartbeats(), replace(BUSY, drain=theirs()), False),
+    ],
+    ids=[
+        "sure",
+        "it answers",
+        "no route",
+        "too soon",
+        "stale",
+        "never heard",
+        "outage",
+        "no witness",
+        "others unprobed",
+        "drained",
+    ],
+)
+def test_a_busy_node_is_fenced_only_when_nothing_stands_against_it(call, heard, seen, allowed):
+    table = Table(POOL, record()) if call == "fence" else Table(SERVER)
+    assert (
+        passes(DESTRUCTIVE[call], table, [seen, *WELL], [RUNNING], [instance()], heartbeats=heard) is allowed
+    )
+
+
+@pytest.mark.parametrize(
+    ("power", "contact", "allowed"),
+    [
+        (QueryResult(NOW - 2, False), SILENT, True),
+        (QueryResult(NOW - 2, True), SILENT, False),
+        (QueryResult(NOW - 2, None, "no answer"), SILENT, False),
+        (QueryResult(NOW - 100, False), SILENT, False),
+        (QueryResult(NOW - 2, False), SILENT._replace(answer=ProbeAnswer.ACCEPTED), False),
+    ],
+    ids=["off", "on", "unknown", "off before this silence", "off, and it answers"],
+)
+def test_a_busy_server_is_marked_down_only_when_it_is_off_and_silent(power, contact, allowed):
+    table = Table(SERVER)
+    facts = {
+        "heartbeats": heartbeats(contact),
+        "power": {"sp-1": power},
+        "probes": probed(table, False, "sp-1"),
+    }
+    assert passes(MarkDown(BUSY, "why"), table, [BUSY, *WELL], [RUNNING], **facts) is allowed

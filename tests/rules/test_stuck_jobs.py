@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from nodetender.controller.guard import RefusalReason
 from nodetender.model.jobs import Phase
 from nodetender.model.nodes import DrainedBy, DrainReason, Power, Purpose
-from tests.rules.builders import POOL, Table, instance, job, node, probed, record, theirs
+from tests.rules.builders import POOL, Table, instance, job, node, ours, probed, record, theirs
 
 DEAD = node("n-1", reachable=False, busy=True)
 ENDING = job("1", "n-1", phase=Phase.COMPLETING)
@@ -91,3 +92,43 @@ def test_a_requeued_job_is_not_put_at_risk_where_the_cure_is_forbidden():
     table = Table('[repairs]\ncancel_and_requeue = "off"')
     assert after_a_while(table, [DEAD], [replace(ENDING, restarts=1)]) == []
     assert table.reports["stuck-jobs"].needs_person
+
+
+def test_silence_alone_does_not_free_a_requeued_job_to_run_a_second_time():
+    table = Table("")
+    assert after_a_while(table, [DEAD], [replace(ENDING, restarts=1)]) == []
+    assert table.refusals == {RefusalReason.UNSAFE}
+
+
+FORCED_OFF = node(
+    "n-1",
+    elastic=True,
+    leaving=True,
+    busy=True,
+    completing=True,
+    allocated_cpus=0,
+    erased_drain=theirs("unhealthy"),
+)
+
+
+def test_a_node_that_its_provisioner_has_forced_off_is_cleared_at_once_under_their_reason():
+    table = Table("")
+    table.look([FORCED_OFF], [replace(ENDING, restarts=1)], probes=probed(table, False, "n-1"))
+    assert [call.reason for call in table.calls] == ["unhealthy"]
+    assert [event.action for event in table.events] == ["interrupted"]
+
+
+@pytest.mark.parametrize(
+    ("seen", "jobs", "answers"),
+    [
+        (FORCED_OFF, [ENDING], True),
+        (replace(FORCED_OFF, elastic=False), [ENDING], False),
+        (replace(FORCED_OFF, leaving=False), [ENDING], False),
+        (replace(FORCED_OFF, drain=ours(Purpose.RETIRING)), [ENDING], False),
+        (replace(FORCED_OFF, allocated_cpus=None), [ENDING, job("2", "n-1")], False),
+    ],
+    ids=["it answers", "a server", "not forced off", "our own retirement", "a job runs"],
+)
+def test_no_other_node_is_cleared_so_soon(seen, jobs, answers):
+    table = Table("")
+    assert table.look([seen], jobs, probes=probed(table, answers, "n-1")) == []

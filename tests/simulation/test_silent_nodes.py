@@ -219,7 +219,7 @@ def test_a_node_that_is_not_to_be_fenced_is_left_to_slurm_and_its_requeue_delay(
     story = Story(spec, **settings)
     story.inject("unplug", then=AFTER + 10)
     assert story.is_unharmed()
-    assert said in story.alarms["silent", story.node]
+    assert said in story.alarms["unfenced", story.node]
     assert story.restarted_after() >= 300 + REQUEUE_DELAY
 
 
@@ -288,7 +288,7 @@ def test_a_server_that_was_down_before_the_controller_came_is_left_as_it_is():
     story.inject("crash", "n6", then=3000)
     story.cluster.controller.start()
     story.cluster.sleep(1000)
-    assert (story.switched, set(story.alarms)) == ([], {("silent", "n5"), ("silent", "n6")})
+    assert (story.switched, set(story.alarms)) == ([], {("unfenced", "n5"), ("unfenced", "n6")})
 
 
 def test_a_node_that_only_our_probes_cannot_reach_is_never_fenced():

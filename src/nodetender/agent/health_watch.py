@@ -169,7 +169,7 @@ class HealthWatch:
 
     def _period(self, now: float) -> float:
         if self._node and self._node.busy and (self._daemons.slurmd_has_gone or not self._node.reachable):
-            return _JOBS_AT_STAKE
+            return min(max((now - self._changed_at) / 20, _JOBS_AT_STAKE), 3 * _JOBS_AT_STAKE)
         if self._node and not (_is_in_care(self._node) or self._stuck or self._faults):
             return _CALM
         asked = self._node is not None and self._node.question is not None

@@ -119,7 +119,7 @@ class _SilentNodeCase:
     def why(self) -> str:
         return f"it was silent for {duration(self.settings.silent.after)}"
 
-    def report(self, rest: str, *, needs_person: bool, name: str = "silent") -> Report:
+    def report(self, name: str, rest: str, *, needs_person: bool) -> Report:
         heard_at, contact = self.silence.known.heard_at, self.silence.contact
         last = f", and was last heard at {local_time(heard_at)}" if heard_at else ""
         unprobed = contact is not None and contact.answer is ProbeAnswer.NO_ROUTE
@@ -130,15 +130,15 @@ class _SilentNodeCase:
         )
         return Report(name, self.target, f"{what}{last}. {rest}", needs_person)
 
-    def left_to_a_person(self, why: str, name: str = "silent") -> Report:
+    def left_to_a_person(self, why: str, name: str = "unfenced") -> Report:
         down = f"`scontrol update nodename={self.node.name} state=down reason=off`"
         advice = (
             f"Its jobs wait for the scheduler's time-out. To restart them now, switch it off and run {down}"
             if self.node.busy
             else "It stays out of use until it answers"
         )
-        lasting = self.overdue or name != "silent" or self.snapshot.unreachable(self.node)
-        return self.report(f"{why}. {advice}", needs_person=lasting, name=name)
+        lasting = self.overdue or name == "fence-failed" or self.snapshot.unreachable(self.node)
+        return self.report(name, f"{why}. {advice}", needs_person=lasting)
 
     def waiting(self, outcome: str) -> Report:
         """While there is nothing to do but wait, or the guard has the last word."""
@@ -148,7 +148,7 @@ class _SilentNodeCase:
             return self.left_to_a_person("It is not fenced while nodetender is paused")
         late = self.snapshot.now - self.silence.since > 2 * self.settings.silent.after + _FENCING_SECONDS
         after = duration(self.settings.silent.after)
-        return self.report(f"It will be {outcome} once that has lasted {after}", needs_person=late)
+        return self.report("silent", f"It will be {outcome} once that has lasted {after}", needs_person=late)
 
 
 def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
@@ -160,7 +160,7 @@ def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
     elif node.name in case.settings.power_of:
         yield from _fence_server(case)
     elif node.elastic:
-        yield case.report("It is left to whatever launched it", needs_person=node.down)
+        yield case.report("unfenced", "It is left to whatever launched it", needs_person=node.down)
     else:
         yield case.left_to_a_person("It cannot be fenced, since no [power] table names it")
     if case.doubt in _PASSING and case.overdue and snapshot.now - case.silence.since < _LATE_SECONDS:

@@ -159,7 +159,8 @@ def close_records(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
                 "its termination never took effect, and it is in service again, or is stopped and to be kept"
             )
             event = Target.of_instance(record).event(now, "spared", why)
-            yield note(replace(record, terminate_at=None, end_reason=None), event)
+            unfenced = map(Forget, filter(None, [snapshot.memo(Topic.FENCED, record.id)]))
+            yield note(replace(record, terminate_at=None, end_reason=None), event, *unfenced)
     memos = (memo for by_subject in ledger.memos.values() for memo in by_subject.values())
     yield from (note(Forget(memo)) for memo in memos if memo.until is not None and memo.until <= now)
     yield from (note(Forget(use)) for use in ledger.budget_uses.values() if use.until <= now)

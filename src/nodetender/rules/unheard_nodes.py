@@ -101,7 +101,7 @@ def _whose_address(snapshot: Snapshot, node: Node, contact: Contact) -> str | No
     if (
         (power := snapshot.power.get(node.name))
         and power.value is False
-        and power.began_at < contact.probed_at
+        and contact.since <= power.began_at < contact.probed_at
     ):
         return "its power control says that it is off, unless [power] names the wrong device"
     asked = snapshot.daemons.get(node.name)

@@ -12,7 +12,15 @@ from nodetender_lab.simulation.slurm.state import Job, Node
 
 SITE_COMMENT = "billing=physics"
 
-_FOR_A_PERSON = ("left-out", "no-evidence", "unresponsive", "quarantined", "silent", "fence-failed")
+_FOR_A_PERSON = (
+    "left-out",
+    "no-evidence",
+    "unresponsive",
+    "quarantined",
+    "silent",
+    "unfenced",
+    "fence-failed",
+)
 _KEEPING_SECONDS = 150  # for which a person keeps a stopped instance that they did not stop themselves
 
 
