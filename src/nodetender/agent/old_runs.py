@@ -57,7 +57,7 @@ def _has_left(job: Job, node: Node, step: JobStep, slurmd_has_gone: bool) -> boo
     if job.phase is Phase.PENDING:
         return True
     if node.name in job.nodes:
-        # Nobody else can end it. A slurmd that is only restarting may have given it KillWait to save its work.
+        # Nobody else can end it. A slurmd that is only restarting may have given it time to save its work.
         return slurmd_has_gone and not node.reachable and job.may_be_requeueing
     return (job.started_at or 0) > step.stepd.started_at(boot_time()) + _CLOCK_SLACK
 

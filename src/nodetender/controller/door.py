@@ -109,10 +109,8 @@ def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozense
 def _against_terminating(
     call: Terminate, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings
 ) -> Iterator[str]:
-    record, view = (
-        snapshot.ledger.instances.get(call.record.key, call.record),
-        snapshot.provider(call.record.provider),
-    )
+    record = snapshot.ledger.instances.get(call.record.key, call.record)
+    view = snapshot.provider(record.provider)
     if not view.readable:
         yield f"provider {record.provider} cannot be read"
     seen = sighting[0] if (sighting := view.sighting(record.id)) else record
@@ -129,9 +127,7 @@ def _against_terminating(
                 yield f"the scheduler does not list {name}"
         elif not node.understood:
             yield f"the state of {name} is not known"
-        elif _has_another_machine(snapshot, node, seen) or (
-            call.fence and _may_fence(snapshot, settings, node, seen)
-        ):
+        elif _has_another_machine(snapshot, node, seen) or _is_fencing(call, snapshot, settings, node, seen):
             continue
         elif node.power is Power.ON and not (node.drain and scheduler.is_idle(node)):
             yield f"it may be what runs {name}, which is not drained and idle"
@@ -150,8 +146,10 @@ def _has_another_machine(snapshot: Snapshot, node: Node, seen: Instance | Instan
     return (seen.state.ended or not is_at(seen, node)) and any(is_at(each, node) for each in others)
 
 
-def _may_fence(snapshot: Snapshot, settings: Settings, node: Node, seen: Instance | InstanceRecord) -> bool:
-    return is_at(seen, node) and Silences(snapshot, settings).against_fencing(node) is None
+def _is_fencing(
+    call: Terminate, snapshot: Snapshot, settings: Settings, node: Node, seen: Instance | InstanceRecord
+) -> bool:
+    return call.fence and is_at(seen, node) and Silences(snapshot, settings).against_fencing(node) is None
 
 
 def _against_requeueing(job: Job, snapshot: Snapshot, scheduler: SchedulerView) -> str | None:

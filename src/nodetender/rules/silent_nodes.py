@@ -14,7 +14,7 @@ from nodetender import hostlists
 from nodetender.model.actions import Actions
 from nodetender.model.calls import MarkDown, PowerUp, SwitchPower, Terminate
 from nodetender.model.decisions import Action, Decision, LookAgain, QueryPower, Report, Target, note
-from nodetender.model.heartbeats import ProbeAnswer
+from nodetender.model.heartbeats import ProbeAnswer, QueryResult
 from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo
 from nodetender.model.snapshot import Snapshot
@@ -32,7 +32,7 @@ from nodetender.text import DAY, counted, duration, local_time
 
 _FENCING_SECONDS = 30  # a fence agent gives a power change 20 s
 _LATE_SECONDS = 1800  # after that, a person may have their hands in a server that is down
-_PASSING = (Doubt.UNPROBED, Doubt.UNCOVERED, Doubt.TOO_SOON)
+
 _RETURNED_BY_US = (Cause.UNRESPONSIVE, Cause.KILL_FAILED)
 
 
@@ -116,16 +116,19 @@ class _SilentNodeCase:
         return self.snapshot.now - self.silence.since >= self.settings.silent.after
 
     @property
+    def has_no_route(self) -> bool:
+        return self.silence.contact is not None and self.silence.contact.answer is ProbeAnswer.NO_ROUTE
+
+    @property
     def why(self) -> str:
         return f"it was silent for {duration(self.settings.silent.after)}"
 
     def report(self, name: str, rest: str, *, needs_person: bool) -> Report:
-        heard_at, contact = self.silence.known.heard_at, self.silence.contact
+        heard_at = self.silence.known.heard_at
         last = f", and was last heard at {local_time(heard_at)}" if heard_at else ""
-        unprobed = contact is not None and contact.answer is ProbeAnswer.NO_ROUTE
         what = (
             "the head node cannot resolve its name or has no route to it"
-            if unprobed
+            if self.has_no_route
             else "its host does not answer"
         )
         return Report(name, self.target, f"{what}{last}. {rest}", needs_person)
@@ -155,6 +158,8 @@ def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
     node, snapshot = case.node, case.snapshot
     if case.doubt is Doubt.EXCUSED:
         yield from _spare(case)
+    elif case.has_no_route:
+        yield case.left_to_a_person("That says nothing about the node, so it is not fenced")
     elif case.record:
         yield from _fence_instance(case, case.record)
     elif node.name in case.settings.power_of:
@@ -163,7 +168,7 @@ def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
         yield case.report("unfenced", "It is left to whatever launched it", needs_person=node.down)
     else:
         yield case.left_to_a_person("It cannot be fenced, since no [power] table names it")
-    if case.doubt in _PASSING and case.overdue and snapshot.now - case.silence.since < _LATE_SECONDS:
+    if case.doubt is Doubt.UNCOVERED:
         yield LookAgain(2)
 
 
@@ -208,19 +213,14 @@ def _terminate(
     snapshot: Snapshot, settings: Settings, record: InstanceRecord, why: str
 ) -> Iterator[Decision]:
     assert record.node
-    first = record.terminate_at is None
-    memo = Memo(Topic.FENCED, record.id, snapshot.now, snapshot.now + DAY)
+    memo = snapshot.memo(Topic.FENCED, record.id) or Memo(
+        Topic.FENCED, record.id, snapshot.now, snapshot.now + DAY
+    )
+    budget = repair_budget(settings, record.node) if record.terminate_at is None else None
     for decision in terminate(snapshot, record, why, Actions.TERMINATE_SILENT):
         if isinstance(decision, Action) and isinstance(decision.call, Terminate):
-            decision = replace(
-                decision,
-                call=replace(decision.call, fence=True),
-                before=(
-                    *decision.before,
-                    *([memo] if first or not snapshot.memo(Topic.FENCED, record.id) else []),
-                ),
-                budget=repair_budget(settings, record.node) if first else None,
-            )
+            call = replace(decision.call, fence=True)
+            decision = replace(decision, call=call, before=(*decision.before, memo), budget=budget)
         yield decision
 
 
@@ -253,20 +253,21 @@ def replace_unheard_instances(snapshot: Snapshot, settings: Settings) -> Iterato
     scheduler, heartbeats = snapshot.scheduler, snapshot.heartbeats
     if scheduler is None or heartbeats is None:
         return
-    unheard = [node for node in scheduler.nodes.values() if not node.reachable and node.power is Power.ON]
-    if (
-        not unheard
-        or sum(not is_excused(snapshot, node) for node in unheard) > Silences(snapshot, settings).most
-    ):
+    backed = ((snapshot.node(name), record) for name, record in snapshot.ledger.backing.items())
+    unheard = [
+        (node, r) for node, r in backed if node and not node.reachable and node.power is Power.ON and r.alive
+    ]
+    silences = Silences(snapshot, settings)
+    if not unheard or sum(not is_excused(snapshot, node) for node, _ in unheard) > silences.most:
         return
-    for node in unheard:
-        record, contact = snapshot.ledger.backing.get(node.name), heartbeats.contacts.get(node.name)
-        pool = settings.pools.get(record.pool or "") if record else None
-        if not (record and record.alive and pool and not pool.keep_stopped and contact):
+    for node, record in unheard:
+        pool, contact = settings.pools.get(record.pool or ""), heartbeats.contacts.get(node.name)
+        if pool is None or pool.keep_stopped or contact is None or silences.is_in_outage(node):
             continue
         given_up = node.down and snapshot.unreachable(node) and scheduler.is_idle(node) and not node.leaving
-        lasting = contact.lasted >= settings.silent.after and contact.answer is not ProbeAnswer.NO_ROUTE
-        if given_up and lasting and _is_ours_to_mend(snapshot, node):
+        # The silence of a node that is under repair is not counted.
+        waited = contact.lasted if is_excused(snapshot, node) else contact.counted
+        if given_up and waited >= settings.silent.after and _is_ours_to_mend(snapshot, node):
             yield from _terminate(snapshot, settings, record, "the scheduler gave up on its node")
 
 
@@ -302,15 +303,10 @@ def _fence_server(case: _SilentNodeCase) -> Iterator[Decision]:
         return
     slow = known.fenced_at is not None and snapshot.now - known.fenced_at > _FENCING_SECONDS
     failed = known.fencings and power is not None and power.value is not False and not switching
-    if failed or slow:
-        said = (
-            "gives no answer"
-            if power is None
-            else f"failed ({power.error})"
-            if power.error
-            else "says that it is on"
+    if (failed or slow) and not (power and power.value is False):
+        yield case.left_to_a_person(
+            f"It could not be fenced: its power control {_said(power)}", "fence-failed"
         )
-        yield case.left_to_a_person(f"It could not be fenced: its power control {said}", "fence-failed")
     else:
         yield case.waiting("switched off")
     if case.doubt is None and (not known.fencings or failed) and known.fencings < MOST_SWITCHINGS:
@@ -318,6 +314,12 @@ def _fence_server(case: _SilentNodeCase) -> Iterator[Decision]:
         before = (replace(case.silence, known=tried).memo,)
         call = SwitchPower(node, on=False)
         yield Action(Actions.FENCE, case.target, case.why, call, before, retry_delay=SWITCH_RETRY_DELAY)
+
+
+def _said(power: QueryResult[bool] | None) -> str:
+    if power is None:
+        return "gives no answer"
+    return "says that it is on" if power.value else f"failed ({power.error})"
 
 
 def _mark_down(case: _SilentNodeCase) -> Action:

@@ -61,11 +61,8 @@ def _strands_jobs(snapshot: Snapshot, scheduler: SchedulerView, settings: Settin
 
 def _is_given_up(snapshot: Snapshot, settings: Settings, node: Node) -> bool:
     """True if its provisioner has ended it. A job that is ending on a node that answers is left to finish."""
-    if (
-        not node.given_up_by_provisioner
-        or node.name in settings.pool_of
-        or node.name in snapshot.ledger.backing
-    ):
+    ours = node.name in settings.pool_of or node.name in snapshot.ledger.backing
+    if ours or not node.given_up_by_provisioner:
         return False
     contact = snapshot.heartbeats.contacts.get(node.name) if snapshot.heartbeats else None
     return node.power is Power.ON and not (contact and contact.answer.heard)
@@ -96,10 +93,7 @@ def _clear(
         why,
         MarkDown(node, theirs.text if theirs and (node.drain or given_up) else _REASON),
         before=tuple(
-            write
-            for job in jobs
-            if job.requeueable
-            for write in _restart(snapshot, job, node, why if given_up else "")
+            write for job in jobs if job.requeueable for write in _restart(snapshot, job, node, given_up)
         ),
         inference=Inference.VANISHED if node.power is Power.ON and not given_up else None,
         budget=None if given_up else Budget(f"clearings of {node.name}", _CLEARINGS_A_DAY, DAY),
@@ -107,9 +101,9 @@ def _clear(
     )
 
 
-def _restart(snapshot: Snapshot, job: Job, node: Node, lost_because: str) -> Sequence[Write]:
+def _restart(snapshot: Snapshot, job: Job, node: Node, given_up: bool) -> Sequence[Write]:
     """A job that its node's provisioner requeued has lost its work. Any other was ending anyway."""
-    if not (lost_because and job.may_be_requeueing):
+    if not (given_up and job.may_be_requeueing):
         return [hasten(snapshot, job, node.name)]
     began = job.past_run.started_at if job.past_run else job.started_at
     why = f"it was on {node.name}: its provisioner gave the node up"
