@@ -155,7 +155,7 @@ class _SilentNodeCase:
 
 
 def _decide(case: _SilentNodeCase) -> Iterator[Decision]:
-    node, snapshot = case.node, case.snapshot
+    node = case.node
     if case.doubt is Doubt.EXCUSED:
         yield from _spare(case)
     elif case.has_no_route:

@@ -3,11 +3,11 @@
 None is fenced for this, since its jobs may be working on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nodetender import hostlists
-from nodetender.model.decisions import Decision, QueryDaemon, QueryPower, Report, Target
+from nodetender.model.decisions import Decision, QueryDaemon, QueryPower, Report, Target, TargetKind
 from nodetender.model.heartbeats import NOTICE_SECONDS, Contact, DaemonState, ProbeAnswer
 from nodetender.model.nodes import Node, Power
 from nodetender.model.reports import Verdict
@@ -15,7 +15,10 @@ from nodetender.model.snapshot import Snapshot
 from nodetender.rules.node_faults import health_of
 from nodetender.rules.silence import is_excused
 from nodetender.settings.tables import Settings
+from nodetender.text import counted
 
+_MOST_EXAMINED = 32  # more have one cause, and get one report
+_UNHEARD_NODES = Target(TargetKind.CLUSTER, "unheard nodes")
 _TWO_COPIES = "Its jobs run on, and would run twice once the scheduler has given up on the node"
 
 
@@ -27,26 +30,42 @@ class Diagnosis:
 
 
 def report_unheard_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    suspects = list(_suspects(snapshot))
+    reports = []
+    for node, contact in suspects[:_MOST_EXAMINED]:
+        if contact.answer is ProbeAnswer.ACCEPTED and node.port:
+            yield QueryDaemon(node.name, contact.address, node.port)
+        if node.name in settings.power_of:
+            yield QueryPower(node.name)
+        if found := diagnose(snapshot, settings, node):
+            record, pool = snapshot.ledger.backing.get(node.name), settings.pool_of.get(node.name)
+            target = Target.of_node(node.name, record, pool)
+            reports.append(Report(found.name, target, found.text, needs_person=found.lasting))
+    if len(suspects) <= _MOST_EXAMINED:
+        yield from reports
+    elif reports:
+        yield _outage([node.name for node, _ in suspects], reports[0])
+
+
+def _outage(names: Sequence[str], example: Report) -> Report:
+    why = (
+        f"{counted(len(names), 'node')} ({hostlists.fold(names, 80)}) answer, but not as they should. "
+        f"For example {example.target.name}: {example.why}"
+    )
+    return Report("outage", _UNHEARD_NODES, why, example.needs_person, covers=frozenset(names))
+
+
+def _suspects(snapshot: Snapshot) -> Iterator[tuple[Node, Contact]]:
     if snapshot.scheduler is None or snapshot.heartbeats is None:
         return
-    nodes, shared, accepted = (
-        snapshot.scheduler.nodes,
-        snapshot.heartbeats.shared_addresses,
-        ProbeAnswer.ACCEPTED,
-    )
+    nodes, shared = snapshot.scheduler.nodes, snapshot.heartbeats.shared_addresses
+    accepted = ProbeAnswer.ACCEPTED
     for name, contact in snapshot.heartbeats.contacts.items():
         node = nodes.get(name)
         if node is None or (contact.answer is accepted and node.reachable and name not in shared):
             continue
-        if not _is_suspect(snapshot, node, contact):
-            continue
-        if contact.answer is accepted and node.port:
-            yield QueryDaemon(name, contact.address, node.port)
-        if name in settings.power_of:
-            yield QueryPower(name)
-        if found := diagnose(snapshot, settings, node):
-            target = Target.of_node(name, snapshot.ledger.backing.get(name), settings.pool_of.get(name))
-            yield Report(found.name, target, found.text, needs_person=found.lasting)
+        if _is_suspect(snapshot, node, contact):
+            yield node, contact
 
 
 def _is_suspect(snapshot: Snapshot, node: Node, contact: Contact) -> bool:
@@ -55,9 +74,8 @@ def _is_suspect(snapshot: Snapshot, node: Node, contact: Contact) -> bool:
     ending = record is not None and (not record.alive or record.terminate_at is not None)
     if ending or node.power is not Power.ON or not contact.answer.heard or is_excused(snapshot, node):
         return False
-    if (
-        contact.answer is ProbeAnswer.REFUSED
-    ):  # so does a firewall that rejects our probes, but from the first
+    if contact.answer is ProbeAnswer.REFUSED:
+        # A firewall that rejects our probes does so from the first.
         return contact.lasted >= NOTICE_SECONDS and (contact.accepted or snapshot.unreachable(node))
     return snapshot.unreachable(node) or node.name in snapshot.heartbeats.shared_addresses
 
