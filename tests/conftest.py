@@ -116,6 +116,8 @@ def pytest_collection_modifyitems(items):
 
 def pytest_terminal_summary(terminalreporter):
     """Tell scripts/run-tests which tests failed, if a busy machine could be to blame for them all."""
+    if hasattr(terminalreporter.config, "workerinput"):
+        return  # a worker of xdist knows only its own failures
     failed = [report for kind in ("failed", "error") for report in terminalreporter.stats.get(kind, ())]
     files = sorted({report.nodeid.partition("::")[0] for report in failed})
     path = os.environ.get("TESTS_TO_REPEAT")
