@@ -169,7 +169,7 @@ REMOVALS = {
         ("person's drain",),
         ("submit",),
         {"interval": 10, "boot_seconds": 2},
-        (SLOW_READS, Step(30, "storm of reclaims"), Step(60, "person drains")),
+        (SLOW_READS, Step(30, "storm of reclaims"), *(Step(at, "person drains") for at in range(40, 90, 5))),
     ),
     "6, a person's hold": Removal(
         job_records, "_stall", always(Stall.LAUNCH_FAILED), ("person's hold",), ("person holds", RECLAIM)
