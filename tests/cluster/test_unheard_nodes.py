@@ -62,6 +62,19 @@ def test_a_pool_node_whose_slurmd_has_died_is_replaced_though_slurm_never_powers
     assert "terminate" in done(lab)
 
 
+def test_an_idle_pool_node_whose_slurmd_has_died_is_replaced_too(start_lab):
+    """An idle node is probed so seldom that the gaps would break the count of a silence."""
+    pool = Pool("sp", "sp-1", {"min_instances": 1})
+    conf = ("SlurmdTimeout=15", "SuspendTimeout=5", "SuspendExcNodes=sp-1")
+    lab = start_lab(servers("", pools=(pool,), bmcs=False, slurm_conf=conf))
+    lab.wait_until("the node is up", lambda: lab.node("sp-1").idle, 90)
+    first = lab.cloud.instance_of("sp-1").id
+    lab.inject("kill-slurmd", "sp-1")
+    lab.wait_until("its instance is gone", lambda: not lab.cloud.instance(first).alive, 120)
+    job = lab.submit("true")
+    lab.wait_until("a job runs on its successor", lambda: lab.job(job).state == "COMPLETED", 90)
+
+
 def test_the_agent_starts_a_daemon_that_has_crashed_and_not_one_that_was_stopped(start_lab):
     spec = servers("n1", bmcs=False, controller=False, settings={"agent": {"restart_daemons": True}})
     lab = start_with_systemd(spec, start_lab)

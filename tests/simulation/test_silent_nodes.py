@@ -181,6 +181,15 @@ def test_a_lone_pool_node_is_fenced_once_a_spare_has_shown_that_the_network_work
     story.inject("crash")
     assert story.restarted_after() <= AFTER + 25
     assert story.done[:4] == ["power-up", "launch", "address", "terminate"]
+    assert [each for each in story.events if each["needs_person"]] == []
+
+
+def test_a_lone_pool_node_needs_a_person_if_its_witness_never_comes():
+    story = Story(Spec((Pool("sp", "sp-[1-2]"),), slurm_conf=("ResumeTimeout=90",), settings=ACT))
+    story.cluster.cloud.faults.failed_boots = 100
+    story.inject("crash", then=AFTER + 110)
+    assert "No other host answers" in story.alarms["outage", "silent nodes"]
+    assert [each["node"] for each in story.events if each["action"] == "terminate"] == ["sp-2"]
 
 
 def test_a_lone_server_is_fenced_if_a_witness_answers():

@@ -31,6 +31,7 @@ from nodetender.settings.tables import Settings
 from nodetender.text import DAY, counted, duration, local_time
 
 _FENCING_SECONDS = 30  # a fence agent gives a power change 20 s
+_SPARE_SECONDS = 15  # to power one up
 _LATE_SECONDS = 1800  # after that, a person may have their hands in a server that is down
 
 _RETURNED_BY_US = (Cause.UNRESPONSIVE, Cause.KILL_FAILED)
@@ -87,8 +88,20 @@ def _outage(
     )
     nodes = f"{counted(len(names), 'node')} ({hostlists.fold(names, 80)})"
     why = f"{nodes} went silent from {local_time(since)}. {cause}"
-    lasting = snapshot.now - since >= settings.silent.after
+    overdue = snapshot.now - since >= settings.silent.after
+    lasting = overdue and bool(many or not all(_awaits_witness(snapshot, settings, each) for each in lone))
     return Report("outage", SILENT_NODES, why, needs_person=lasting, covers=frozenset(names))
+
+
+def _awaits_witness(snapshot: Snapshot, settings: Settings, silence: Silence) -> bool:
+    """True while a spare that is powered up for this node may still settle the matter."""
+    assert snapshot.scheduler
+    record = snapshot.ledger.backing.get(silence.node.name)
+    if record is None:
+        return False
+    if spare := snapshot.memo(Topic.REPLACED, record.id):
+        return snapshot.now - spare.at < snapshot.scheduler.boot_timeout
+    return snapshot.now - silence.since < settings.silent.after + _SPARE_SECONDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,8 +278,8 @@ def replace_unheard_instances(snapshot: Snapshot, settings: Settings) -> Iterato
         if pool is None or pool.keep_stopped or contact is None or silences.is_in_outage(node):
             continue
         given_up = node.down and snapshot.unreachable(node) and scheduler.is_idle(node) and not node.leaving
-        # The silence of a node that is under repair is not counted.
-        waited = contact.lasted if is_excused(snapshot, node) else contact.counted
+        # Only a silence is counted, and not that of a node under repair.
+        waited = contact.lasted if contact.answer.heard or is_excused(snapshot, node) else contact.counted
         if given_up and waited >= settings.silent.after and _is_ours_to_mend(snapshot, node):
             yield from _terminate(snapshot, settings, record, "the scheduler gave up on its node")
 
