@@ -39,6 +39,10 @@ def measure(lab, process, rounds=6):
     while before[1] != earlier[1]:  # it is still adopting
         earlier, before = before, after(3)
     now = after(rounds)
+    for _ in range(5):
+        if now[1] == before[1]:
+            break
+        before, now = now, after(rounds)  # it has begun to find that no node has a slurmd
     return (now[0] - before[0]) / rounds, fleet.peak_megabytes(process), now[1] - before[1]
 
 
