@@ -71,8 +71,13 @@ def test_a_bmc_that_fails_restarts_no_job(start_lab, fault):
     lab.inject("unplug", node)
     assert "switch it off" in told(lab, "fence-failed", node)
     lab.sleep(15)
+
+    def outcomes():
+        return [each["outcome"] for each in lab.events() if each["action"] == "fence-failed"]
+
+    assert outcomes() == ["reported"]
     lab.inject("plug-in", node)
-    lab.wait_until("that is over", lambda: lab.events()[-1]["outcome"] == "cleared")
+    lab.wait_until("that is over", lambda: outcomes() == ["reported", "cleared"])
     assert (lab.job(job).state, lab.job(job).restarts, set(done(lab)) - {"fence"}) == ("RUNNING", 0, set())
 
 

@@ -316,7 +316,7 @@ def _fence_server(case: _SilentNodeCase) -> Iterator[Decision]:
         return
     slow = known.fenced_at is not None and snapshot.now - known.fenced_at > _FENCING_SECONDS
     failed = known.fencings and power is not None and power.value is not False and not switching
-    if (failed or slow) and not (power and power.value is False):
+    if (failed or slow or known.fencings > 1) and not (power and power.value is False):
         yield case.left_to_a_person(
             f"It could not be fenced: its power control {_said(power)}", "fence-failed"
         )
