@@ -41,10 +41,13 @@ settings.load_profile("seeded")
 # What would take `make test` past ten minutes on two cores. CI runs these too.
 _LENGTHY = (
     "cluster/test_agent_identity",
+    "cluster/test_arrays",
     "cluster/test_by_hand",
+    "cluster/test_controller_failures",
     "cluster/test_evacuation_at_shutdown",
     "cluster/test_evacuation_calls",
     "cluster/test_evacuation_elsewhere",
+    "cluster/test_evacuation_takeover",
     "cluster/test_evacuation_without_agents",
     "cluster/test_evacuation_without_controller",
     "cluster/test_expedited_requeue",
@@ -61,6 +64,7 @@ _LENGTHY = (
     "setup/test_bundle",
     "setup/test_on_",
     "setup/test_under_systemd",
+    "simulation/test_like_slurm",
     "simulation/test_removals",
     "simulation/test_seeds",
 )
