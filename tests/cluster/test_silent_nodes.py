@@ -35,8 +35,9 @@ def test_a_cut_off_head_harms_nothing_and_a_partitioned_server_never_runs_its_jo
 
     lab.inject("unplug", node)
     assert_runs_again_alone(lab)
-    lab.wait_until("it has booted, and is still drained", lambda: "ask" in done(lab, node))
-    assert "DRAIN" in lab.node(node).flags  # ReturnToService would have returned it uninspected
+    # Had ReturnToService returned it uninspected, there would be no return of ours.
+    lab.wait_until("nodetender has returned it", lambda: "return" in done(lab, node), 120)
+    assert done(lab, node)[-2:] == ["ask", "return"]
     lab.wait_until("it is back in service", lambda: lab.node(node).idle, 90)
     assert switched(lab) == [("off", node), ("on", node)]
 
