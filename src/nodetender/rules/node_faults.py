@@ -157,12 +157,16 @@ class Outage:
     symptom: str  # completes "12 nodes ..."
 
     def report(self) -> Report:
-        names = hostlists.fold(self.nodes, 80)
         why = (
-            f"{counted(len(self.nodes), 'node')} ({names}) {self.symptom}. That is more than [drains] "
+            f"{count_and_name(self.nodes)} {self.symptom}. That is more than [drains] "
             "max_failing or max_failing_share allows, so none of them is drained, rebooted or replaced"
         )
         return Report("outage", Target(TargetKind.CLUSTER, self.subject), why, needs_person=True)
+
+
+def count_and_name(nodes: Sequence[str]) -> str:
+    """As in "3 nodes (n[1-3])"."""
+    return f"{counted(len(nodes), 'node')} ({hostlists.fold(nodes, 80)})"
 
 
 def find_outages(

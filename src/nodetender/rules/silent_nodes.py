@@ -10,7 +10,6 @@ Whatever cannot be fenced is reported, and left to the scheduler's time-out.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from nodetender import hostlists
 from nodetender.model.actions import Actions
 from nodetender.model.calls import MarkDown, PowerUp, SwitchPower, Terminate
 from nodetender.model.decisions import Action, Decision, LookAgain, QueryPower, Report, Target, note
@@ -22,13 +21,13 @@ from nodetender.model.state import Topic
 from nodetender.rules.drain_reasons import was_overwritten
 from nodetender.rules.interruptions import interrupt_jobs
 from nodetender.rules.isolation import each
-from nodetender.rules.node_faults import SILENT_NODES, repair_budget
+from nodetender.rules.node_faults import SILENT_NODES, count_and_name, repair_budget
 from nodetender.rules.node_repair import MOST_SWITCHINGS, SWITCH_RETRY_DELAY, fenced_row
 from nodetender.rules.silence import Doubt, Silence, Silences, is_excused
 from nodetender.rules.supply import nodes_of, supply_of
 from nodetender.rules.terminations import terminate
 from nodetender.settings.tables import Settings
-from nodetender.text import DAY, counted, duration, local_time
+from nodetender.text import DAY, duration, local_time
 
 _FENCING_SECONDS = 30  # a fence agent gives a power change 20 s
 _SPARE_SECONDS = 15  # to power one up
@@ -86,8 +85,7 @@ def _outage(
         else "No other host answers either, so the fault may be the head node's, and nothing is fenced. Look "
         "at its network; [silent] witnesses names more hosts to ask"
     )
-    nodes = f"{counted(len(names), 'node')} ({hostlists.fold(names, 80)})"
-    why = f"{nodes} went silent from {local_time(since)}. {cause}"
+    why = f"{count_and_name(names)} went silent from {local_time(since)}. {cause}"
     overdue = snapshot.now - since >= settings.silent.after
     lasting = overdue and bool(many or not all(_awaits_witness(snapshot, settings, each) for each in lone))
     return Report("outage", SILENT_NODES, why, needs_person=lasting, covers=frozenset(names))

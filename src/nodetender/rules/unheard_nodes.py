@@ -12,10 +12,9 @@ from nodetender.model.heartbeats import NOTICE_SECONDS, Contact, DaemonState, Pr
 from nodetender.model.nodes import Node, Power
 from nodetender.model.reports import Verdict
 from nodetender.model.snapshot import Snapshot
-from nodetender.rules.node_faults import health_of
+from nodetender.rules.node_faults import count_and_name, health_of
 from nodetender.rules.silence import is_excused
 from nodetender.settings.tables import Settings
-from nodetender.text import counted
 
 _MOST_EXAMINED = 32  # more have one cause, and get one report
 _UNHEARD_NODES = Target(TargetKind.CLUSTER, "unheard nodes")
@@ -49,7 +48,7 @@ def report_unheard_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
 
 def _outage(names: Sequence[str], example: Report) -> Report:
     why = (
-        f"{counted(len(names), 'node')} ({hostlists.fold(names, 80)}) answer, but not as they should. "
+        f"{count_and_name(names)} answer, but not as they should. "
         f"For example {example.target.name}: {example.why}"
     )
     return Report("outage", _UNHEARD_NODES, why, example.needs_person, covers=frozenset(names))

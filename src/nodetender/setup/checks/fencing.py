@@ -2,10 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from nodetender.model.heartbeats import ProbeAnswer
+from nodetender.model.heartbeats import Contact, ProbeAnswer
 from nodetender.model.nodes import Power
 from nodetender.model.ports import PowerError
 from nodetender.power.fence_agents import FenceAgents
@@ -44,9 +44,13 @@ def power_control(site: Site) -> Iterator[DoctorFinding]:
             yield failed(why, f"correct the options of [power.{name}] before anything is fenced")
 
 
-def _answers(site: Site, node: str) -> bool:
+def _contacts(site: Site) -> Mapping[str, Contact]:
     heartbeats = site.decided.snapshot.heartbeats if site.decided else None
-    contact = heartbeats.contacts.get(node) if heartbeats else None
+    return heartbeats.contacts if heartbeats else {}
+
+
+def _answers(site: Site, node: str) -> bool:
+    contact = _contacts(site).get(node)
     return contact is not None and contact.answer.heard
 
 
@@ -66,10 +70,10 @@ def power_secrets(site: Site) -> Iterator[DoctorFinding]:
 
 
 def silent_nodes(site: Site) -> Iterator[DoctorFinding]:
-    settings, heartbeats = site.settings, site.decided.snapshot.heartbeats if site.decided else None
+    settings = site.settings
     unheard = [
         name
-        for name, contact in (heartbeats.contacts.items() if heartbeats else ())
+        for name, contact in _contacts(site).items()
         if contact.answer is not ProbeAnswer.ACCEPTED
         and (node := site.nodes.get(name))
         and node.reachable
