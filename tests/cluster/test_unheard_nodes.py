@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from nodetender_lab.spec import Pool
 from nodetender_lab.systemd import in_systemd, start_with_systemd
 from tests.cluster.silences import assert_runs_again_alone, done, servers, start_ticking, switched, told
@@ -62,14 +64,15 @@ def test_a_pool_node_whose_slurmd_has_died_is_replaced_though_slurm_never_powers
     assert "terminate" in done(lab)
 
 
-def test_an_idle_pool_node_whose_slurmd_has_died_is_replaced_too(start_lab):
+@pytest.mark.parametrize("script", ["kill -9 $(cat /run/slurmd.pid)", STOP_MUNGE], ids=["slurmd", "munged"])
+def test_an_idle_pool_node_whose_daemon_has_died_is_replaced_too(start_lab, script):
     """An idle node is probed so seldom that the gaps would break the count of a silence."""
     pool = Pool("sp", "sp-1", {"min_instances": 1})
     conf = ("SlurmdTimeout=15", "SuspendTimeout=5", "SuspendExcNodes=sp-1")
     lab = start_lab(servers("", pools=(pool,), bmcs=False, slurm_conf=conf))
     lab.wait_until("the node is up", lambda: lab.node("sp-1").idle, 90)
     first = lab.cloud.instance_of("sp-1").id
-    lab.inject("kill-slurmd", "sp-1")
+    lab.run("sh", "-c", script, host="sp-1")
     lab.wait_until("its instance is gone", lambda: not lab.cloud.instance(first).alive, 120)
     job = lab.submit("true")
     lab.wait_until("a job runs on its successor", lambda: lab.job(job).state == "COMPLETED", 90)

@@ -275,6 +275,17 @@ def test_people_come_first(hold_back):
     assert (story.switched, story.cluster.job(story.job).restarts) == ([], 0)
 
 
+@pytest.mark.parametrize("state", ["drain", "down"])
+def test_a_silent_instance_that_a_person_has_taken_out_is_neither_fenced_nor_replaced(state):
+    story = Story(POOL)
+    instance = story.cluster.cloud.instance_of(story.node).id
+    story.inject("crash", then=20)
+    story.cluster.run("scontrol", "update", f"nodename={story.node}", f"state={state}", "reason=bad DIMM")
+    story.cluster.sleep(1000)  # Slurm has given up on it
+    assert story.cluster.node(story.node).reason == "bad DIMM"
+    assert story.cluster.cloud.instance(instance).alive
+
+
 def test_a_server_that_a_person_has_drained_and_switched_off_frees_its_job_and_stays_off():
     story = Story(SERVERS)
     drain(story)
