@@ -21,7 +21,7 @@ PLAIN_MEMOS = {
     *("installation", "paused", "breaker", "breaker reset", "pool stopped", "pool full", "nodes returned"),
     *("boot failed", "released while keepable", "given up", "replaced", "ignored", "resting"),
     *("closed while off", "closed while busy", "set aside while on", "failed a launch", "eviction recorded"),
-    "fenced",
+    *("fenced", "roll ended", "drained by others", "returning"),
 }
 MEMOS = {
     "call begun": {"action": "down", "node": "n1", "instance": "i-1", "pool": "sp"},
@@ -38,6 +38,12 @@ MEMOS = {
     "launch closed nodes": {"run": 1, "nodes": ["n1"]},
     "launch retried": {"run": 1, "pause": 15},
     "fallback": {"from": ["sp"], "to": ["od"], "restarts": 2, "sound": True, "tries": 1, "unfit": True},
+    "launch failures": {"failures": [["7", 0, 5.0]]},
+    "findings": {"shown": ["disk-full /tmp is full"]},
+    "confirmed fault": {"since": 5.0, "report_at": 6.0, "victims": ["7/0"]},
+    "record": {"faults": [{"at": 5.0, "cause": "xid-79", "victims": 2}], "since": 1.0},
+    "roll": {"nodes": "n[1-6]", "at_once": 2, "cancelled": False},
+    "roll turn": {"step": "draining", "instance": "i-1", "boot": "b", "drained": True},
     "unwatched": {
         "provider": "old",
         "id": "i-1",
@@ -73,6 +79,9 @@ REPAIRS = {
         "down_by_us": True,
         "booted_at": 0.5,
         "switchings": 1,
+        "findings": ["xid-79"],
+        "subjects": ["kernel log"],
+        "tried": ["reboot"],
     },
 }
 LATER = {"from_a_later_release": [1]}

@@ -12,6 +12,7 @@ from nodetender_lab.spec import Spec
 
 CLOUD_SOCKET = LAB / "cloud.sock"
 FENCE_AGENT = LAB / "fence_lab"
+KERNEL_LOG = Path("/run/kmsg")  # each host's own, and gone after its reboot
 CLOUD_CLIENT = (sys.executable, "-IS", str(Path(cloud_client.__file__)), str(CLOUD_SOCKET))
 
 
@@ -24,6 +25,8 @@ def settings_file(spec: Spec) -> str:
         own["hosts"] = {}
     if spec.nfs:
         own["exports"] = {"shares": {"/home": "rw,no_subtree_check,fsid=1"}}  # a tmpfs needs an fsid
+    if spec.agents:
+        own["health"] = {"kernel_log": str(KERNEL_LOG)}
     if spec.bmcs:
         own["power"] = {"lab": {"nodes": spec.static_nodes, "agent": str(FENCE_AGENT)}}
     if spec.pools:

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 
 from nodetender.errors import UsageError
 
+BROKEN = "/run/broken"  # on a node that has this file, such a job dies at once
+
 _HEADER = "# work: "
 
 
@@ -31,6 +33,7 @@ class Work:
             _HEADER + json.dumps(asdict(self)),
             f"mark() {{ echo {stamp} >>{self.log or '/dev/null'}; }}",
             *([f"trap '{save}' {self.saves_on}"] if self.saves_on else []),
+            f"[ ! -e {BROKEN} ] || exit 1",
             "mark started",
             f'[ -n "$SLURM_RESTART_COUNT" ] && seconds={self.duration(1)} || seconds={self.duration(0)}',
             f'sleep "$seconds" & wait $! || {cut_short}',  # in the background, so that a trap runs at once

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from nodetender.agent.checks import inspect_node
-from nodetender.agent.checks.findings import Advice, Finding, Severity
+from nodetender.agent.checks.inspection import Advice, Finding, Severity
 from nodetender.agent.checks.memory import Memory, read_memory
 from nodetender.agent.checks.mounts import check_mounts
 from nodetender.agent.checks.site_check import run_site_check
@@ -142,8 +142,8 @@ def test_a_check_that_floods_is_ended_without_waiting_for_its_time_limit():
     [
         (Severity.INFO, Advice.NONE, Verdict.CLEAN, "clean"),
         (Severity.UNKNOWN, Advice.NONE, Verdict.UNKNOWN, "GPU 3 is gone"),
-        (Severity.FAULT, Advice.WAIT, Verdict.UNFIT, "GPU 3 is gone"),
-        (Severity.FAULT, Advice.REBOOT, Verdict.DIRTY, "GPU 3 is gone"),
+        (Severity.DEGRADED, Advice.WAIT, Verdict.UNFIT, "GPU 3 is gone"),
+        (Severity.DEGRADED, Advice.REBOOT, Verdict.DIRTY, "GPU 3 is gone"),
     ],
 )
 def test_a_new_check_reaches_the_report_by_its_line_in_the_table(

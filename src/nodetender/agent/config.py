@@ -15,6 +15,7 @@ from nodetender.model.reports import Checks
 from nodetender.redaction import redacted
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings import DEFAULT_PATH
+from nodetender.settings.health import HealthSettings
 from nodetender.settings.loading import load_settings
 from nodetender.settings.tables import SchedulerSettings, Settings
 
@@ -35,6 +36,8 @@ class AgentConfig:
     stamp: Stamp | None  # of the file that was read
     log_format: str
     checks: Checks
+    health: HealthSettings | None  # None if the checks of a node in service are off
+    watches_churn: bool  # the controller may ask for the site's check when jobs die here at once
     cloud: str | None
     metadata_url: str | None
     rebalance: bool
@@ -87,7 +90,9 @@ def _config_of(settings: Settings, log_format: str) -> AgentConfig:
         path=None,
         stamp=None,
         log_format=log_format,
-        checks=settings.drains.checks,
+        checks=settings.checks,
+        health=None if repairs.health == "off" else settings.health,
+        watches_churn=repairs.black_holes == "act" and settings.drains.check is not None,
         cloud=agent.cloud,
         metadata_url=agent.metadata_url,
         rebalance=agent.rebalance,

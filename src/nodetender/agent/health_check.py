@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodetender.agent.checks import inspect_node
-from nodetender.agent.checks.findings import Inspection, RunningJobs
+from nodetender.agent.checks.inspection import Inspection, RunningJobs
 from nodetender.agent.checks.leftovers import Leftover, LeftoverKind, dirt_in, kill_leftovers
 from nodetender.agent.checks.mounts import MountFault
-from nodetender.agent.checks.site_check import SiteCheckResult, run_site_check
+from nodetender.agent.checks.site_check import RETRY_SECONDS, SiteCheckResult, run_site_check
+from nodetender.agent.monitors import Monitors
 from nodetender.agent.processes import read_table
 from nodetender.errors import NodetenderError
+from nodetender.model.findings import SITE_CHECK, Finding, Severity, rated, worst_first
 from nodetender.model.reports import Checks, Culprit, Health, Question, Verdict
 from nodetender.redaction import redacted
 from nodetender.text import one_line
@@ -19,19 +21,31 @@ log = logging.getLogger(__name__)
 
 _MOST_CULPRITS = 5
 _MOST_MOUNTS = 10
-_RETRY_SECONDS = 60  # before a site's check that failed is run again
+_MOST_FINDINGS = 8
+_MOST_PASSED = 64
 
 
-def health_in_service(faults: Sequence[MountFault]) -> Health:
-    """Only the mounts of a node in service are looked at: an inspection would have to ask the scheduler."""
-    if not faults:
-        return Health(Verdict.UNKNOWN, "not inspected")
-    found = Inspection(tuple(fault.finding for fault in faults))
-    return Health(found.verdict, found.gist, failed_mounts=_paths(faults))
+def health_in_service(faults: Sequence[MountFault], findings: Sequence[Finding] = ()) -> Health:
+    """From the mounts and the monitors alone: an inspection would have to ask the scheduler."""
+    found = Inspection((*(fault.finding for fault in faults), *findings))
+    if found.verdict is Verdict.CLEAN:
+        return Health(Verdict.UNKNOWN, "not inspected", findings=_reported(found))
+    return Health(
+        found.verdict, redacted(found.gist), failed_mounts=_paths(faults), findings=_reported(found)
+    )
 
 
 class HealthCheck:
-    def __init__(self, running_jobs: RunningJobs, checks: Checks, *, dry_run: bool = False) -> None:
+    def __init__(
+        self,
+        running_jobs: RunningJobs,
+        checks: Checks,
+        monitors: Monitors | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        self._monitors = monitors
+        self._looked_for: Question | None = None
         self._running_jobs, self._checks, self._dry_run = running_jobs, checks, dry_run
         self._inspection: Inspection | None = None
         self._last_check: tuple[Question, float, SiteCheckResult] | None = None
@@ -45,10 +59,14 @@ class HealthCheck:
                 inspection = self._inspect()
         except (NodetenderError, OSError) as error:
             return Health(Verdict.UNKNOWN, one_line(f"it could not be inspected: {error}", 240), answers)
+        inspection = Inspection((*inspection.findings, *self._monitored(question)))
         if inspection.verdict is not Verdict.CLEAN:
             self._last_check = None
         elif question and self._checks.command and not self._dry_run:  # NHC, for one, may change things
-            inspection = Inspection((*inspection.findings, self._site_check(question, now).finding))
+            result = self._site_check(question, now).finding
+            # A site can make its failure fatal, but not make it vouch.
+            result = worst_first([result, rated(result, self._checks.severities)])[0]
+            inspection = Inspection((*inspection.findings, result))
         dirt = dirt_in(inspection)
         culprits = [
             Culprit(each.process.pid, each.owner, each.job, one_line(redacted(each.command), 120))
@@ -63,6 +81,8 @@ class HealthCheck:
             unkillable=any(each.standing is LeftoverKind.STUCK for each in dirt),
             failed_mounts=_paths(inspection.details(MountFault)),
             checked=any(result.passed for result in inspection.details(SiteCheckResult)),
+            findings=_reported(inspection),
+            passed=inspection.passed[:_MOST_PASSED] if question and question == self._looked_for else (),
         )
 
     def dirt_has_gone(self) -> bool:
@@ -77,6 +97,15 @@ class HealthCheck:
     def _inspect(self) -> Inspection:
         self._inspection = inspect_node(self._running_jobs, replace(self._checks, command=()))
         return self._inspection
+
+    def _monitored(self, question: Question | None) -> list[Finding]:
+        """No answer is clean on a look from before its question. A fault that stands needs no fresh one."""
+        if self._monitors is None:
+            return []
+        if question != self._looked_for and not any(each.is_fault for each in self._monitors.findings):
+            self._monitors.look_now()
+            self._looked_for = question
+        return [each for each in self._monitors.findings if each.is_fault or each.subject != SITE_CHECK]
 
     def _kill(self, inspection: Inspection) -> bool:
         if not any(leftover.killable for leftover in inspection.details(Leftover)):
@@ -98,11 +127,21 @@ class HealthCheck:
     def _site_check(self, question: Question, now: float) -> SiteCheckResult:
         if self._last_check:
             asked, at, result = self._last_check
-            if asked == question and (result.passed or now - at < _RETRY_SECONDS):
+            if asked == question and (result.passed or now - at < RETRY_SECONDS):
                 return result
         result = run_site_check(self._checks.command, self._checks.command_seconds)
         self._last_check = (question, now, result)
         return result
+
+
+def _reported(inspection: Inspection) -> tuple[Finding, ...]:
+    telling = worst_first(
+        each for each in inspection.findings if each.subject and each.severity > Severity.INFO
+    )
+    return tuple(
+        replace(each, evidence=one_line(redacted(each.evidence), 160), details=())
+        for each in telling[:_MOST_FINDINGS]
+    )
 
 
 def _paths(faults: Sequence[MountFault]) -> tuple[str, ...]:

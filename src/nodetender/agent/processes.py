@@ -77,6 +77,7 @@ class SelfDescription:
 
     command: str
     job: str | None
+    is_epilog: bool = False
 
 
 def boot_time() -> float:
@@ -195,7 +196,8 @@ def _read_description(key: tuple[int, int]) -> SelfDescription:
     except OSError:
         environment = b""
     job = re.search(rb"(?:^|\0)SLURM_JOB_ID=([1-9][0-9]{0,9})\0", environment)
-    return SelfDescription(command, job[1].decode() if job else None)
+    is_epilog = b"SLURM_SCRIPT_CONTEXT=epilog_slurmd" in environment.split(b"\0")
+    return SelfDescription(command, job[1].decode() if job else None, is_epilog)
 
 
 def _numbers_in(folder: Path) -> list[int]:

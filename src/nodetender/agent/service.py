@@ -12,6 +12,7 @@ from nodetender.agent.dry_run import rehearse
 from nodetender.agent.evacuator import LocalEvacuator
 from nodetender.agent.exit_gate import StepDaemons
 from nodetender.agent.health_watch import HealthWatch
+from nodetender.agent.monitors import Monitors
 from nodetender.agent.notice_drain import NoticeDrain
 from nodetender.agent.notices import Notice, NoticeReading, Watcher, source_for
 from nodetender.agent.own_node import OwnNode
@@ -53,6 +54,9 @@ class Agent:
         self._evacuator = LocalEvacuator(config, self._own, self._reporter.set_notice)
         self._threads = self._evacuator.threads
         self._drain = NoticeDrain(config.scheduler, self._own, self._reporter, acts=self._acts)
+        monitors = None
+        if config.health:
+            monitors = Monitors(config.scheduler, config.health, config.checks, lasting=not dry_run)
         self._health = HealthWatch(
             config.scheduler,
             self._own,
@@ -62,6 +66,8 @@ class Agent:
             on_node=self._saw,
             silent_nodes=config.silent_nodes,
             restart_daemons=config.restart_daemons,
+            monitors=monitors,
+            watches_churn=config.watches_churn,
         )
         self._settings = SettingsWatch(config, self._report_trouble)
         self._watcher = None
@@ -103,12 +109,14 @@ class Agent:
                 self._threads.wait(_LOOK_SECONDS)
             else:
                 self._evacuator.step(_LOOK_SECONDS)
+        self._health.cancel_task()
         return None
 
     def _end_threads(self) -> None:
         """None is waited for, since an inspection may take long. Whatever it finds is not reported."""
         self._reporter.close()
         self._replaced.set()
+        self._health.cancel_task()
         self._settings.stop()
         if self._watcher:
             self._watcher.stop()
@@ -142,9 +150,14 @@ class Agent:
             self._drain.drained_for, self._tended = due, None
             self._evacuate(self._evacuation(due))
             return
+        if ordered := self._health.evacuation:
+            self._evacuate(ordered)
+            return
         self._begun = None
         if evacuator.evacuation and not evacuator.evacuation.called_off:
-            log.info("the notice is withdrawn or put off; only jobs that have had their signal still move")
+            log.info(
+                "the evacuation is called off or put off; only jobs that have had their signal still move"
+            )
             evacuator.evacuate(replace(evacuator.evacuation, called_off=True))
         elif evacuator.evacuation is None:
             self._tend_drain(reading)

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from nodetender.text import one_line
 
 Key = TypeVar("Key", bound=Hashable)
 Answer = TypeVar("Answer")
@@ -93,21 +95,56 @@ class ChildResult:
     status: int | None  # None if it did not finish; negative for a signal
     output: bytes  # the end of its output and errors
     flooded: bool = False  # it was killed for printing too much
+    within: float = 0  # the seconds that it had
+
+    @property
+    def failure(self) -> str:
+        """Completes a sentence about the command, with the last line of its output. Empty if it succeeded."""
+        if self.status == 0:
+            return ""
+        if self.flooded:
+            summary = f"printed more than the limit of {MOST_MIB} MiB, and was ended"
+        elif self.status is None:
+            summary = f"did not finish in {self.within:g} s"
+        elif self.status < 0:
+            summary = f"died of signal {-self.status}"
+        else:
+            summary = f"failed with status {self.status}"
+        last_line = one_line(self.output.strip().rpartition(b"\n")[2])
+        return f"{summary}: {last_line}" if last_line else summary
 
 
-def run_all(commands: Iterable[Command], within: float) -> dict[Command, ChildResult]:
-    """Run side by side. A command whose last run outlived its killing is not started again."""
+def run_one(
+    command: Sequence[str], within: float, *, keep: int = _KEPT_BYTES, cancel: threading.Event | None = None
+) -> ChildResult:
+    (outcome,) = run_all([tuple(command)], within, keep=keep, cancel=cancel).values()
+    return outcome
+
+
+def run_all(
+    commands: Iterable[Command],
+    within: float,
+    *,
+    keep: int = _KEPT_BYTES,
+    cancel: threading.Event | None = None,
+) -> dict[Command, ChildResult]:
+    """Run side by side. A command whose last run outlived its killing is not started again.
+
+    The last `keep` bytes of each one's output are kept. `cancel` ends them as the time limit would.
+    """
     until = time.monotonic() + within
-    outcomes = dict.fromkeys(commands, ChildResult(None, b""))
+    outcomes = dict.fromkeys(commands, ChildResult(None, b"", within=within))
     children = {}
     for command in outcomes:
         if _earlier_run_remains(command):
             continue
         try:
-            children[command] = _Child(command)
+            children[command] = _Child(command, keep)
         except OSError as error:
             outcomes[command] = ChildResult(126, f"cannot start: {error.strerror}".encode())
     while time.monotonic() < until and (running := [c for c in children.values() if c.is_wanted()]):
+        if cancel and cancel.is_set():
+            break
         poller = select.poll()
         for child in running:
             if not child.output_ended:
@@ -116,7 +153,7 @@ def run_all(commands: Iterable[Command], within: float) -> dict[Command, ChildRe
         for child in running:
             child.collect()
     for command, child in children.items():
-        outcomes[command] = child.finish()
+        outcomes[command] = child.finish(within)
         if outcomes[command].status is None:
             with _lock:
                 _unfinished[command] = child
@@ -131,7 +168,7 @@ def _earlier_run_remains(command: Command) -> bool:
 
 
 class _Child:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, keep: int) -> None:
         self._process = subprocess.Popen(
             [*_LAUNCHER, *command],
             stdin=subprocess.DEVNULL,
@@ -144,7 +181,7 @@ class _Child:
         self.pipe = self._process.stdout
         os.set_blocking(self.pipe.fileno(), False)
         self.output_ended = False
-        self._output = b""
+        self._output, self._keep = b"", keep
         self._printed = 0
 
     def status(self) -> int | None:
@@ -162,9 +199,9 @@ class _Child:
             more = os.read(self.pipe.fileno(), 65536)
             self.output_ended = not more
             self._printed += len(more)
-            self._output = (self._output + more)[-_KEPT_BYTES:]
+            self._output = (self._output + more)[-self._keep :]
 
-    def finish(self) -> ChildResult:
+    def finish(self, within: float) -> ChildResult:
         status = self.status()
         if status is None:  # not yet reaped, so the group's id cannot have been reused
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -173,7 +210,7 @@ class _Child:
                 self._process.wait(_POLL_SECONDS)
         self.collect()
         self.pipe.close()
-        return ChildResult(status, self._output, flooded=status is None and self.flooded)
+        return ChildResult(status, self._output, status is None and self.flooded, within)
 
     def is_gone(self) -> bool:
         """With all that it started: a killed script usually dies, and leaves the command that was stuck."""

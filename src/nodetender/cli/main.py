@@ -19,6 +19,7 @@ from nodetender.cli.commands import (
     notify,
     pools,
     run,
+    servicing,
     setup,
     status,
 )
@@ -63,6 +64,7 @@ for _module in (
     agent,
     inspect,
     controls,
+    servicing,
     pools,
     membership,
     setup,

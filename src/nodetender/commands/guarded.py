@@ -1,4 +1,4 @@
-"""What `add`, `remove` and `tidy` share: one complete look, the guard's word, and the event log."""
+"""What the commands that change nodes share: one complete look, the guard's word, and the event log."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -54,18 +54,28 @@ def carry_out(actions: Sequence[Action], snapshot: Snapshot, settings: Settings)
     """Make their calls to the scheduler if the guard agrees, record that, and have the controller look."""
     for name, why in refusal_of(actions, snapshot, settings).items():
         raise NodetenderError(f"{name} was left as it is: {why}")
-    calls = {action.target: action.call for action in actions if isinstance(action.call, NodeCall)}
+    errors = _make_calls(actions, settings)
+    for action in actions:
+        if error := errors.get(action.target.name):
+            kind = Overtaken if error == OVERTAKEN else NodetenderError
+            raise kind(f"could not {action.name} {action.target.name}: {error}")
+
+
+def perform(actions: Sequence[Action], snapshot: Snapshot, settings: Settings) -> dict[str, str]:
+    """Likewise, but one node's refusal or failure holds up no other. Gives those, by node."""
+    refused = refusal_of(actions, snapshot, settings)
+    return refused | _make_calls([each for each in actions if each.target.name not in refused], settings)
+
+
+def _make_calls(actions: Sequence[Action], settings: Settings) -> dict[str, str]:
+    calls = {action.target.name: action.call for action in actions if isinstance(action.call, NodeCall)}
     with open_for_writing(settings) as ledger:
         ledger.write(write for action in actions for write in action.before)
         errors = dict(zip(calls, make_scheduler(settings).perform(list(calls.values())), strict=True))
         writes: list[Write] = []
         for action in actions:
-            error = errors.get(action.target)
-            outcome = Outcome.FAILED if error else Outcome.DONE
-            writes.append(action.event(time.time(), outcome, error or ""))
+            error = errors.get(action.target.name)
+            writes.append(action.event(time.time(), Outcome.FAILED if error else Outcome.DONE, error or ""))
         ledger.write(writes)
     wake()
-    for action in actions:
-        if error := errors.get(action.target):
-            kind = Overtaken if error == OVERTAKEN else NodetenderError
-            raise kind(f"could not {action.name} {action.target.name}: {error}")
+    return {name: error for name, error in errors.items() if error}

@@ -11,9 +11,9 @@ from nodetender.model.decisions import (
     Action,
     Decision,
     LookAgain,
-    NodeQuery,
     Note,
     Probe,
+    Query,
     Report,
     Target,
     TargetKind,
@@ -34,7 +34,7 @@ class Decided:
     verdict: Review
     looks: Sequence[LookAgain]
     probes: frozenset[Probe]
-    queries: Sequence[NodeQuery]
+    queries: Sequence[Query]
 
 
 def decide(
@@ -65,7 +65,7 @@ def decide(
     if verdict.retry_in is not None:
         looks.append(LookAgain(verdict.retry_in))
     probes = frozenset((*verdict.probes, *(d for d in decisions if isinstance(d, Probe))))
-    return Decided(snapshot, verdict, looks, probes, [d for d in decisions if isinstance(d, NodeQuery)])
+    return Decided(snapshot, verdict, looks, probes, [d for d in decisions if isinstance(d, Query)])
 
 
 def _run(rule: Rule, snapshot: Snapshot, settings: Settings) -> list[Decision]:

@@ -1,4 +1,4 @@
-"""The guard's one check of every terminate, power-off, mark-down, reboot and kill.
+"""The guard's one check of every terminate, power-off, mark-down, reboot, kill, evacuation and GPU reset.
 
 It goes by what the scheduler, the providers, a power control and a probe say now, and trusts no rule. The
 ledger can forbid an action here, but never suffices to allow one.
@@ -22,8 +22,9 @@ from nodetender.model.calls import (
 from nodetender.model.decisions import Action, Probe
 from nodetender.model.instances import Instance
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Node, Power, Purpose
+from nodetender.model.nodes import REBOOTABLE, Node, Power, Purpose
 from nodetender.model.records import InstanceRecord
+from nodetender.model.reports import Question, Task
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.machines import is_anothers, is_at, is_left_over, liveness
 from nodetender.rules.silence import Silences
@@ -31,7 +32,7 @@ from nodetender.rules.stopped_instances import must_be_spared
 from nodetender.settings.tables import Settings
 
 _AT_WORK = (Phase.RUNNING, Phase.UNKNOWN)
-_IN_REPAIR = (Purpose.REPAIRING, Purpose.FENCED)
+_IN_REPAIR = (*REBOOTABLE, Purpose.FENCED)
 _GivingUp = MarkDown | PowerDown | PowerDownAgain
 
 
@@ -57,8 +58,8 @@ def check(action: Action, snapshot: Snapshot, settings: Settings) -> Clearance:
 
 def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str | None:
     scheduler = snapshot.scheduler
-    kills = isinstance(call, Ask) and call.question is not None and call.question.kill
-    if not (kills or isinstance(call, Terminate | SwitchPower | _GivingUp | Reboot | Requeue)):
+    order = call.question if isinstance(call, Ask) and call.question and call.question.is_an_order else None
+    if not (order or isinstance(call, Terminate | SwitchPower | _GivingUp | Reboot | Requeue)):
         return None
     if scheduler is None:
         return "the scheduler cannot be read"
@@ -70,8 +71,8 @@ def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str
     node = snapshot.node(call.node.name)
     if node is None:
         return f"the state of {call.node.name} is not known"
-    if isinstance(call, Ask) and not node.may_kill_leftovers:
-        return "it is not drained for a repair"
+    if order:
+        return _against_ordering(order, scheduler, node)
     if isinstance(call, Reboot) and not (node.drain and scheduler.is_idle(node)):
         return "it is not drained and idle"
     if isinstance(call, SwitchPower) and not (node.drained_for(*_IN_REPAIR) and scheduler.is_idle(node)):
@@ -81,6 +82,17 @@ def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str
             else Silences(snapshot, settings).against_fencing(node)
         )
     return None
+
+
+def _against_ordering(order: Question, scheduler: SchedulerView, node: Node) -> str | None:
+    health = node.current_report.health if node.current_report else None
+    if order.kill and not node.may_kill_leftovers:
+        return "it is not drained for a repair"
+    if order.task is Task.EVACUATE:
+        fatal = node.allows(order.task) and health is not None and health.is_fatal
+        return None if fatal else "it is not drained for a fatal fault"
+    idle = order.task is None or (node.allows(order.task) and scheduler.is_idle(node))
+    return None if idle else "it is not drained and idle"
 
 
 def _would_run_twice(snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, node: Node) -> bool:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from nodetender.controller import door
-from nodetender.model.actions import Actions
+from nodetender.model.actions import ORDER, Actions
 from nodetender.model.calls import Ask, Resume
 from nodetender.model.decisions import CLUSTER, Action, Inference, Probe, Report, Target, TargetKind
 from nodetender.model.nodes import Power
 from nodetender.model.records import Attempt, BudgetUse, Forget, Memo, Write
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import Topic
+from nodetender.rules.node_faults import key_of
 from nodetender.settings.tables import Settings
 from nodetender.text import duration
 
@@ -172,13 +173,14 @@ def _refusal(
 
 
 def _withdrawals(snapshot: Snapshot, settings: Settings, scope: _Scope) -> Iterator[Action]:
-    """Withdraw each order to kill that could not be given again now."""
+    """Withdraw each order to an agent that could not be given again now."""
     for node in snapshot.scheduler.nodes.values() if snapshot.scheduler else ():
-        if node.question and node.question.kill and node.understood:
+        if node.question and node.question.is_an_order and node.understood:
             target = Target.of_node(node.name)
-            order = Action(Actions.ASK, target, "", Ask(node, node.question), continues=True)
+            key = ORDER if snapshot.memo(Topic.RETURNING, node.name) else key_of(node)
+            order = Action(Actions.ASK.under(key), target, "", Ask(node, node.question), continues=True)
             if refused := _refusal(order, door.check(order, snapshot, settings), snapshot, settings, scope):
-                why = f"its agent must kill nothing now: {refused.detail or refused.ground}"
+                why = f"its agent must do nothing now: {refused.detail or refused.ground}"
                 yield Action(Actions.WITHDRAW, target, why, Ask(node, None))
 
 

@@ -13,10 +13,11 @@ from nodetender.controller.world import World
 from nodetender.model.decisions import (
     CLUSTER,
     LookAgain,
-    NodeQuery,
     Probe,
+    Query,
     QueryDaemon,
     QueryPower,
+    QueryScript,
     Report,
     Target,
     TargetKind,
@@ -186,6 +187,8 @@ class Poller:
         self.heartbeat = Heartbeat(world, settings.silent.after, news)
         self.power: RepeatedQueries[bool] = RepeatedQueries(world, news)
         self._daemons: RepeatedQueries[DaemonReply] = RepeatedQueries(world, news)
+        self._scripts: RepeatedQueries[str] = RepeatedQueries(world, news, constant=True)
+        self._queries = self.power, self._daemons, self._scripts
         self._scheduler_is_fresh = False
         self.scheduler_is_away = False
         self._scheduler_back_at = 0.0
@@ -202,7 +205,7 @@ class Poller:
             for name, provider in self._providers.items():
                 provider.poll(self.cluster, partial(self._known, name))
                 feeds += provider.status, provider.census
-        probes_due = min(self._poll_probes(), self.heartbeat.poll(), self.power.poll(), self._daemons.poll())
+        probes_due = min(self._poll_probes(), self.heartbeat.poll(), *(each.poll() for each in self._queries))
         if membership := self._world.membership:
             self._files.poll(lambda: membership.read)
             feeds.append(self._files)
@@ -231,7 +234,7 @@ class Poller:
         self._probes = {probe: result for probe, result in self._probes.items() if probe in wanted}
         self._probed_at = {probe: at for probe, at in self._probed_at.items() if probe in wanted}
 
-    def query(self, wanted: Collection[NodeQuery]) -> None:
+    def query(self, wanted: Collection[Query]) -> None:
         """Likewise."""
         power, ask = self._world.power, self._world.scheduler.query_daemon
         self.power.want(
@@ -239,6 +242,10 @@ class Poller:
         )
         self._daemons.want(
             {q.node: partial(ask, q.address, q.port) for q in wanted if isinstance(q, QueryDaemon)}
+        )
+        digest = self._world.scheduler.script_digest
+        self._scripts.want(
+            {q.raw_id: partial(digest, q.raw_id) for q in wanted if isinstance(q, QueryScript)}
         )
 
     def _poll_probes(self) -> float:
@@ -260,7 +267,7 @@ class Poller:
         """True once every source has answered or failed."""
         feeds: list[PolledSource[Any]] = [self._scheduler, *([self._files] if self._world.membership else [])]
         feeds += [feed for p in self._providers.values() for feed in (p.status, p.census) if self.cluster]
-        asked = self.heartbeat.has_swept and self.power.all_answered and self._daemons.all_answered
+        asked = self.heartbeat.has_swept and all(each.all_answered for each in self._queries)
         return all(feed.began_at for feed in feeds) and asked and self._wanted <= self._probed_at.keys()
 
     @property
@@ -300,6 +307,7 @@ class Poller:
             heartbeats=self.heartbeat.view(),
             power=self.power.results,
             daemons=self._daemons.results,
+            scripts=self._scripts.results,
         )
 
     def read_failures(self) -> Iterator[Report]:

@@ -1,4 +1,4 @@
-"""Questions to single nodes' BMCs and daemons. Each has a worker of its own, since any of them may hang."""
+"""Questions to a BMC, to a node's daemon or about a job. Each has its own worker, since any may hang."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -26,8 +26,9 @@ class _Query(Generic[T]):
 class RepeatedQueries(Generic[T]):
     """Each is put again and again, ever more slowly, until a pass no longer wants it."""
 
-    def __init__(self, world: World, news: Callable[[], None]) -> None:
-        self._world, self._news = world, news
+    def __init__(self, world: World, news: Callable[[], None], *, constant: bool = False) -> None:
+        """If the answers are `constant`, only a failure is asked again."""
+        self._world, self._news, self._constant = world, news, constant
         self._queries: dict[str, _Query[T]] = {}
         self._under_way: set[str] = set()
 
@@ -64,6 +65,8 @@ class RepeatedQueries(Generic[T]):
         now, before = self._world.now(), query.result
         query.due = now + min(max((now - query.wanted_since) / 20, _SHORTEST_PERIOD), _LONGEST_PERIOD)
         failed = isinstance(answer, Exception)
+        if self._constant and not failed:
+            query.due = inf
         query.result = QueryResult(began_at, None, str(answer)) if failed else QueryResult(began_at, answer)  # type: ignore[arg-type]
         if before is None or before.value != query.result.value:
             self._news()

@@ -258,6 +258,8 @@ class Evacuator:
         )
 
     def _unreported_notice(self, evacuation: Evacuation) -> NoticeReport | None:
+        if evacuation.occasion is Occasion.FAULT:
+            return None  # past a notice's deadline a silent machine counts as gone, and this one stays
         deadline = None if evacuation.occasion is Occasion.REBALANCE else evacuation.deadline
         notice = NoticeReport(evacuation.occasion, deadline, evacuation.survives)
         given_up = evacuation.called_off or self._refusals.get("report", 0) >= _MOST_REFUSALS

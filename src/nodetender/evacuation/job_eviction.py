@@ -129,7 +129,7 @@ class JobEviction:
         ours = run.mark is not None and run.mark.node == run.evacuation.node
         if not run.evacuation.called_off:
             run.finished = job.time_limit_at is None or self._context.now() >= run.evacuation.deadline
-            run.finished |= run.evacuation.occasion is Occasion.REBALANCE
+            run.finished |= run.evacuation.occasion in (Occasion.REBALANCE, Occasion.FAULT)
         elif ours and not run.refused("mark", 1):
             run.call("mark", RecordEviction(job, None))
         elif (

@@ -11,6 +11,8 @@ def drain_call(node: Node, evacuation: Evacuation, purpose: Purpose | None = Non
     # Draining a node that is off would outlive the machine, and one that is booting would lose its jobs.
     if not _may_change(node) or node.rebooting or evacuation.called_off:
         return None
+    if evacuation.occasion is Occasion.FAULT:
+        return None  # the controller has drained it, and a person's resume is to stand
     if node.drain and not node.drained_for(Purpose.NOTICE, Purpose.EVACUATING):
         return None
     if node.drained_for(purpose) and not drained_before_boot(node):

@@ -146,8 +146,9 @@ class EvictedRun:
             return False
         if evacuation.called_off or job is None:
             return evacuation.called_off
-        # Mere advice is no ground to end a job for good, and only Slurm's jobs can be ended for good.
-        spared = not job.requeueable and (evacuation.occasion is Occasion.REBALANCE or not job.takes_notes)
+        # A job is ended for good only if its node is to go, and only on Slurm.
+        node_stays = evacuation.occasion in (Occasion.REBALANCE, Occasion.FAULT)
+        spared = not job.requeueable and (node_stays or not job.takes_notes)
         return spared or ends_in_time(job, evacuation)
 
     @property

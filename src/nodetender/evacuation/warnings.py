@@ -112,7 +112,8 @@ class LocalWarning:
 
     def _warn(self, node: str | None) -> None:
         run, now = self._run, self._run.context.now()
-        unasked = run.answer_overdue and run.evacuation.occasion not in (Occasion.REBALANCE, Occasion.BY_HAND)
+        can_wait = run.evacuation.occasion in (Occasion.REBALANCE, Occasion.BY_HAND, Occasion.FAULT)
+        unasked = run.answer_overdue and not can_wait
         if run.left_alone or not (node or unasked) or (run.job and not self._is_due(node)):
             return
         if run.warned:

@@ -15,7 +15,7 @@ from nodetender.model.state import Topic
 
 REPLACED = "ledger-replaced"  # the event with which a controller begins on a ledger that is new to it
 
-_SHOWN_TOPICS = (Topic.PAUSED, Topic.IGNORED, Topic.BREAKER, Topic.POOL_STOPPED)
+_SHOWN_TOPICS = (Topic.NODE_RECORD, Topic.PAUSED, Topic.IGNORED, Topic.BREAKER, Topic.POOL_STOPPED)
 _PAGE = 5000
 _Conditions = Iterator[sa.ColumnElement[bool]]
 

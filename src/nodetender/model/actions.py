@@ -5,7 +5,7 @@ repairs, each is declared with `under`, and they share the name and the wording.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Final, Literal
 
 RepairKey = Literal[
     "launches",
@@ -22,18 +22,25 @@ RepairKey = Literal[
     "mounts",
     "membership",
     "silent_nodes",
+    "health",
+    "black_holes",
+    "lemons",
 ]
+
+# In place of a key, for what a person has ordered. No setting can stop it, and the guard checks all else.
+ORDER: Final = "order"
+Warrant = RepairKey | Literal["order"]
 
 
 @dataclass(frozen=True, slots=True)
 class ActionType:
     name: str
-    key: RepairKey | None  # None if no setting can stop it: it undoes our own work, or is a person's order
+    key: Warrant | None  # None if nothing can stop it: it undoes our own work, or makes no call
     to_do: str  # {} stands for the target
     done: str
     routine: bool = False  # a small step, which `why` shows and a summary leaves out
 
-    def under(self, key: RepairKey | None) -> "ActionType":
+    def under(self, key: Warrant | None) -> "ActionType":
         return replace(self, key=key)
 
 
@@ -104,6 +111,15 @@ class Actions:
     SWITCH_OFF = ActionType("switch-off", "drains", "switch {} off", "Switched {} off")
     SWITCH_ON = ActionType("switch-on", "drains", "switch {} on", "Switched {} on")
 
+    # Nodes that go bad in service. The steps of a node's repair go by the key for which it was drained.
+    EVACUATE = ActionType("evacuate", "health", "have {} evacuated", "Asked for the evacuation of {}")
+    RESET_GPUS = ActionType(
+        "reset-gpus", "health", "reset the GPUs of {}", "Asked for a reset of the GPUs of {}"
+    )
+    BURN_IN = ActionType("burn-in", "health", "burn {} in", "Asked for a burn-in of {}")
+    REQUEUE_VICTIM = REQUEUE.under("black_holes")
+    SET_ASIDE_LEMON = SET_ASIDE.under("lemons")
+
     # Silent nodes. Once a server is fenced, the steps of its repair go by "silent_nodes" too.
     FENCE = ActionType("fence", "silent_nodes", "fence {}", "Fenced {}")
     TERMINATE_SILENT = TERMINATE.under("silent_nodes")
@@ -145,6 +161,8 @@ class Actions:
     UNPAUSE = ActionType("unpause", None, "end the pause", "Ended the pause")
     RESET_BREAKER = ActionType("reset-breaker", None, "reset the breaker of {}", "Reset the breaker of {}")
     FORGET = ActionType("forget", None, "forget {}", "Forgot {}")
+    ROLL = ActionType("roll", None, "begin the {}", "Began the {}")
+    CANCEL_ROLL = ActionType("cancel-roll", None, "cancel the {}", "Cancelled the {}")
     TIDY = ActionType("tidy", None, "tidy {}", "Tidied {}")
 
     # Only in the history of ledgers that earlier releases wrote

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from nodetender.model.actions import ActionType, RepairKey
+from nodetender.model.actions import ActionType, Warrant
 from nodetender.model.calls import Call
 from nodetender.model.records import Data, Event, InstanceRecord, Launch, Outcome, Write
 
@@ -113,7 +113,7 @@ class Action:
         return self.type.name
 
     @property
-    def repair(self) -> RepairKey | None:
+    def repair(self) -> Warrant | None:
         return self.type.key
 
     def event(self, at: float, outcome: Outcome, detail: str = "", *, needs_person: bool = False) -> Event:
@@ -182,5 +182,12 @@ class QueryDaemon:
     port: int
 
 
-NodeQuery = QueryPower | QueryDaemon
-Decision = Action | Note | Report | LookAgain | Probe | NodeQuery
+@dataclass(frozen=True, slots=True)
+class QueryScript:
+    """Find out the digest of a job's script."""
+
+    raw_id: str
+
+
+Query = QueryPower | QueryDaemon | QueryScript
+Decision = Action | Note | Report | LookAgain | Probe | Query

@@ -16,6 +16,7 @@ class Occasion(StrEnum):
     REBALANCE = "rebalance"  # only advice: the node may well stay
     SHUTDOWN = "shutdown"
     BY_HAND = "by-hand"
+    FAULT = "fault"  # a health check has found a fatal one, and the node stays up
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
 """A node as any scheduler sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from nodetender.model.reports import NodeReport, Question
+from nodetender.model.reports import NodeReport, Question, Task
 
 OUR_PREFIX = "nodetender: "
 BOOT_TIME_JITTER = 5  # seconds; a boot time is worked out anew from the uptime at each registration
@@ -35,10 +35,17 @@ class Purpose(StrEnum):
     REPAIRING = "repairing"
     FENCED = "fenced"  # it went silent and is switched off, or is on its way back from that
     MOUNT = "mount"  # a required mount does not answer
+    HEALTH = "health"  # a check has found a fault
+    BLACK_HOLE = "black hole"  # the jobs that it was given died at once
+    ROLLING = "roll"  # it is its turn in `nodetender roll`
     SET_ASIDE = "set aside"  # out until a person returns it
 
     def reason(self, detail: str) -> str:
         return f"{OUR_PREFIX}{self}: {detail}"
+
+
+FOR_A_FAULT = (Purpose.HEALTH, Purpose.BLACK_HOLE)
+REBOOTABLE = (Purpose.REPAIRING, Purpose.ROLLING, *FOR_A_FAULT)  # under these reasons a reboot is ours
 
 
 class Cause(StrEnum):
@@ -95,6 +102,7 @@ class Node:
     rebooting: bool = False
     reboot_timed_out: bool = False  # the scheduler has stopped waiting for it, and nobody has spoken since
     booted_at: float | None = None
+    last_busy_at: float | None = field(default=None, compare=False)  # when its last job left it idle
     single_use: bool = False  # carries the mark that tells the prolog to drain it behind its first job
     drain_to_keep: str = ""  # from our mark: the reason under which we powered it down, and which must stay
     question: Question | None = None  # the controller's, to the node's agent
@@ -115,7 +123,7 @@ class Node:
     @property
     def rebooted_by_others(self) -> bool:
         """Somebody else has asked for a reboot, which is pending or under way."""
-        return self.rebooting and not self.drained_for(Purpose.REPAIRING)
+        return self.rebooting and not self.drained_for(*REBOOTABLE)
 
     @property
     def given_up_by_provisioner(self) -> bool:
@@ -132,8 +140,22 @@ class Node:
         """True while an order to kill what ended jobs left behind can be meant for it."""
         return self.completing or (self.drain is not None and not self.drained_by_others)
 
+    def allows(self, task: Task) -> bool:
+        """True while an order for that task can be meant for it."""
+        drained = self.drain is not None if task is Task.BURN_IN else self.drained_for(*FOR_A_FAULT)
+        return drained and (task is Task.EVACUATE or not self.busy)
+
     def drained_for(self, *purposes: Purpose) -> bool:
         return self.drain is not None and self.drain.purpose in purposes
 
     def drained_because(self, *causes: Cause) -> bool:
         return self.drain is not None and self.drain.cause in causes
+
+
+@dataclass(frozen=True, slots=True)
+class NodeLayout:
+    """What the scheduler's configuration expects of a node, which its agent cannot see for itself."""
+
+    gpus: int = 0
+    spool: str = ""  # where the scheduler's daemon keeps each job's script
+    folders: tuple[str, ...] = ()  # the others where it and jobs write

@@ -10,7 +10,7 @@ from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.instances import Instance, Listing, Offering, Refusal
 from nodetender.model.jobs import Job
 from nodetender.model.members import Member, MembershipView
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.records import Data, Launch
 from nodetender.model.snapshot import SchedulerView
 
@@ -41,6 +41,11 @@ class Scheduler(Protocol):
     def read_node_state(self, name: str) -> Node | None:
         """The same without `booted_at`, at a cost that does not grow with the cluster."""
 
+    def read_layout(self, name: str) -> NodeLayout: ...
+
+    def read_time(self) -> float | None:
+        """The time by the clock of the scheduler's own daemon. None if it does not tell."""
+
     def read_job(self, raw_id: str) -> Sequence[Job]:
         """A job's components, the first one first; none if it is forgotten. The queue is not read."""
 
@@ -52,6 +57,9 @@ class Scheduler(Protocol):
 
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         """What a job asked for, with `default` if it names no signal. Its `script` is fetched if empty."""
+
+    def script_digest(self, raw_id: str) -> str:
+        """The same for jobs whose scripts are the same."""
 
     def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
         """The signal that a job's script asks for. The scheduler need not be up."""

@@ -12,15 +12,24 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
+from nodetender.model.findings import SITE_CHECK, Advice, Finding, Severity, worst_first
 from nodetender.text import printable
 
 _VERSION = "1"
-_KILL_SECONDS = 600  # twice what munge lets two clocks differ by
+_ORDER_SECONDS = 600  # twice what munge lets two clocks differ by
 _LONGEST_WORD = 16384
 _LONGEST_TEXT = 300
 _LAST_MOMENT = 1e11  # later ones cannot be shown as dates
 
 MOUNT_PERIOD = 20  # seconds between an agent's probes of the mounts of a node in service
+
+
+class Task(StrEnum):
+    """What an agent is to do before it answers. Only an agent that reports findings is given one."""
+
+    EVACUATE = "evacuate"  # it answers at once, while the jobs leave
+    RESET_GPUS = "reset-gpus"
+    BURN_IN = "burn-in"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,30 +38,35 @@ class Question:
 
     id: str
     kill: bool = False  # first kill what ended jobs left behind
+    task: Task | None = None
 
     @classmethod
-    def at(cls, now: float, *, kill: bool) -> "Question":
+    def at(cls, now: float, *, kill: bool, task: Task | None = None) -> "Question":
         """The id is the time, in hexadecimal milliseconds."""
-        return cls(f"{int(now * 1000):x}", kill)
+        return cls(f"{int(now * 1000):x}", kill, task)
+
+    @property
+    def is_an_order(self) -> bool:
+        return self.kill or self.task is not None
 
     def has_expired(self, now: float) -> bool:
-        """True once it is too old to kill for. It is still answered."""
+        """True once it is too old to kill for, or to begin its task. It is still answered."""
         asked_at = int(self.id, 16) / 1000 if re.fullmatch(r"[0-9a-f]{11}", self.id) else now
-        return now - asked_at > _KILL_SECONDS
+        return now - asked_at > _ORDER_SECONDS
 
     def encode(self) -> str:
-        return f"{self.id}.kill" if self.kill else self.id
+        return ".".join(filter(None, (self.id, "kill" if self.kill else None, self.task)))
 
     @classmethod
     def decode(cls, word: str | None) -> "Question | None":
-        found = word and re.fullmatch(r"([0-9a-z]{1,32})(\.kill)?", word)
-        return cls(found[1], bool(found[2])) if found else None
+        found = word and re.fullmatch(rf"([0-9a-z]{{1,32}})(\.kill)?(?:\.({'|'.join(Task)}))?", word)
+        return cls(found[1], bool(found[2]), Task(found[3]) if found[3] else None) if found else None
 
 
 class Verdict(StrEnum):
     CLEAN = "clean"
     DIRTY = "dirty"  # stuck processes, or those of an ended job, are still here
-    UNFIT = "unfit"  # none were found, but a mount, memory or the site's check is at fault
+    UNFIT = "unfit"  # none were found, but another check has found a fault
     UNKNOWN = "unknown"  # nothing wrong was found, but not everything could be read
 
 
@@ -73,6 +87,21 @@ class Health:
     unkillable: bool = False  # one of them has been killed, and is still there
     failed_mounts: tuple[str, ...] = ()
     checked: bool = False  # the site's own check was run, and passed
+    findings: tuple[Finding, ...] = ()  # the worst few of those that have a subject
+    passed: tuple[str, ...] = ()  # the subjects that were seen well for this answer
+    in_service: bool = False  # it has faults, which stood while the agent saw the node undrained
+
+    @property
+    def faults(self) -> list[Finding]:
+        """The worst first."""
+        return worst_first(each for each in self.findings if each.is_fault)
+
+    @property
+    def is_fatal(self) -> bool:
+        return any(each.severity is Severity.FATAL for each in self.findings)
+
+    def vouches_for(self, subject: str) -> bool:
+        return self.checked if subject == SITE_CHECK else subject in self.passed
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +121,16 @@ class NodeReport:
     trouble: str = ""  # what is wrong with the agent itself
 
     def encode(self) -> str:
-        text = json.dumps(asdict(self), separators=(",", ":"), ensure_ascii=False)
+        fields = asdict(self)
+        if self.health:
+            fields["health"]["findings"] = list(map(finding_data, self.health.findings))
+        text = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
         return f"{_VERSION}.{base64.urlsafe_b64encode(text.encode(errors='replace')).decode().rstrip('=')}"
+
+
+def finding_data(finding: Finding) -> dict[str, str]:
+    ranks = {"severity": finding.severity.word, "advice": finding.advice.word}
+    return {"name": finding.name, **ranks, "subject": finding.subject, "evidence": finding.evidence}
 
 
 @lru_cache(maxsize=32768)  # every pass reads every node's report, and few of them change
@@ -131,6 +168,18 @@ def _health(fields: Any) -> Health:
         unkillable=_exactly(bool, fields["unkillable"]),
         failed_mounts=tuple(map(_text, _exactly(list, fields["failed_mounts"]))),
         checked=_exactly(bool, fields["checked"]),
+        findings=tuple(map(_finding, _exactly(list, fields.get("findings", [])))),
+        passed=tuple(map(_text, _exactly(list, fields.get("passed", [])))),
+        in_service=_exactly(bool, fields.get("in_service", False)),
+    )
+
+
+def _finding(fields: Any) -> Finding:
+    """A later release's severity drains nothing, and its advice is left to a person."""
+    severity = next((each for each in Severity if each.word == fields["severity"]), Severity.RECORD)
+    advice = next((each for each in Advice if each.word == fields["advice"]), Advice.PERSON)
+    return Finding(
+        _text(fields["name"]), severity, _text(fields["evidence"]), advice, _text(fields["subject"])
     )
 
 
@@ -166,3 +215,5 @@ class Checks:
     min_swap_free: float = 0.05
     command: tuple[str, ...] = ()  # the site's own check
     command_seconds: float = 60.0
+    epilog_seconds: float = 300.0
+    severities: tuple[tuple[str, Severity], ...] = ()  # the site's own, by pattern

@@ -198,6 +198,7 @@ class Snapshot:
     heartbeats: Heartbeats | None = None  # None where nothing probes, as in `status` with no controller
     power: Mapping[str, QueryResult[bool]] = field(default_factory=dict)  # by node: whether it is on
     daemons: Mapping[str, QueryResult[DaemonReply]] = field(default_factory=dict)
+    scripts: Mapping[str, QueryResult[str]] = field(default_factory=dict)  # digests, by raw id
 
     @cached_property
     def live_by_node(self) -> Mapping[str, Sequence[Instance]]:

@@ -11,7 +11,7 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from nodetender.model.actions import RepairKey
+from nodetender.model.actions import Warrant
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.jobs import Interruptions
 from nodetender.model.records import Data, InstanceRecord, Memo, Repair
@@ -35,6 +35,8 @@ def decode(kind: type[D], data: Data) -> D:
 
 
 def encode(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(encode, value))
     if not is_dataclass(value):
         return value
     pairs = ((each, getattr(value, each.name)) for each in fields(value))
@@ -169,6 +171,65 @@ class FallbackTry:
     unfit: bool = _flag()  # no node suited it there, so it was moved back
 
 
+@dataclass(frozen=True, slots=True)
+class LaunchFailures:
+    failures: Sequence[tuple[str, int, float]] = ()  # the job, its run, and when
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    shown: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ConfirmedFault:
+    since: float  # jobs that failed from then on are its victims
+    report_at: float | None = None  # when the agent wrote the report that the node was drained on
+    victims: Sequence[str] = ()  # runs of jobs
+
+
+@dataclass(frozen=True, slots=True)
+class PastFault:
+    at: float
+    cause: str
+    victims: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class NodeRecord:
+    faults: Sequence[PastFault] = ()
+    since: float = 0  # a person has seen those from before
+
+
+@dataclass(frozen=True, slots=True)
+class RollOrder:
+    nodes: str  # a host list
+    at_once: int = 1
+    cancelled: bool = False
+
+
+class RollStep(StrEnum):
+    DRAINING = "draining"
+    REPLACING = "replacing"
+    CHECKING = "checking"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True, slots=True)
+class RollTurn:
+    step: str
+    instance: str | None = None  # of a pool node
+    boot: str | None = None  # of a server, before its reboot
+    drained: bool = False  # it has been seen so
+
+
+def _node_record(data: Data) -> NodeRecord:
+    record = decode(NodeRecord, data)
+    return replace(record, faults=[decode(PastFault, each) for each in data.get("faults", ())])
+
+
 def _instance_record(data: Data) -> InstanceRecord:
     record = decode(InstanceRecord, data)
     return replace(record, state=InstanceState(record.state), offering=decode(Offering, data["offering"]))
@@ -182,6 +243,8 @@ class Topic:
     PAUSED = _plain("paused")
     BREAKER = _plain("breaker")
     BREAKER_RESET = _plain("breaker reset")
+    ROLL = _typed("roll", RollOrder)  # the latest; the text is who asked
+    ROLL_ENDED = _plain("roll ended")  # that has been recorded
 
     # Any target, as in "node n1"
     CALL_BEGUN = _typed("call begun", CallBegun)  # until the call's outcome is recorded
@@ -215,6 +278,13 @@ class Topic:
     SILENT = _typed("silent", SilentNode)  # since the memo's time
     JOBS_STUCK = _typed("jobs stuck", StuckRuns)
     LAUNCH_FAILED = _plain("failed a launch")  # the memo's time is that of the job's requeue
+    LAUNCH_FAILURES = _typed("launch failures", LaunchFailures)  # the latest
+    FINDINGS = _typed("findings", Findings)  # those of its agent's report that have been recorded
+    CONFIRMED_FAULT = _typed("confirmed fault", ConfirmedFault)  # we drained it then; the text is why
+    NODE_RECORD = MemoTopic("record", _node_record)
+    OTHERS_DRAIN = _plain("drained by others")  # that has been recorded; the text is its reason
+    ROLL_TURN = _typed("roll turn", RollTurn)  # the text is why it ended so
+    RETURNING = _plain("returning")  # `nodetender return` has a question to its agent
 
     # A job
     INTERRUPTIONS = _typed("interruptions", Interruptions)
@@ -251,7 +321,7 @@ class RepairKind(Generic[D]):
 @dataclass(frozen=True, slots=True)
 class TakingDown:
     # Its later steps go by this key too.
-    key: RepairKey = field(default="lost_nodes", metadata={"key": "repair"})
+    key: Warrant = field(default="lost_nodes", metadata={"key": "repair"})
     pool: str | None = None
 
 
@@ -280,7 +350,7 @@ class NodeRepairStep(StrEnum):
     WATCH = "watch"
     REBOOT = "reboot"  # decided; the scheduler may not have heard yet
     REBOOTING = "rebooting"
-    SWITCH_OFF = "switch off"  # its reboot hangs
+    SWITCH_OFF = "switch off"  # its reboot hangs, or would not do
     SWITCH_ON = "switch on"  # it is known to be off
     BOOTING = "booting"
 
@@ -299,6 +369,9 @@ class NodeRepair:
     down_by_us: bool = False
     booted_at: float | None = None  # before our reboot
     switchings: int = _flag(0)  # tries to switch it, in this step
+    findings: Sequence[str] = _flag(())  # the names of the faults that it is out for
+    subjects: Sequence[str] = _flag(())  # what they were about, all of which must be seen well
+    tried: Sequence[str] = _flag(())  # the remedies that it has had for them
 
 
 TAKING_DOWN = RepairKind(

@@ -12,10 +12,11 @@ from nodetender.model.actions import Actions
 from nodetender.model.calls import Unstall
 from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Target, note
 from nodetender.model.jobs import Job, Phase, Stall
-from nodetender.model.nodes import Cause, Node
+from nodetender.model.nodes import Cause, Node, Power
 from nodetender.model.records import Forget, Memo, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
-from nodetender.model.state import RESTART, DrainedByLaunch, LaunchRetry, Topic
+from nodetender.model.state import RESTART, DrainedByLaunch, LaunchFailures, LaunchRetry, Topic
+from nodetender.rules.black_holes import RECENT_SECONDS
 from nodetender.rules.interruptions import hasten
 from nodetender.rules.isolation import each
 from nodetender.settings.tables import Settings
@@ -23,6 +24,8 @@ from nodetender.text import DAY
 
 _SAME_MOMENT = 3
 _FIRST_PAUSE = 15
+_SECONDS_TO_NOTICE = 10  # in which later launches may have failed on the same node
+_MOST_REMEMBERED = 100  # failures of one node; more than that are news no longer
 _SECONDS_BETWEEN_LATE_TRIES = 600  # on a busy cluster, some other job has always just succeeded
 
 
@@ -33,6 +36,7 @@ def retry_failed_launches(snapshot: Snapshot, settings: Settings) -> Iterator[De
     held = [job for job in jobs.values() if job.stall is Stall.LAUNCH_FAILED]
     released = [jobs[id] for id in snapshot.ledger.memos.get(Topic.LAUNCH_RETRIED, {}) if id in jobs]
     yield from each(held, retries.release, lambda job: Target.of_job(job.id))
+    yield from retries.record_failures()
     yield from each(released, retries.end_pause, lambda job: Target.of_job(job.id))
 
 
@@ -42,12 +46,15 @@ class _Retries:
     def __init__(self, snapshot: Snapshot, scheduler: SchedulerView, settings: Settings) -> None:
         self._snapshot, self._scheduler = snapshot, scheduler
         self._most = settings.jobs.max_releases_per_day
+        self._failures: dict[str, list[tuple[str, int, float]]] = defaultdict(list)  # by node
 
     def release(self, job: Job) -> Iterator[Decision]:
         snapshot, now, failed_at = self._snapshot, self._snapshot.now, self._failed_at(job)
         drained = self._drained_with(job)
         yield from self._remember(job, drained)
-        suspects = _suspects(job, drained)
+        suspects = _suspects(job, drained) or self._left_idle_by(job)
+        if len(suspects) == 1:
+            self._failures[suspects[0]].append((job.id, job.restarts - 1, failed_at))
         earlier = {name: snapshot.memo(Topic.LAUNCH_FAILED, name) for name in suspects}
         avoid = tuple(name for name, memo in earlier.items() if memo and memo.at < failed_at)
         why = "the scheduler holds it because its launch failed"
@@ -80,6 +87,17 @@ class _Retries:
         target, call = Target.of_job(job.id), Unstall(job, avoid)
         yield Action(Actions.RELEASE, target, why, call, after=tuple(after), budget=budget)
 
+    def record_failures(self) -> Iterator[Decision]:
+        """For the search for black holes."""
+        now = self._snapshot.now
+        for name, seen in self._failures.items():
+            known = Topic.LAUNCH_FAILURES.read_if_whole(self._snapshot.memo(Topic.LAUNCH_FAILURES, name))
+            earlier = list(known.failures) if known else []
+            runs = {(id, run) for id, run, _ in earlier}
+            if fresh := [each for each in seen if each[:2] not in runs and each[2] > now - RECENT_SECONDS]:
+                failures = LaunchFailures([*earlier, *fresh][-_MOST_REMEMBERED:])
+                yield note(Topic.LAUNCH_FAILURES.memo(name, now, failures, until=now + RECENT_SECONDS))
+
     def end_pause(self, job: Job) -> Iterator[Decision]:
         """A released job pauses in the scheduler's requeue delay, so it starts even if we are stopped."""
         snapshot, retry = self._snapshot, self._snapshot.recall(Topic.LAUNCH_RETRIED, job.id)
@@ -106,6 +124,33 @@ class _Retries:
         moments = range(requeued - _SAME_MOMENT, requeued + _SAME_MOMENT + 1)
         nodes = [node for moment in moments for node in self._drained_at.get(moment, ())]
         return [node.name for node in nodes if not set(node.partitions).isdisjoint(job.partitions)]
+
+    def _left_idle_by(self, job: Job) -> list[str]:
+        """The one node that a job has left since this one failed, where no job is listed that could have."""
+        failed_at = self._failed_at(job)
+        nodes = [
+            node.name
+            for node in self._left_idle
+            if 0 <= (node.last_busy_at or 0) + 1 - failed_at <= _SECONDS_TO_NOTICE
+            and not set(node.partitions).isdisjoint(job.partitions)
+        ]
+        return nodes if len(nodes) == 1 else []
+
+    @cached_property
+    def _left_idle(self) -> Sequence[Node]:
+        """A resume or a boot dates a node so too, which is why it takes many failures to blame one."""
+        recent = self._snapshot.now - RECENT_SECONDS
+        return [
+            node
+            for node in self._scheduler.nodes.values()
+            if (left_at := node.last_busy_at or 0) > max(recent, (node.booted_at or 0) + _SAME_MOMENT)
+            and node.power is Power.ON
+            and not (node.drain or node.allocated_cpus != 0)
+            and all(
+                (job.ended_at or left_at) < left_at - _SAME_MOMENT
+                for job in self._scheduler.jobs_seen_on(node.name)
+            )
+        ]
 
     def _remember(self, job: Job, drained: Sequence[str]) -> Iterator[Decision]:
         """Note the nodes that the job's failure drained. Once they are resumed, nothing else shows that."""

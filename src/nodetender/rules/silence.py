@@ -10,7 +10,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from nodetender.model.heartbeats import NOTICE_SECONDS, TOGETHER_SECONDS, Contact, ProbeAnswer, WatchedHost
-from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
+from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Memo
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import SilentNode, Topic
@@ -20,7 +20,7 @@ from nodetender.settings.tables import Settings
 
 _FRESH_SECONDS = 10
 _WITNESS_SECONDS = 3
-_STILL_AT_WORK = (Purpose.REPAIRING, Purpose.MOUNT, Purpose.RETIRING, Purpose.NOTICE)
+_STILL_AT_WORK = (*REBOOTABLE, Purpose.MOUNT, Purpose.RETIRING, Purpose.NOTICE)
 
 
 def hosts_to_watch(snapshot: Snapshot, settings: Settings) -> Mapping[str, WatchedHost]:

@@ -14,7 +14,7 @@ from nodetender.model.actions import Actions
 from nodetender.model.calls import MarkDown, PowerUp, SwitchPower, Terminate
 from nodetender.model.decisions import Action, Decision, LookAgain, QueryPower, Report, Target, note
 from nodetender.model.heartbeats import ProbeAnswer, QueryResult
-from nodetender.model.nodes import Cause, DrainedBy, Node, Power, Purpose
+from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import Topic
@@ -22,7 +22,7 @@ from nodetender.rules.drain_reasons import was_overwritten
 from nodetender.rules.interruptions import interrupt_jobs
 from nodetender.rules.isolation import each
 from nodetender.rules.node_faults import SILENT_NODES, count_and_name, repair_budget
-from nodetender.rules.node_repair import MOST_SWITCHINGS, SWITCH_RETRY_DELAY, fenced_row
+from nodetender.rules.node_remedies import MOST_SWITCHINGS, SWITCH_RETRY_DELAY, fenced_row
 from nodetender.rules.silence import Doubt, Silence, Silences, is_excused
 from nodetender.rules.supply import nodes_of, supply_of
 from nodetender.rules.terminations import terminate
@@ -285,7 +285,7 @@ def replace_unheard_instances(snapshot: Snapshot, settings: Settings) -> Iterato
 def _is_ours_to_mend(snapshot: Snapshot, node: Node) -> bool:
     """False if its reason is a person's, or one for which the site may want to see it first."""
     drain = node.drain
-    if drain is None or node.drained_for(Purpose.REPAIRING, Purpose.MOUNT):
+    if drain is None or node.drained_for(*REBOOTABLE, Purpose.MOUNT):
         return True
     return (
         drain.by is DrainedBy.SCHEDULER

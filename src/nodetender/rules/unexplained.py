@@ -82,7 +82,7 @@ def _of_node(
     if not node.understood:
         return _Anomaly("it is in a state that nodetender does not know")
     if node.reboot_timed_out and node.drained_by_others and not node.in_maintenance:
-        return _Anomaly("it did not come back from a reboot that somebody asked for")
+        return _Anomaly("it is out of service since a reboot that somebody asked for")
     theirs = node.drained_by_others and node.drain and node.drain.text  # a person must give a reason
     if node.in_maintenance or theirs or node.drained_for(Purpose.BY_HAND, Purpose.SET_ASIDE):
         return None  # in a person's hands
@@ -125,7 +125,8 @@ def _is_drained_for_a_while(snapshot: Snapshot, settings: Settings, node: Node) 
         return record is not None and is_kept(snapshot, settings, record)
     notice = node.current_report.notice if node.current_report else None
     waits = node.busy or (notice is not None and (notice.deadline or 0) > snapshot.now)
-    return waits and node.reachable and node.drained_for(Purpose.RETIRING, Purpose.NOTICE, Purpose.EVACUATING)
+    purposes = Purpose.RETIRING, Purpose.NOTICE, Purpose.EVACUATING, Purpose.ROLLING
+    return waits and node.reachable and node.drained_for(*purposes)
 
 
 def _of_instance(

@@ -17,10 +17,12 @@ from pydantic import (
     model_validator,
 )
 
+from nodetender.model.actions import ORDER
 from nodetender.model.evacuations import JobSignal
 from nodetender.model.instances import ID_PATTERN
 from nodetender.model.nodes import Cause, DrainReason
 from nodetender.model.reports import Checks
+from nodetender.settings.health import BlackHoleSettings, HealthSettings, LemonSettings
 from nodetender.settings.membership import ExportsSettings, HostsSettings
 from nodetender.settings.power import PowerSettings, SilentSettings
 from nodetender.settings.providers import ProviderSettings
@@ -33,6 +35,7 @@ from nodetender.settings.values import (
     Hosts,
     Mode,
     PositiveCount,
+    Share,
     Switch,
     Table,
 )
@@ -40,8 +43,6 @@ from nodetender.settings.values import (
 _ONLY_FOR = {"slurm": {"conf"}, "gridengine": {"root", "cell", "host_groups", "boot_timeout"}}
 
 ORPHAN_GRACE = 60
-
-Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 Policy = Literal[
     "repair",  # return it once it is clean; while it is dirty, kill, then replace or reboot
@@ -57,6 +58,7 @@ _POLICIES: dict[Cause | None, Policy] = {
     Cause.BOOT_TIMEOUT: "check",
     Cause.REBOOTED: "check",
     Cause.LAUNCH_FAILED: "check",
+    Cause.INVALID_REGISTRATION: "check",  # once it has booted again, and registered whole
     # A prolog or epilog is often the site's own health test, and nothing of ours repeats it.
     Cause.SCRIPT_FAILED: "report",
 }
@@ -104,13 +106,15 @@ class RepairSettings(Table):
     drains: Mode = "act"
     mounts: Mode = "act"
     membership: Mode = "act"
-    silent_nodes: Mode = (
-        "report"  # as is every key that came after a release, so that an upgrade starts nothing
-    )
+    # Every key that came after a release only reports, so that an upgrade starts nothing.
+    silent_nodes: Mode = "report"
+    health: Mode = "report"
+    black_holes: Mode = "report"
+    lemons: Mode = "report"
 
     def mode(self, repair: str | None) -> Mode:
-        """Undoing what nodetender did, which has no key, cannot be turned off."""
-        mode: Mode = getattr(self, repair) if repair else "act"
+        """A person's order cannot be turned off, nor can undoing what nodetender did, which has no key."""
+        mode: Mode = "act" if repair is None or repair == ORDER else getattr(self, repair)
         return mode
 
 
@@ -190,6 +194,7 @@ class DrainSettings(Table):
     max_failing: Count = 20
     max_failing_share: Share = 0.2
     reasons: dict[str, Policy] = Field(default_factory=dict)
+    adopt: dict[str, Literal["check", "repair"]] = Field(default_factory=dict)
 
     required_mounts: tuple[AbsolutePath, ...] = ()
     mount_timeout: Duration = Field(default=5, gt=0)
@@ -200,25 +205,32 @@ class DrainSettings(Table):
 
     def policy_for(self, drain: DrainReason) -> Policy:
         """For a drain of the scheduler's own. The site's patterns meet its words here, and in no rule."""
-        for pattern, policy in self.reasons.items():
-            if fnmatchcase(drain.text.lower(), pattern.lower()):
-                return policy
-        return _POLICIES.get(drain.cause, "report")
+        return _first_match(self.reasons, drain) or _POLICIES.get(drain.cause, "report")
+
+    def adopted(self, drain: DrainReason) -> Policy | None:
+        """For another tool's drain that the site has handed over."""
+        return _first_match(self.adopt, drain)
+
+    @model_validator(mode="after")
+    def _adopts_with_care(self) -> Self:
+        for pattern in self.adopt:
+            if not re.match(r"[^*?[]", pattern):
+                raise ValueError(
+                    f"adopt: {pattern!r} could take in people's drains; begin it with the tool's own words, "
+                    'as in "NHC: *"'
+                )
+        if self.adopt and not self.check:
+            raise ValueError("adopt needs check: only the site's own check can vouch for such a node")
+        return self
 
     @cached_property
     def rebootable(self) -> frozenset[str]:
         return frozenset(self.reboot_nodes)
 
-    @property
-    def checks(self) -> Checks:
-        return Checks(
-            mounts=tuple(map(str, self.required_mounts)),
-            mount_seconds=self.mount_timeout,
-            min_available=self.min_free_memory,
-            min_swap_free=self.min_free_swap,
-            command=self.check or (),
-            command_seconds=self.check_timeout,
-        )
+
+def _first_match(policies: Mapping[str, Policy], drain: DrainReason) -> Policy | None:
+    text = drain.text.lower()
+    return next((policy for pattern, policy in policies.items() if fnmatchcase(text, pattern.lower())), None)
 
 
 # [agent]: the node agent, and evacuations.
@@ -313,6 +325,9 @@ class Settings(Table):
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
     jobs: JobSettings = Field(default_factory=JobSettings)
     drains: DrainSettings = Field(default_factory=DrainSettings)
+    health: HealthSettings = Field(default_factory=HealthSettings)
+    black_holes: BlackHoleSettings = Field(default_factory=BlackHoleSettings)
+    lemons: LemonSettings = Field(default_factory=LemonSettings)
     silent: SilentSettings = Field(default_factory=SilentSettings)
     power: dict[str, PowerSettings] = Field(default_factory=dict)
     agent: AgentSettings = Field(default_factory=AgentSettings)
@@ -320,6 +335,26 @@ class Settings(Table):
     hosts: HostsSettings | None = None
     exports: ExportsSettings | None = None
     web: WebSettings | None = None
+
+    @model_validator(mode="after")
+    def _has_a_check_to_repeat(self) -> Self:
+        if self.health.check_every and not self.drains.check:
+            raise ValueError("[health] check_every is set, but there is no [drains] check to run")
+        return self
+
+    @property
+    def checks(self) -> Checks:
+        drains = self.drains
+        return Checks(
+            mounts=tuple(map(str, drains.required_mounts)),
+            mount_seconds=drains.mount_timeout,
+            min_available=drains.min_free_memory,
+            min_swap_free=drains.min_free_swap,
+            command=drains.check or (),
+            command_seconds=drains.check_timeout,
+            epilog_seconds=drains.completing_timeout,
+            severities=self.health.severities,
+        )
 
     @cached_property
     def pool_of(self) -> Mapping[str, str]:

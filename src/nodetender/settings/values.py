@@ -57,6 +57,7 @@ Hosts = Annotated[tuple[str, ...], BeforeValidator(_hosts)]
 AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[StrictInt, Field(ge=0)]
 PositiveCount = Annotated[StrictInt, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 Switch = StrictBool
 Argv = Annotated[tuple[str, ...], Field(min_length=1)]
 Mode = Literal["act", "report", "off"]

@@ -14,6 +14,9 @@ REPAIRS = {
     "drains": "return drained nodes that are clean; reboot or replace dirty ones",
     "mounts": "drain a node while one of its required_mounts does not answer",
     "silent_nodes": "fence a node that has gone silent, and restart its jobs",
+    "health": "drain a node in service for a failed health check, and repair it",
+    "black_holes": "drain a node that fails the jobs that it is given",
+    "lemons": "set aside a node that has fault after fault",
     "evacuations": "on a spot notice or a shutdown, warn the node's jobs and requeue them",
     "lost_nodes": "pools: give up a node whose instance has ended",
     "launches": "pools: launch instances for the nodes that the scheduler wants",
@@ -47,6 +50,13 @@ _OPTIONAL = """\
 # What must hold before a node returns.
 #required_mounts = ["/home"]
 #check = ["/usr/sbin/nhc"]
+
+[health]
+# The built-in checks need nothing here. To run the site's check on nodes in service too:
+#check_every = "5m"
+# What must pass after a hardware fault.
+#burn_in = ["/usr/local/sbin/burn-in"]
+#severity = { "xid-63" = "degraded", "clock-skew" = "off" }
 
 [silent]
 # How long a node must be silent before it is fenced.
@@ -103,7 +113,7 @@ def _repairs() -> str:
     lines = [
         '# Each is "act", "report" or "off". `nodetender plan` and `nodetender events` show what a repair',
         '# would have done; once you agree with it, set it to "act". One that is left out acts,',
-        "# except silent_nodes, which only reports.",
+        "# except silent_nodes, health, black_holes and lemons, which only report.",
         "[repairs]",
     ]
     for name in RepairSettings.model_fields:

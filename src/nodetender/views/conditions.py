@@ -77,7 +77,7 @@ def left_alone(present: CurrentState) -> Iterator[TargetCondition]:
 def _in_hand(present: CurrentState) -> set[tuple[str, str]]:
     standing = present.standing
     targets = {(_about(r)[0], r.subject) for r in standing.repairs}
-    targets |= {(alert.kind, alert.target) for alert in standing.alerts if alert.name == "silent"}
+    targets |= {(alert.kind, alert.target) for alert in standing.alerts if alert.name in ("silent", "roll")}
     targets |= {
         (TargetKind.NODE, name) for name, state in present.states.items() if state is NodeState.REPAIRING
     }

@@ -9,6 +9,8 @@ from nodetender.model.decisions import TargetKind
 from nodetender.model.jobs import Holder, Job
 from nodetender.model.nodes import DrainedBy, Node
 from nodetender.model.records import InstanceRecord
+from nodetender.model.state import Topic
+from nodetender.rules.lemons import tally_of
 from nodetender.text import counted, duration, local_time
 from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import subject
@@ -87,6 +89,9 @@ def _node(present: CurrentState, name: str) -> Iterator[str]:
         yield f"It has had a notice ({report.notice.kind})" + (
             f" for {local_time(deadline)}" if deadline else ""
         )
+    record = present.standing.memos_of(Topic.NODE_RECORD).get(name)
+    if (tally := tally_of(record, present.settings.lemons, present.now)).faults:
+        yield f"It has had {tally}"
     if jobs := present.scheduler.jobs_on(name):
         yield f"It holds {subject(TargetKind.JOB, [f'{job.id} ({job.user})' for job in jobs])}"
 

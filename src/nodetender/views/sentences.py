@@ -15,7 +15,17 @@ _MOST_APART = 3
 _TOGETHER_SECONDS = 60
 
 _GOOD = ("cured", "recovered", "reopen", "return", "up")
-_BAD = ("boot-failed", "down", "drain", "drained", "fence", "interrupted", "presume-lost", "set-aside")
+_BAD = (
+    "boot-failed",
+    "down",
+    "drain",
+    "drained",
+    "fence",
+    "interrupted",
+    "presume-lost",
+    "set-aside",
+    "victim",
+)
 
 _MOST_NAMED = 4
 
@@ -27,6 +37,13 @@ SIGHTS = {
     "drained": "{} was drained",
     "dropped": "{} is no longer watched",
     "ended": "{} ended",
+    "finding": "A check on {} found something",
+    "others-drain": "{} was drained by a person or another tool",
+    "others-drain-ended": "{} is back in service",
+    "roll-done": "{} has had its turn in the roll",
+    "roll-ended": "The {} has ended",
+    "roll-failed": "{} failed in the roll",
+    "roll-skipped": "{} is left out of the roll",
     "interrupted": "{} was interrupted",
     "reappeared": "{} is back",
     "released": "{} has no node any more",

@@ -1,4 +1,4 @@
-"""A simple agent for each host. It evacuates with the real evacuator, and reports what truly is stuck."""
+"""A simple agent for each host. It evacuates with the real evacuator, and reports what truly is wrong."""
 
 import logging
 from collections.abc import Callable
@@ -8,10 +8,11 @@ from dataclasses import replace
 from nodetender.evacuation.evacuator import AnotherMachine, Evacuator
 from nodetender.evacuation.run import Context
 from nodetender.model.calls import PostReport
-from nodetender.model.evacuations import Evacuation
+from nodetender.model.evacuations import Evacuation, Occasion
+from nodetender.model.findings import BURN_IN, SITE_CHECK, Advice, Finding, Severity, worst_first
 from nodetender.model.nodes import Node
 from nodetender.model.ports import SchedulerError
-from nodetender.model.reports import Culprit, Health, NodeReport, NoticeReport, Verdict
+from nodetender.model.reports import Culprit, Health, NodeReport, NoticeReport, Question, Task, Verdict
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender_lab.simulation.exit_gates import SimulatedMachine
 from nodetender_lab.simulation.hosts import Host
@@ -26,12 +27,15 @@ log.disabled = True  # its times would be the real clock's
 _POLL = 2.0
 _TICK = 0.5
 _RESTART_SECONDS = 2
+_EVACUATION_SECONDS = 60
+_FAILED_BURN_IN = Finding(BURN_IN, Severity.DEGRADED, "its burn-in failed", Advice.PERSON, BURN_IN)
 
 
 class Agents:
     def __init__(self, slurm: Slurmctld, wire: Wire, faults: SchedulerFaults) -> None:
         self._slurm, self._wire, self._faults = slurm, wire, faults
         self._agents: dict[tuple[Host, int], _Agent] = {}
+        self._subjects: dict[Host, set[str]] = {}  # all that has ever been faulty, and can be seen well
         self._poll()
 
     def evacuate(self, host: Host, evacuation: Evacuation, then: Callable[[], None] | None = None) -> None:
@@ -40,7 +44,8 @@ class Agents:
 
     def _agent(self, host: Host) -> "_Agent":
         if (host, host.boot) not in self._agents:
-            self._agents[host, host.boot] = _Agent(self._slurm, host, self._wire, self._faults)
+            subjects = self._subjects.setdefault(host, set())
+            self._agents[host, host.boot] = _Agent(self._slurm, host, self._wire, self._faults, subjects)
         return self._agents[host, host.boot]
 
     def _poll(self) -> None:
@@ -53,7 +58,11 @@ class Agents:
 class _Agent:
     """For one boot of a host."""
 
-    def __init__(self, slurm: Slurmctld, host: Host, wire: Wire, faults: SchedulerFaults) -> None:
+    def __init__(
+        self, slurm: Slurmctld, host: Host, wire: Wire, faults: SchedulerFaults, subjects: set[str]
+    ) -> None:
+        self._subjects = subjects
+        self._obeyed: Question | None = None
         self._slurm, self._host, self._wire, self._boot = slurm, host, wire, host.boot
         self._scheduler = Slurm(SimulatedTools(slurm, wire, faults, lambda: self._is_up() and host.linked))
         self._machine = SimulatedMachine(slurm, host, wire)
@@ -72,14 +81,35 @@ class _Agent:
 
     def poll(self) -> None:
         # A real agent would ask the scheduler. This one peeks first, which saves most of the calls.
-        news = self._slurm.nodes[self._host.node].comment, len(self._host.stuck), self._notice
+        truth, faults = self._slurm.nodes[self._host.node], tuple(self._host.faults)
+        news = truth.comment, len(self._host.stuck), self._notice, faults, bool(faults) and truth.closed
         with suppress(SchedulerError, Crash):
             if news != self._reported and (node := self._scheduler.read_node(self._host.node)):
+                self._obey(node)
                 self._reported = news if self._report(node, self._notice) else None
         if self._workers.alive and any(
             job.process and job.process.stopped for job in self._slurm.nodes[self._host.node].jobs
         ):
             self._evacuator.answer_requests()
+
+    def _obey(self, node: Node) -> None:
+        question = node.question
+        if (
+            question is None
+            or question.task is None
+            or question == self._obeyed
+            or not node.allows(question.task)
+        ):
+            return
+        self._obeyed = question
+        if question.task is Task.RESET_GPUS:
+            self._host.mend(Advice.RESET_GPU)
+        elif question.task is Task.EVACUATE:
+            deadline = self._slurm.timeline.head_clock() + _EVACUATION_SECONDS
+            self._evacuation = None
+            self.evacuate(Evacuation(node.name, Occasion.FAULT, "it has a fatal fault", deadline, True), None)
+        elif not self._host.passes_burn_in:
+            self._host.faults[_FAILED_BURN_IN] = Advice.PERSON
 
     def _is_up(self) -> bool:
         return self._host.up and self._host.boot == self._boot
@@ -127,8 +157,19 @@ class _Agent:
     def _health(self, node: Node) -> Health:
         answers = node.question.id if node.question else None
         jobs = [job for job, process in self._slurm.queue.runs if process in self._host.stuck]
+        findings = tuple(worst_first(self._host.faults))
+        self._subjects.update(each.subject for each in findings)
+        if faults := [each for each in findings if each.is_fault]:
+            return Health(
+                Verdict.UNFIT, faults[0].evidence, answers, findings=findings, in_service=not node.drain
+            )
         if not jobs:
-            return Health(Verdict.CLEAN, "nothing is left of any ended job", answers, checked=bool(answers))
+            burnt_in = self._obeyed == node.question and node.question and node.question.task is Task.BURN_IN
+            passed = (*sorted(self._subjects - {BURN_IN, SITE_CHECK}), *([BURN_IN] if burnt_in else []))
+            gist = "nothing is left of any ended job"
+            return Health(
+                Verdict.CLEAN, gist, answers, checked=bool(answers), findings=findings, passed=passed
+            )
         culprits = tuple(Culprit(4000 + int(job.id), job.user, job.id, "sleep") for job in jobs)
         gist = f"pid {culprits[0].pid} ({culprits[0].user}, job {culprits[0].job}) outlives SIGKILL"
         return Health(Verdict.DIRTY, gist, answers, culprits, unkillable=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from nodetender.errors import UsageError
 from nodetender.model.evacuations import Evacuation, Occasion
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender_lab.errors import LabError
 
 if TYPE_CHECKING:
@@ -82,7 +83,14 @@ def _end_soon(occasion: Occasion, seconds: float, cluster: "SimulatedCluster", n
         cluster.agents.evacuate(host, Evacuation(node, occasion, why, deadline), end if shutdown else None)
 
 
+def _lose_gpu(cluster: "SimulatedCluster", node: str) -> None:
+    finding = Finding("xid-79", Severity.FATAL, "a GPU has fallen off the bus", Advice.REBOOT, "kernel log")
+    cluster.host(node).faults[finding] = Advice.REBOOT
+
+
 _FAULTS: dict[str, Fault] = {
+    "xid-79": _lose_gpu,
+    "black-hole": lambda cluster, node: setattr(cluster.host(node), "fails_jobs", True),
     "power-cut": _cut_power,
     "stop": lambda cluster, node: cluster.cloud.stop(cluster.cloud.instance_of(node).id),
     "power-on": lambda cluster, node: cluster.cloud.start(cluster.cloud.instance_of(node).id),

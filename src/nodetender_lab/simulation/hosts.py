@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from nodetender.model.decisions import Probe
+from nodetender.model.findings import Advice, Finding
 from nodetender.model.heartbeats import ProbeAnswer, ProbeReply
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.timeline import Timeline
@@ -26,6 +27,12 @@ class Host:
     mounted: bool | None = None  # whether it was granted /home, once it has asked
     on_notice: bool = False  # it has been told that it is about to end
     stuck: list["Process"] = field(default_factory=list)  # that outlive SIGKILL
+    faults: dict[Finding, Advice] = field(default_factory=dict)  # each with what truly mends it
+    fails_jobs: bool = False
+    passes_burn_in: bool = True
+
+    def mend(self, remedy: Advice) -> None:
+        self.faults = {finding: cure for finding, cure in self.faults.items() if cure > remedy}
 
     @property
     def answers(self) -> bool:
@@ -54,6 +61,7 @@ class Hosts:
         self.start(self.by_instance.setdefault(instance.id, fresh))
 
     def power_off(self, instance: Instance) -> None:
+        self.by_instance[instance.id].mend(Advice.POWER_CYCLE)
         self.halt(self.by_instance[instance.id])
 
     def name(self, instance: Instance) -> None:
@@ -76,7 +84,8 @@ class Hosts:
         self.timeline.after(self.boot_seconds, come_up)
 
     def halt(self, host: Host) -> None:
-        host.powered = host.up = host.on_notice = False
+        host.powered = host.up = host.on_notice = host.fails_jobs = False
+        host.mend(Advice.REBOOT)
         host.stuck.clear()
         self._tell(host)
 
@@ -124,6 +133,9 @@ class Process:
         self._boots = {host: host.boot for host in hosts}
         self._world, self._work, self._on_exit = world, work, on_exit
         self._saving = False
+        if self.host.fails_jobs:
+            world.timeline.after(0.1, lambda: self._exit(1))
+            return
         self._mark("started")
         world.on_start(self)
         world.timeline.after(work.duration(run), self._finish)

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nodetender.agent.checks.findings import Advice, CheckContext, Finding, Inspection, RunningJobs, Severity
+from nodetender.agent.checks.inspection import LEFTOVERS, CheckContext, Inspection, RunningJobs
 from nodetender.agent.job_steps import find_steps
 from nodetender.agent.processes import (
     Process,
@@ -26,6 +26,7 @@ from nodetender.agent.processes import (
 )
 from nodetender.agent.timed_reads import TimedReads
 from nodetender.errors import NodetenderError
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.model.jobs import Phase
 from nodetender.model.ports import Scheduler, SchedulerError
 from nodetender.text import counted, one_line
@@ -85,12 +86,12 @@ class _Suspect:
 def check(context: CheckContext) -> Iterator[Finding]:
     scan = find_leftovers(context.running_jobs)
     if dirt := tuple(each for each in scan.leftovers if each.is_dirt):
-        yield Finding("leftovers", Severity.FAULT, _evidence(dirt), Advice.REBOOT, dirt)
+        yield Finding(LEFTOVERS, Severity.DEGRADED, _evidence(dirt), Advice.REBOOT, details=dirt)
     if strays := tuple(each for each in scan.leftovers if not each.is_dirt):
-        yield Finding("leftovers", Severity.INFO, counted(len(strays), "stray"), details=strays)
+        yield Finding(LEFTOVERS, Severity.INFO, counted(len(strays), "stray"), details=strays)
     if scan.unread:
         evidence = f"pid {scan.unread[0]}{_and_more(len(scan.unread))} cannot be read"
-        yield Finding("leftovers", Severity.UNKNOWN, evidence, details=tuple(map(UnreadProcess, scan.unread)))
+        yield Finding(LEFTOVERS, Severity.UNKNOWN, evidence, details=tuple(map(UnreadProcess, scan.unread)))
 
 
 def dirt_in(inspection: Inspection) -> list[Leftover]:

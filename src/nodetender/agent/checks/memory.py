@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodetender.agent.checks.findings import Advice, CheckContext, Finding, Severity
+from nodetender.agent.checks.inspection import CheckContext
+from nodetender.model.findings import Advice, Finding, Severity
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
         "memory", Severity.INFO, f"{memory.available / memory.total:.0%} is available", details=(memory,)
     )
     for shortage in memory.shortages(settings.min_available, settings.min_swap_free):
-        yield Finding("memory", Severity.FAULT, shortage, Advice.WAIT)
+        yield Finding("memory", Severity.DEGRADED, shortage, Advice.WAIT)
 
 
 def read_memory() -> Memory:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodetender.agent.checks.findings import Advice, CheckContext, Finding, Severity
+from nodetender.agent.checks.inspection import CheckContext
 from nodetender.agent.timed_reads import ChildResult, run_all
 from nodetender.errors import UsageError
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.text import one_line
 
 # Entering the folder wakes an automounter. statfs always asks the server, where stat may be served from the
@@ -23,7 +24,9 @@ class MountFault:
 
     @property
     def finding(self) -> Finding:
-        return Finding("mounts", Severity.FAULT, f"{self.path} {self.problem}", Advice.WAIT, (self,))
+        return Finding(
+            "mounts", Severity.DEGRADED, f"{self.path} {self.problem}", Advice.WAIT, details=(self,)
+        )
 
 
 def check(context: CheckContext) -> Iterator[Finding]:

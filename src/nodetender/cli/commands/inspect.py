@@ -11,8 +11,9 @@ from nodetender.cli.output import AsJson, print_json, print_line, print_table
 from nodetender.text import duration, rfc3339
 
 if TYPE_CHECKING:
-    from nodetender.agent.checks.findings import Inspection
+    from nodetender.agent.checks.inspection import Inspection
     from nodetender.agent.checks.leftovers import Leftover
+    from nodetender.model.findings import Finding
     from nodetender.model.ports import Scheduler
 
 commands = typer.Typer()
@@ -32,8 +33,10 @@ def inspect(
     check: Annotated[bool, typer.Option("--check", help="Run the site's own check too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what ended jobs left on this node, and its memory and mounts. Exits 1 unless it is clean."""
+    """Run the health checks on this node, and show what they find. Exits 1 unless it is clean."""
     from nodetender.agent.checks import inspect_node
+    from nodetender.agent.checks.inspection import Inspection
+    from nodetender.agent.monitors import Monitors
     from nodetender.agent.own_node import OwnNode
     from nodetender.errors import UsageError
     from nodetender.model.reports import Verdict
@@ -41,7 +44,7 @@ def inspect(
     from nodetender.settings.loading import load_settings
 
     settings = load_settings(context.obj)
-    checks, scheduler = settings.drains.checks, make_scheduler(settings)
+    checks, scheduler = settings.checks, make_scheduler(settings)
     if check and not checks.command:
         raise UsageError("--check needs [drains] check in the settings")
     if os.geteuid() != 0:
@@ -50,6 +53,11 @@ def inspect(
     inspection = inspect_node(
         lambda: _running(scheduler, name), checks if check else replace(checks, command=())
     )
+    if settings.repairs.health != "off":
+        monitors = Monitors(scheduler, settings.health, checks, lasting=False)
+        monitors.read_layout(name)
+        monitors.look_now()
+        inspection = Inspection((*inspection.findings, *monitors.findings))
     if as_json:
         print_json({"node": name, **_as_data(inspection)})
     else:
@@ -73,6 +81,7 @@ def _running(scheduler: "Scheduler", node: str) -> Collection[str]:
 
 def _as_data(inspection: "Inspection") -> dict[str, Any]:
     from nodetender.agent.checks import leftovers, memory, mounts, site_check
+    from nodetender.model.reports import finding_data
 
     return {
         "verdict": inspection.verdict,
@@ -82,7 +91,15 @@ def _as_data(inspection: "Inspection") -> dict[str, Any]:
         "memory": asdict(inspection.details(memory.Memory)[0]),
         "failed_mounts": [asdict(fault) for fault in inspection.details(mounts.MountFault)],
         "check": next(map(asdict, inspection.details(site_check.SiteCheckResult)), None),
+        "findings": list(map(finding_data, _other_findings(inspection))),
     }
+
+
+def _other_findings(inspection: "Inspection") -> list["Finding"]:
+    """Those that have no place of their own in the output."""
+    from nodetender.model.findings import worst_first
+
+    return worst_first(each for each in inspection.findings if not each.details and each.name != "memory")
 
 
 def _process(leftover: "Leftover") -> dict[str, Any]:
@@ -120,6 +137,11 @@ def _print(name: str, inspection: "Inspection") -> None:
         print_line(f"mount: {fault.finding.evidence}")
     for result in inspection.details(site_check.SiteCheckResult):
         print_line(result.finding.evidence)
+    if findings := _other_findings(inspection):
+        rows = (
+            (f.name, f.severity.word, f.advice.word if f.is_fault else None, f.evidence) for f in findings
+        )
+        print_table(("CHECK", "SEVERITY", "REMEDY", "FOUND"), rows)
 
 
 def _row(process: dict[str, Any]) -> list[str | None]:

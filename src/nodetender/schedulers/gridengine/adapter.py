@@ -10,7 +10,7 @@ from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.jobs import Job
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.garbled import fill_in_jobs
@@ -60,6 +60,12 @@ class GridEngine:
     def read_node_state(self, name: str) -> Node | None:
         return self.read_node(name)
 
+    def read_layout(self, name: str) -> NodeLayout:
+        return NodeLayout()
+
+    def read_time(self) -> float | None:
+        return None
+
     def read_job(self, raw_id: str) -> Sequence[Job]:
         return list(self.read_some((), [raw_id]).jobs.values())
 
@@ -73,6 +79,9 @@ class GridEngine:
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         """A job submitted with -notify is warned by the rescheduling itself."""
         return Declarations()
+
+    def script_digest(self, raw_id: str) -> str:
+        raise SchedulerError("Grid Engine does not show a job's script")
 
     def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
         return None

@@ -2,18 +2,19 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from hashlib import sha256
 
 from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.jobs import Job, JobsById, Phase
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.garbled import fill_in_jobs
 from nodetender.schedulers.slurm.config import FEWEST_NODES, ShortConfTools, SlurmConfig, read_config
 from nodetender.schedulers.slurm.job_calls import change_jobs
-from nodetender.schedulers.slurm.job_signals import read_declarations, signal_in_script
+from nodetender.schedulers.slurm.job_signals import read_declarations, read_script, signal_in_script
 from nodetender.schedulers.slurm.jobs import (
     JobMemory,
     JobReader,
@@ -22,6 +23,7 @@ from nodetender.schedulers.slurm.jobs import (
     read_on,
     read_pending,
 )
+from nodetender.schedulers.slurm.layout import read_layout, read_time
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
 from nodetender.schedulers.slurm.slurmd import query_slurmd
@@ -68,6 +70,12 @@ class Slurm:
     def read_node_state(self, name: str) -> Node | None:
         return read_node_states(self._tools, [name]).get(name)
 
+    def read_layout(self, name: str) -> NodeLayout:
+        return read_layout(self._tools, self.config(), name)
+
+    def read_time(self) -> float | None:
+        return read_time(self._tools)
+
     def read_job(self, raw_id: str) -> Sequence[Job]:
         # Only a pending job needs the configuration, and a running one has no time to spare for reading it.
         config = self._config
@@ -85,6 +93,9 @@ class Slurm:
 
     def declarations(self, raw_id: str, default: JobSignal | None, script: str = "") -> Declarations:
         return read_declarations(self._tools, raw_id, default, script)
+
+    def script_digest(self, raw_id: str) -> str:
+        return sha256(read_script(self._tools, raw_id).encode(errors="replace")).hexdigest()
 
     def signal_in_script(self, script: str, default: JobSignal | None) -> JobSignal | None:
         return signal_in_script(script, default)

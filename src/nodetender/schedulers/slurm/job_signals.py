@@ -29,10 +29,15 @@ def read_declarations(tools: SlurmTools, raw_id: str, default: JobSignal | None,
     if submitted and (spec := signal_in_command(submitted[1])):
         return Declarations(JobSignal.parse(spec), expedited)
     if not script and fields["BatchFlag"] != "0":
-        written = tools.attempt("scontrol", "write", "batch_script", raw_id, "-")
-        if not (script := written.stdout):  # it exits 0 even if slurmctld did not answer
-            raise SchedulerError(f"scontrol gave no script: {written.complaint}")
+        script = read_script(tools, raw_id)
     return Declarations(signal_in_script(script, default), expedited)
+
+
+def read_script(tools: SlurmTools, raw_id: str) -> str:
+    written = tools.attempt("scontrol", "write", "batch_script", raw_id, "-")
+    if not written.stdout:  # it exits 0 even if slurmctld did not answer
+        raise SchedulerError(f"scontrol gave no script: {written.complaint}")
+    return written.stdout
 
 
 def signal_in_script(script: str, default: JobSignal | None) -> JobSignal | None:

@@ -15,7 +15,7 @@ from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.marks import NOT_RESPONDING, REBOOT_TIMED_OUT, parse_reason, read_report
-from nodetender.schedulers.slurm.tools import SlurmTools, new_fence
+from nodetender.schedulers.slurm.tools import SlurmTools, moment, new_fence
 from nodetender.text import printable
 
 _SHOW = ("scontrol", "--all", "show", "nodes")
@@ -24,7 +24,7 @@ _OTHER_BASE_STATES = {"FUTURE", "UNKNOWN", "ERROR"}  # Slurm has them, and no ru
 _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 
 # Each of these begins a line. Free text may hold anything, but its further lines are indented deeper.
-_WORDS = re.compile(r"\n   (NodeAddr|State|Partitions|BootTime)=(\S*)")
+_WORDS = re.compile(r"\n   (NodeAddr|State|Partitions|BootTime|LastBusyTime)=(\S*)")
 _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
 _PORT = re.compile(r"\n   NodeAddr=.* Port=(?P<Port>\S*)")
 _NAME = re.compile(r"NodeName=([^\s\ufffd]+)(?= +\w+=| *\n)")
@@ -231,6 +231,7 @@ def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port
         rebooting="REBOOT_REQUESTED" in flags or "REBOOT_ISSUED" in flags,
         reboot_timed_out=drained and reason.endswith(REBOOT_TIMED_OUT),
         booted_at=field.time(fields, "BootTime"),
+        last_busy_at=moment(fields.get("LastBusyTime")),
         single_use=marks.read_mark(comment, marks.SINGLE_USE) is not None,
         drain_to_keep=unquote(marks.read_mark(comment, marks.KEEP_DRAIN) or ""),
         question=Question.decode(marks.read_mark(comment, marks.QUESTION)),
