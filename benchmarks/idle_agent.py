@@ -1,6 +1,7 @@
 """What an agent costs while nothing happens: memory, CPU with its children's, and calls to slurmctld.
 
-One node for each cloud's notices, on real Slurm, with a job running on each.
+One node for each cloud's notices, on real Slurm, with a job running on each. Every health check is on: the
+machine's own kernel log, and stand-ins for eight GPUs, nine ports and a site's check.
 """
 
 import argparse
@@ -14,9 +15,18 @@ import psutil
 from nodetender_lab.cluster import Lab
 from nodetender_lab.notices import with_notices
 from nodetender_lab.spec import Spec
+from tests.agent.fake_gpus import query, with_gpus
 
 COUNTED = "/var/lib/counted"
 WRAPPER = '#!/bin/sh\ndate +%s.%N >>/run/host/calls\nexec "/usr/bin/${0##*/}" "$@"\n'
+PADDING = "<supported_graphics_clock>1980 MHz</supported_graphics_clock>\n" * 430  # a real H100 prints 26 kB
+PORTS = """mount -t tmpfs tmpfs /sys/class
+for n in 0 1 2 3 4 5 6 7 8; do
+    port=/sys/class/infiniband/mlx5_$n/ports/1
+    mkdir -p $port/counters
+    echo "4: ACTIVE" >$port/state
+    echo 0 >$port/counters/link_downed
+done"""
 
 
 def agent_on(host):
@@ -36,10 +46,17 @@ def measure(cloud, seconds):
     spec = Spec(
         static_nodes="n1",
         controller=False,
-        settings={"scheduler": {"bin_dir": COUNTED}},
-        files={f"{COUNTED}/{tool}": WRAPPER for tool in ("scontrol", "sinfo", "squeue", "scancel")},
+        settings={
+            "scheduler": {"bin_dir": COUNTED},
+            "repairs": {"health": "act", "black_holes": "act"},
+            "drains": {"check": ["true"], "required_mounts": ["/home"]},
+            "health": {"kernel_log": "/dev/kmsg", "check_every": "5m"},
+        },
+        boot_commands=(PORTS, "cp /var/lib/eight-gpus /run/gpus/query"),
+        files={f"{COUNTED}/{tool}": WRAPPER for tool in ("scontrol", "sinfo", "squeue", "scancel", "sdiag")}
+        | {"/var/lib/eight-gpus": query(8).replace("</gpu>", f"{PADDING}</gpu>")},
     )
-    with Lab(with_notices(spec, cloud)) as lab:
+    with Lab(with_notices(with_gpus(spec), cloud)) as lab:
         lab.submit("sleep 3000")
         host = lab.host("n1")
         lab.wait_until("the agent has started", (host.folder / "calls").exists)

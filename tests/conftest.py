@@ -42,6 +42,7 @@ settings.load_profile("seeded")
 _LENGTHY = (
     "cluster/test_agent_identity",
     "cluster/test_arrays",
+    "cluster/test_black_hole_nodes",
     "cluster/test_by_hand",
     "cluster/test_controller_failures",
     "cluster/test_evacuation_at_shutdown",
@@ -52,8 +53,10 @@ _LENGTHY = (
     "cluster/test_evacuation_without_controller",
     "cluster/test_expedited_requeue",
     "cluster/test_failover",
+    "cluster/test_health_checks",
     "cluster/test_parallelcluster",
     "cluster/test_real_fence_agents",
+    "cluster/test_roll",
     "cluster/test_unheard_nodes",
     "cluster/test_watching",
     "gridengine/test_drained_queues",

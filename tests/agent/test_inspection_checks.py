@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 from nodetender.agent.checks import inspect_node
-from nodetender.agent.checks.inspection import Advice, Finding, Severity
 from nodetender.agent.checks.memory import Memory, read_memory
 from nodetender.agent.checks.mounts import check_mounts
 from nodetender.agent.checks.site_check import run_site_check
 from nodetender.agent.health_check import HealthCheck
 from nodetender.agent.processes import protect_from_oom_killer, read_table
 from nodetender.errors import UsageError
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.model.reports import Checks, Verdict
 from tests.agent.dead_mount import mount_silent, mount_swallowing
 from tests.agent.private_node import on_private_node, wait_for
@@ -143,7 +143,7 @@ def test_a_check_that_floods_is_ended_without_waiting_for_its_time_limit():
         (Severity.INFO, Advice.NONE, Verdict.CLEAN, "clean"),
         (Severity.UNKNOWN, Advice.NONE, Verdict.UNKNOWN, "GPU 3 is gone"),
         (Severity.DEGRADED, Advice.WAIT, Verdict.UNFIT, "GPU 3 is gone"),
-        (Severity.DEGRADED, Advice.REBOOT, Verdict.DIRTY, "GPU 3 is gone"),
+        (Severity.FATAL, Advice.REBOOT, Verdict.UNFIT, "GPU 3 is gone"),
     ],
 )
 def test_a_new_check_reaches_the_report_by_its_line_in_the_table(

@@ -325,7 +325,7 @@ def test_a_failed_kill_goes_through_the_states_that_the_diagram_shows(monkeypatc
     assert ward.wait(60) == [("return", "n1")]
     assert [state.name for state, _ in groupby(states)] == [
         "INSPECTING",
-        "DIRTY",
+        "FAULTY",
         "REBOOTING",
         "INSPECTING",
         "RECOVERING",

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 FAILURES = (
+    "black-hole",
     "leaked-instances",
     "silent-node",
     "silent-shutdown",

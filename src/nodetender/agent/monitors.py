@@ -116,6 +116,8 @@ class Monitors:
             except Exception:
                 log.exception("the check %s failed, and goes on in a minute", type(slot.monitor).__name__)
                 slot.findings, pause = tuple(f for f in slot.findings if f.is_fault), _PAUSE_AFTER_FAILURE
+        with slot.lock:
+            slot.monitor.close()
 
     def _look(self, slot: _Slot) -> None:
         with slot.lock:

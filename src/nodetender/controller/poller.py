@@ -243,10 +243,8 @@ class Poller:
         self._daemons.want(
             {q.node: partial(ask, q.address, q.port) for q in wanted if isinstance(q, QueryDaemon)}
         )
-        digest = self._world.scheduler.script_digest
-        self._scripts.want(
-            {q.raw_id: partial(digest, q.raw_id) for q in wanted if isinstance(q, QueryScript)}
-        )
+        scripts = (q.raw_id for q in wanted if isinstance(q, QueryScript))
+        self._scripts.want({id: partial(self._world.scheduler.script_digest, id) for id in scripts})
 
     def _poll_probes(self) -> float:
         """Brief probes have a worker of their own, so that the others do not hold them up."""

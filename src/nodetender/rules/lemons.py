@@ -34,7 +34,7 @@ _MOST_KEPT = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class FaultTally:
     faults: Sequence[PastFault]
     window: float
 
@@ -63,9 +63,9 @@ class Tally:
         return f"{counted(len(self.faults), 'fault')} in {duration(self.window)} ({causes}){victims}"
 
 
-def tally_of(memo: Memo | None, limits: LemonSettings, now: float) -> Tally:
+def tally_of(memo: Memo | None, limits: LemonSettings, now: float) -> FaultTally:
     record = Topic.NODE_RECORD.read_if_whole(memo) or NodeRecord()
-    return Tally([each for each in record.faults if each.at > now - limits.window], limits.window)
+    return FaultTally([each for each in record.faults if each.at > now - limits.window], limits.window)
 
 
 def fresh_start(node: str, now: float) -> Memo:
@@ -151,7 +151,7 @@ def set_lemons_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
 
 
 def _set_aside(
-    snapshot: Snapshot, settings: Settings, node: Node, tally: Tally, *, has_room: bool
+    snapshot: Snapshot, settings: Settings, node: Node, tally: FaultTally, *, has_room: bool
 ) -> Iterator[Decision]:
     target, why = Target.of_node(node.name), f"it is a lemon, with {tally}"
     row = NODE_REPAIR.read_if_whole(snapshot.ledger.repairs_of(NODE_REPAIR).get(node.name))

@@ -145,7 +145,7 @@ def escalate(context: NodeContext) -> Iterator[Decision]:
     elif settled and not charged and context.budget_is_spent and not may_wait:
         yield set_aside_for_budget(context, health)
     elif remedy is None and (advice is Advice.PERSON or context.repair.tried):
-        yield _leave_to_a_person(context, health, at_once=settled and not may_wait)
+        yield _leave_to_a_person(context, health, may_wait=bool(may_wait))
     elif remedy is None:
         why = f"{gist}. It returns once that is gone"
         if remedies:
@@ -166,13 +166,13 @@ def escalate(context: NodeContext) -> Iterator[Decision]:
         yield remedy.apply(context, health, None if charged else context.budget)
 
 
-def _leave_to_a_person(context: NodeContext, health: Health, *, at_once: bool) -> Decision:
-    tried = " and a ".join(context.repair.tried)
+def _leave_to_a_person(context: NodeContext, health: Health, *, may_wait: bool) -> Decision:
+    tried, settled = " and a ".join(context.repair.tried), context.settling_seconds <= 0
     why = _public_account(context, health) + (f", even after a {tried}" if tried else "")
     # A cloud node's name would stay aside, though its provisioner is about to take the machine away.
-    if at_once and not context.node.elastic:
+    if settled and not may_wait and not context.node.elastic:
         return set_aside(context, why)
-    return context.report("faulty", f"{why}. No remedy of nodetender's can mend that", needs_person=True)
+    return context.report("faulty", f"{why}. No remedy of nodetender's can mend that", needs_person=settled)
 
 
 def _drain_for_stuck_job(context: NodeContext, health: Health) -> Decision:

@@ -75,6 +75,7 @@ _MOUNT_SLACK = 10
 _PASSING_SECONDS = 10  # in which a fault may pass by itself, or show on the other nodes too
 _KEEN_INTERVAL = 3
 _MOST_SCRIPTS = 48
+_COSTLY_STREAK = 20  # jobs of one user, from which a person is asked to judge
 _POWER_STEPS = (Step.SWITCH_OFF, Step.SWITCH_ON, Step.BOOTING)
 _DOWN_BY_NATURE = (Cause.UNRESPONSIVE, Cause.BOOT_TIMEOUT, Cause.REBOOTED)
 _BY_HAND = "resume it when it is mended"
@@ -310,9 +311,9 @@ def _drain_black_hole(context: NodeContext) -> Iterator[Decision]:
         return
     if streak.witnesses or streak.failed_launches:
         why = f"{streak}. That is no proof until two users' like jobs live elsewhere, so it is not drained"
-        if streak.failed_launches:
-            why += ". Look at its slurmd's log"
-        yield context.report("suspect", why, needs_person=bool(streak.failed_launches and streak.witnesses))
+        why += ". Look at its slurmd's log" if streak.failed_launches else ". Look at those jobs' output"
+        costly = streak.failed_launches or len(streak.deaths) >= _COSTLY_STREAK
+        yield context.report("suspect", why, needs_person=bool(costly and streak.witnesses))
     if context.settings.repairs.black_holes != "act":
         return
     if context.settings.drains.check and context.node.report and not context.answer:

@@ -244,7 +244,7 @@ class _Turns:
             None,
         )
         if node.drain and node.drained_for(Purpose.SET_ASIDE):
-            yield from self._end(node.name, RollStep.FAILED, node.drain.unsigned)
+            yield from self._end(node.name, RollStep.FAILED, node.drain.unsigned.partition(": ")[2])
         elif node.drain and (alarm or node.power is not Power.ON):
             yield from self._end(node.name, RollStep.FAILED, alarm or node.drain.unsigned)
         elif node.drained_by_others and not node.misregistered:

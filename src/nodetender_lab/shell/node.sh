@@ -19,6 +19,7 @@ boot() {
     fi
     echo "$name" >/proc/sys/kernel/hostname
 
+    : >/run/kmsg
     . /run/lab/boot-commands.sh
     case " $STATIC " in *" $NODE "*) NFS=no ;; esac
     . "/run/lab/shell/join-$SCHEDULER.sh"

@@ -35,7 +35,6 @@ class Agents:
     def __init__(self, slurm: Slurmctld, wire: Wire, faults: SchedulerFaults) -> None:
         self._slurm, self._wire, self._faults = slurm, wire, faults
         self._agents: dict[tuple[Host, int], _Agent] = {}
-        self._subjects: dict[Host, set[str]] = {}  # all that has ever been faulty, and can be seen well
         self._poll()
 
     def evacuate(self, host: Host, evacuation: Evacuation, then: Callable[[], None] | None = None) -> None:
@@ -44,8 +43,7 @@ class Agents:
 
     def _agent(self, host: Host) -> "_Agent":
         if (host, host.boot) not in self._agents:
-            subjects = self._subjects.setdefault(host, set())
-            self._agents[host, host.boot] = _Agent(self._slurm, host, self._wire, self._faults, subjects)
+            self._agents[host, host.boot] = _Agent(self._slurm, host, self._wire, self._faults)
         return self._agents[host, host.boot]
 
     def _poll(self) -> None:
@@ -58,10 +56,7 @@ class Agents:
 class _Agent:
     """For one boot of a host."""
 
-    def __init__(
-        self, slurm: Slurmctld, host: Host, wire: Wire, faults: SchedulerFaults, subjects: set[str]
-    ) -> None:
-        self._subjects = subjects
+    def __init__(self, slurm: Slurmctld, host: Host, wire: Wire, faults: SchedulerFaults) -> None:
         self._obeyed: Question | None = None
         self._slurm, self._host, self._wire, self._boot = slurm, host, wire, host.boot
         self._scheduler = Slurm(SimulatedTools(slurm, wire, faults, lambda: self._is_up() and host.linked))
@@ -158,14 +153,14 @@ class _Agent:
         answers = node.question.id if node.question else None
         jobs = [job for job, process in self._slurm.queue.runs if process in self._host.stuck]
         findings = tuple(worst_first(self._host.faults))
-        self._subjects.update(each.subject for each in findings)
+        self._host.subjects.update(each.subject for each in findings)
         if faults := [each for each in findings if each.is_fault]:
             return Health(
                 Verdict.UNFIT, faults[0].evidence, answers, findings=findings, in_service=not node.drain
             )
         if not jobs:
             burnt_in = self._obeyed == node.question and node.question and node.question.task is Task.BURN_IN
-            passed = (*sorted(self._subjects - {BURN_IN, SITE_CHECK}), *([BURN_IN] if burnt_in else []))
+            passed = (*sorted(self._host.subjects - {BURN_IN, SITE_CHECK}), *([BURN_IN] if burnt_in else []))
             gist = "nothing is left of any ended job"
             return Health(
                 Verdict.CLEAN, gist, answers, checked=bool(answers), findings=findings, passed=passed

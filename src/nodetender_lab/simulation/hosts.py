@@ -28,6 +28,7 @@ class Host:
     on_notice: bool = False  # it has been told that it is about to end
     stuck: list["Process"] = field(default_factory=list)  # that outlive SIGKILL
     faults: dict[Finding, Advice] = field(default_factory=dict)  # each with what truly mends it
+    subjects: set[str] = field(default_factory=set)  # that have been faulty, and that its checks can see
     fails_jobs: bool = False
     passes_burn_in: bool = True
 

@@ -52,7 +52,7 @@ class KernelLog(Monitor):
             self._read()
             yield well("kernel-log", SUBJECT, f"{self._path} is followed")
         except OSError as error:
-            self._close()
+            self.close()
             yield Finding("kernel-log", Severity.INFO, f"{self._path} is not checked: {error.strerror}")
         lapsed = time.time() - _RECORD_SECONDS
         self._forget(lambda finding, at: at < lapsed and not rated(finding, self._severities).is_fault)
@@ -110,7 +110,7 @@ class KernelLog(Monitor):
             return self._descriptor
         status, (inode, offset) = self._path.stat(), self._place
         if status.st_ino != inode or status.st_size < offset:
-            self._close()
+            self.close()
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
             self._is_device = not stat.S_ISREG(status.st_mode)
@@ -119,7 +119,7 @@ class KernelLog(Monitor):
                 os.lseek(self._descriptor, self._place[1], os.SEEK_SET)
         return self._descriptor
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
         self._descriptor, self._partial, self._place = None, b"", (0, 0)

@@ -27,6 +27,9 @@ class Monitor(ABC):
     def pardon(self, before: float) -> None:  # noqa: B027 (most remember no fault)
         """A person has resumed the node. Forget the faults from before then that cannot be seen again."""
 
+    def close(self) -> None:  # noqa: B027 (most hold nothing open)
+        """A later look opens what it needs again."""
+
 
 class MonitorState:
     """What monitors keep in a file, for the agent's next start and for `inspect`. Each has its own key."""
