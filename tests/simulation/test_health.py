@@ -286,6 +286,14 @@ def test_a_server_that_keeps_resetting_is_a_lemon_but_not_those_of_two_power_cut
     assert [each["target"] for each in site.recorded("lemon")] == ["n5"]
 
 
+def test_resets_within_minutes_of_each_other_are_not_taken_for_an_outage():
+    site = Site(replace(SERVERS, static_nodes="n1"), repairs={}, drains=CHECK)
+    for _ in range(2):
+        site.inject("reboot", "n1")
+        site.sleep(90)
+    assert list(site.alarms) == [("lemon", "n1")]
+
+
 def test_a_disk_that_users_fill_makes_no_lemon():
     site = Site(lemons={"faults": 2})
     for _ in range(2):

@@ -3,7 +3,7 @@
 A cloud node's name passes from machine to machine, so it has no record.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -127,16 +127,13 @@ def set_lemons_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
     tallies = {name: tally_of(memo, limits, snapshot.now) for name, memo in memos.items()}
     if not any(tally.makes_a_lemon(limits) for tally in tallies.values()):
         return
-    times = sorted(fault.at for tally in tallies.values() for fault in tally.faults)
+    every = sorted((fault.at, name) for name, tally in tallies.items() for fault in tally.faults)
     most = most_failing(scheduler, settings.drains)
 
     def is_its_own(fault: PastFault) -> bool:
         """Not part of an outage, such as a power cut."""
-        last, first = (
-            bisect_right(times, fault.at + _TOGETHER_SECONDS),
-            bisect_left(times, fault.at - _TOGETHER_SECONDS),
-        )
-        return last - first <= most
+        first, last = (bisect_left(every, (fault.at + way * _TOGETHER_SECONDS,)) for way in (-1, 1))
+        return len({name for _, name in every[first:last]}) <= most
 
     own = {name: replace(t, faults=list(filter(is_its_own, t.faults))) for name, t in tallies.items()}
     lemons = [node for name in own if own[name].makes_a_lemon(limits) and (node := snapshot.node(name))]

@@ -187,11 +187,9 @@ def report_failed_reboots(snapshot: Snapshot, settings: Settings) -> Iterator[Re
             and node.drained_by_others
             and not (node.in_maintenance or node.misregistered)
         ):
-            why = (
-                "it came back from somebody's reboot only after the scheduler had stopped waiting, and so "
-                f"stays out. `nodetender return {node.name}` checks and resumes it"
-                if node.reachable
-                else "it did not come back from a reboot that somebody asked for"
+            why = (  # whether it is up cannot be told yet: the scheduler takes it to respond for a while
+                "it was not back from somebody's reboot when the scheduler stopped waiting, and so stays "
+                f"out. Once it is up, `nodetender return {node.name}` checks and resumes it"
             )
             yield Report("lost-in-reboot", Target.of_node(node.name), why, needs_person=True)
         elif (

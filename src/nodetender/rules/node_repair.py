@@ -375,9 +375,8 @@ def _return_if_fit(context: NodeContext) -> Iterator[Decision]:
     objection = against_return(health, context.settings, context.repair.subjects)
     needs_burn_in = context.settings.health.burn_in and any(map(is_hardware, context.repair.findings))
     if stuck := stuck_jobs(context.snapshot, context.settings, node):
-        why = (
-            f"no process of job {stuck[0].id} was found ({health.gist}); look at the epilog and slurmd's log"
-        )
+        why = f"no process of job {stuck[0].id} was found; look at the epilog and slurmd's log"
+        why = why if health.verdict is Verdict.CLEAN else health.gist
         yield context.report("completing", why, needs_person=settled)
     elif context.is_for_findings and not context.repair.subjects:
         why = (
