@@ -7,15 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from nodetender.agent.health_watch import HealthWatch
+from nodetender.agent.monitors import Monitors
 from nodetender.agent.own_node import OwnNode
 from nodetender.agent.processes import boot_time
 from nodetender.agent.reporter import Reporter
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import Node
+from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.ports import SchedulerError
 from nodetender.model.reports import Checks, Health, NodeReport, NoticeReport, Question, Verdict
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.slurm.marks import parse_reason
+from nodetender.settings.health import HealthSettings
 from tests.agent.private_node import on_private_node, wait_for
 
 KILL_FAILED = parse_reason("Kill task failed", 1)
@@ -48,6 +50,12 @@ class OneNode:
         self._called("node")
         return replace(self.node, booted_at=None) if name == "n1" else None
 
+    def read_layout(self, name):
+        return NodeLayout()
+
+    def read_time(self):
+        return None
+
     def names_of_this_host(self):
         return ["n1"]
 
@@ -66,11 +74,13 @@ class OneNode:
 
 
 class Watched(OneNode):
-    def __init__(self, checks=None, dry_run=False, **facts):
+    def __init__(self, checks=None, dry_run=False, health=None, **facts):
         super().__init__(**facts)
+        checks = checks or Checks(min_swap_free=0)
+        self.monitors = health and Monitors(self, health, checks, lasting=False)
         reporter = Reporter(self, dry_run=dry_run)
         self._watch = HealthWatch(
-            self, OwnNode(self, "n1"), reporter, checks or Checks(min_swap_free=0), dry_run=dry_run
+            self, OwnNode(self, "n1"), reporter, checks, dry_run=dry_run, monitors=self.monitors
         )
         self._now = 0
 
@@ -179,6 +189,42 @@ def test_a_mount_that_goes_and_comes_back_is_reported_within_seconds(node):
     assert watched.after(21).failed_mounts == (str(home),)
     subprocess.run(mount, check=True)
     assert watched.after(11).failed_mounts == ()
+
+
+def with_kernel_log(node):
+    """A watched node, and a function that has its kernel log an Xid."""
+    path = node.folder / "kmsg"
+    path.touch()
+    watched = Watched(health=HealthSettings(kernel_log=str(path)), booted_at=boot_time())
+    watched.after(1)
+
+    def log_xid(code):
+        path.write_text(f"{path.read_text()}3,1,1,-;NVRM: Xid (PCI:0000:9b:00): {code}, text\n")
+        watched.monitors.look_now()
+
+    return watched, log_xid
+
+
+@on_private_node
+def test_a_fault_is_reported_at_the_next_step_and_an_applications_xid_can_wait(node):
+    watched, log_xid = with_kernel_log(node)
+    log_xid(13)
+    assert watched.after(1).findings == ()
+    assert [each.name for each in watched.after(10).findings] == ["xid-13"]
+    log_xid(79)
+    health = watched.after(1)
+    assert (health.is_fatal, health.in_service) == (True, True)
+
+
+@on_private_node
+def test_a_persons_resume_overrules_a_logged_fault_that_it_was_drained_for_and_no_other(node):
+    for reason, stands in (("nodetender: health: x", False), ("ticket 7", True)):
+        watched, log_xid = with_kernel_log(node)
+        log_xid(79)
+        watched.change(drain=parse_reason(reason, time.time() - 3600))
+        assert watched.after(5).is_fatal
+        watched.change(drain=None)
+        assert watched.after(5).is_fatal is stands
 
 
 @on_private_node

@@ -128,7 +128,7 @@ class HealthWatch:
         self._woken.set()
 
     def _follow_monitors(self, now: float) -> bool:
-        """True if the faults have changed. What is only recorded goes with the next poll."""
+        """True if the faults have changed. What is only recorded is reported a little later."""
         found = self._monitors.findings if self._monitors else ()
         before, after = self._findings, [each for each in found if each.severity > Severity.INFO]
         self._findings = after
@@ -136,11 +136,7 @@ class HealthWatch:
             if each not in before:
                 log.info("found: %s", each)
                 self._poll_at = min(self._poll_at, now + _RECORD_DELAY)
-        return (
-            [each for each in before if each.is_fault]
-            != [each for each in after if each.is_fault]
-            != [each for each in self._findings if each.is_fault]
-        )
+        return [each for each in before if each.is_fault] != [each for each in after if each.is_fault]
 
     def _jobs_churn(self, now: float) -> bool:
         """True while jobs come and go as on a black hole, about which the controller may have a question."""
