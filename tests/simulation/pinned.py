@@ -794,4 +794,15 @@ PINNED = {
             Step(60.0, "listings contradict", 466, 3),
         ),
     ),
+    "a batch host is in an unknown state when another of its job's nodes is evacuated": Plot(
+        4229,
+        Site(nodes=5, agents=True, checks=True),
+        (
+            Step(1.5, "submit", 341, 15),
+            Step(3.2, "submit a long job", 411, 140),
+            Step(15.6, "submit", 707, 50),
+            Step(57.5, "a check finds a fault", 647, 140),
+            Step(59.4, "node in an unknown state", 164, 50),
+        ),
+    ),
 }

@@ -35,7 +35,7 @@ class Site(SimulatedCluster):
         return job
 
     def strike(self, node, finding, mended_by=None):
-        self.host(node).faults[finding] = mended_by or max(finding.advice, Advice.RESET_GPU)
+        self.host(node).strike(finding, mended_by or max(finding.advice, Advice.RESET_GPU))
 
     def drain(self, node, reason):
         self.run("scontrol", "update", f"nodename={node}", "state=drain", f"reason={reason}")

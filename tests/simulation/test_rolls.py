@@ -130,6 +130,30 @@ def test_what_people_have_drained_resumed_or_ignored_is_skipped():
     assert [site.node(name).reason for name in ("n1", "n4")] == ["ticket 7", "ticket 8"]
 
 
+def test_a_node_whose_last_job_cannot_be_killed_gets_its_usual_repair():
+    site = Rolling()
+    site.start_job("n1")
+    site.order("n1")
+    site.sleep(20)
+    site.inject("unkillable", "n1")
+    site.see_it_end()
+    site.wait_for_return("n1")
+    assert (site.roll.at(RollStep.SKIPPED), site.reboots[0]) == (["n1"], 1)
+
+
+def test_a_job_that_stays_completing_at_its_nodes_turn_needs_a_person():
+    site = Rolling(replace(SERVERS, slurm_conf=("UnkillableStepTimeout=60000",)))
+    site.start_job("n1")
+    site.order("n1")
+    site.sleep(20)
+    site.inject("unkillable", "n1")
+    site.sleep(600)
+    assert (list(site.alarms), site.reboots[0]) == ([("dirty", "n1")], 0)
+    site.inject("unstick", "n1")
+    site.see_it_end()
+    assert (site.roll.at(RollStep.DONE), site.alarms) == (["n1"], {})
+
+
 def test_pool_instances_are_replaced_one_by_one():
     site = Rolling(POOL)
     site.start_jobs(["sp-1", "sp-2"])

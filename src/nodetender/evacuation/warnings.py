@@ -298,7 +298,10 @@ class RemoteWarning:
             # If an agent evacuates this node, the batch host probably has one too.
             by_agent = run.evacuation.occasion is not Occasion.BY_HAND
             young = context.now() - (job.started_at or 0) < _YOUNG_SECONDS
-            if not (host and host.report is None and by_agent and young) or run.answer_overdue:
+            if host and host.report is None and not host.understood:  # which does not show that it has none
+                if run.answer_overdue:
+                    run.forgo_signal(f"it is not known whether {job.batch_host} has an agent")
+            elif not (host and host.report is None and by_agent and young) or run.answer_overdue:
                 self._gated = has_exit_gate(host)
 
         if context.elapsed() - self._host_read_at >= _HOST_POLL:

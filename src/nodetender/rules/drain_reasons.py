@@ -134,4 +134,5 @@ def _reason_to_keep(node: Node) -> str | None:
     drain = node.drain
     if drain is None or not node.busy or drain.by is DrainedBy.SCHEDULER:
         return None
-    return None if node.drained_for(Purpose.REPAIRING, Purpose.MOUNT) else drain.text
+    # Under these, the scheduler's own reason leads to the repair that the node needs.
+    return None if node.drained_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.ROLLING) else drain.text

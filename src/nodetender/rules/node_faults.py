@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetender import hostlists
 from nodetender.model.actions import ORDER, Warrant
@@ -97,7 +97,8 @@ def _of_drained(snapshot: Snapshot, settings: Settings, node: Node) -> Fault | N
     drain = node.drain
     assert drain
     if drain.purpose is Purpose.ROLLING and _awaits_its_turn(snapshot, node):
-        return None
+        stuck = _of_stuck_job(snapshot, settings, node)  # the roll would wait for it in silence
+        return stuck and replace(stuck, policy="return")
     if drain.purpose in _OURS:
         return _OURS[drain.purpose]
     if drain.purpose is Purpose.LOST and node.power is Power.ON and node.name not in settings.pool_of:

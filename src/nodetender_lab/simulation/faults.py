@@ -85,7 +85,7 @@ def _end_soon(occasion: Occasion, seconds: float, cluster: "SimulatedCluster", n
 
 def _lose_gpu(cluster: "SimulatedCluster", node: str) -> None:
     finding = Finding("xid-79", Severity.FATAL, "a GPU has fallen off the bus", Advice.REBOOT, "kernel log")
-    cluster.host(node).faults[finding] = Advice.REBOOT
+    cluster.host(node).strike(finding, Advice.REBOOT)
 
 
 _FAULTS: dict[str, Fault] = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from nodetender.model.decisions import Probe
-from nodetender.model.findings import Advice, Finding
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.model.heartbeats import ProbeAnswer, ProbeReply
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.timeline import Timeline
@@ -29,8 +29,19 @@ class Host:
     stuck: list["Process"] = field(default_factory=list)  # that outlive SIGKILL
     faults: dict[Finding, Advice] = field(default_factory=dict)  # each with what truly mends it
     subjects: set[str] = field(default_factory=set)  # that have been faulty, and that its checks can see
+    had_fatal_fault: bool = False  # in this boot
     fails_jobs: bool = False
     passes_burn_in: bool = True
+
+    def strike(self, finding: Finding, mended_by: Advice) -> None:
+        self.faults[finding] = mended_by
+        self.had_fatal_fault |= finding.severity is Severity.FATAL
+
+    @property
+    def may_be_evacuated(self) -> bool:
+        return (
+            self.on_notice or self.had_fatal_fault or any(f.severity is Severity.FATAL for f in self.faults)
+        )
 
     def mend(self, remedy: Advice) -> None:
         self.faults = {finding: cure for finding, cure in self.faults.items() if cure > remedy}
@@ -85,7 +96,7 @@ class Hosts:
         self.timeline.after(self.boot_seconds, come_up)
 
     def halt(self, host: Host) -> None:
-        host.powered = host.up = host.on_notice = host.fails_jobs = False
+        host.powered = host.up = host.on_notice = host.had_fatal_fault = host.fails_jobs = False
         host.mend(Advice.REBOOT)
         host.stuck.clear()
         self._tell(host)

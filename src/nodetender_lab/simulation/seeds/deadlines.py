@@ -7,7 +7,7 @@ from nodetender.model.nodes import Purpose
 from nodetender.model.state import Topic
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.seeds.people import People
-from nodetender_lab.simulation.seeds.safety import Safety, Violation, has_kill_order
+from nodetender_lab.simulation.seeds.safety import Safety, Violation, has_order
 from nodetender_lab.simulation.slurm.state import Node
 
 _LOOK_SECONDS = 10
@@ -62,8 +62,8 @@ class Deadlines:
         if cluster.scheduler_faults.changes:
             return
         for node in self._slurm.nodes.values():
-            if people.ignores(node) and has_kill_order(node) and self._is_understood(node):
-                yield Overdue("kill order", f"an order to kill stood on the ignored {node.name}", soon)
+            if people.ignores(node) and has_order(node) and self._is_understood(node):
+                yield Overdue("kill order", f"an order to its agent stood on the ignored {node.name}", soon)
             if (cluster.scheduler_faults.garbled or people.damaged) and self._waits_for_repair(node):
                 what = f"one bad record held up the repair of {node.name}, whose instance had ended"
                 yield Overdue("one record", what, soon)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeVar
 
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.model.instances import new_token
 from nodetender.model.records import Memo
 from nodetender_lab.cloud_faults import Capacity
@@ -76,6 +77,7 @@ class Happening:
     needs_agents: bool = False
     may_last: bool = False  # now and then it goes on for longer than anything may be wrong in silence
     weight_with_fences: int = 0  # added at a site that fences silent nodes
+    weight_with_checks: int = 0  # likewise, where health checks are acted on
 
 
 def _submit(moment: Moment) -> None:
@@ -338,6 +340,27 @@ def _break_the_image(moment: Moment) -> None:
     moment.cluster.cloud.faults.never_boot.update(moment.pool_nodes())
 
 
+def _find_a_fault(moment: Moment) -> None:
+    """What no remedy mends, a person does when its time is up."""
+    host = moment.cluster.host(moment.live_node())
+    finding, mended_by = _FINDINGS[moment.pick // 7 % len(_FINDINGS)]
+    host.strike(finding, mended_by)
+    if mended_by is Advice.PERSON:
+        moment.afterwards(lambda: host.faults.pop(finding, None))
+
+
+_FINDINGS = [
+    (Finding(name, severity, f"it has {name}", advice, name), mended_by)
+    for name, severity, advice, mended_by in (
+        ("xid-13", Severity.RECORD, Advice.RESET_GPU, Advice.REBOOT),
+        ("xid-79", Severity.FATAL, Advice.REBOOT, Advice.REBOOT),
+        ("xid-119", Severity.FATAL, Advice.RESET_GPU, Advice.REBOOT),
+        ("gpu-ecc", Severity.DEGRADED, Advice.RESET_GPU, Advice.RESET_GPU),
+        ("gpu-missing", Severity.DEGRADED, Advice.REBOOT, Advice.PERSON),
+        ("gpu-remap-failed", Severity.DEGRADED, Advice.PERSON, Advice.PERSON),
+        ("disk-full", Severity.DEGRADED, Advice.WAIT, Advice.PERSON),
+    )
+]
 _LISTINGS = ("fail", "throttled", "hang", "empty", "garbage", "omit-ended")
 _REFUSALS = ("capacity", "throttled", "quota", "config")
 _DISTORTIONS = ("stale", "partial", "gappy", "strange")
@@ -437,6 +460,9 @@ HAPPENINGS = {
         weight_with_fences=25,
     ),
     "submit a long job": Happening(0, _submit_to_servers),
+    # Only where health checks are acted on
+    "a check finds a fault": Happening(0, _find_a_fault, weight_with_checks=120),
+    "person rolls": Happening(0, lambda m: m.people.roll(at_once=1 + m.pick % 2), weight_with_checks=40),
     # Never drawn by itself: a plot adds it to some of its notices.
     "agent crashes at a step": Happening(
         0, lambda m: _crash_at_a_call(m.cluster.agents_wire, 24, m), needs_agents=True

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
+from nodetender import hostlists
 from nodetender.commands.controls import Controls
 from nodetender.model.instances import installation_of
-from nodetender.model.state import Topic
+from nodetender.model.state import RollOrder, Topic
 from nodetender_lab.cloud_model import Instance
 from nodetender_lab.simulation.cluster import SimulatedCluster
 from nodetender_lab.simulation.seeds.edits import Edit
@@ -15,6 +16,7 @@ SITE_COMMENT = "billing=physics"
 _FOR_A_PERSON = (
     "left-out",
     "no-evidence",
+    "unfit",
     "unresponsive",
     "quarantined",
     "silent",
@@ -34,6 +36,7 @@ class People:
         self.deferred: set[Job] = set()
         self.cancelled: set[Job] = set()
         self.rebooted: set[Node] = set()
+        self.rolled = False
         self.meddled_at: dict[Node, float] = {}
         self.drained_at: dict[Node, float] = {}  # when they last did, even if the drain is gone
         self.edits: dict[str, Edit] = {}  # of the settings, by what they are about
@@ -84,6 +87,14 @@ class People:
             self._cluster.run("scontrol", "reboot", node.name)
             self.rebooted.add(node)
             self.meddled_at[node] = self._cluster.now()
+
+    def roll(self, at_once: int) -> None:
+        """Every node, once in a plot."""
+        cluster = self._cluster
+        if not self.rolled:
+            order = RollOrder(hostlists.fold(cluster.slurmctld.nodes), at_once)
+            cluster.books.write([Topic.ROLL.memo("", cluster.timeline.head_clock(), order, text="admin")])
+            self.rolled = True
 
     def flag(self, node: Node, name: Literal["maintenance", "strange"], *, value: bool) -> None:
         setattr(node, name, value)
@@ -147,6 +158,8 @@ class People:
             if alert.needs_person and alert.name in _FOR_A_PERSON:
                 self._mend(nodes[alert.target])
             elif alert.needs_person and alert.name == "outage":
+                for host in self._cluster.hosts.by_instance.values():
+                    host.faults.clear()
                 for node in [node for node in nodes.values() if node.closed or node.not_responding]:
                     self._mend(node)
             elif alert.needs_person and alert.name == "other-installation":
@@ -216,6 +229,7 @@ class People:
             return
         elif node.responds and node.closed:
             cluster.hosts.unstick(node.host)
+            node.host.faults.clear()
             self.resume(node)
         elif not node.host.powered and cluster.cloud.instance(node.host.instance).alive:
             cluster.cloud.start(node.host.instance)

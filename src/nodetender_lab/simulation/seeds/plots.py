@@ -43,6 +43,7 @@ class Site:
     boot_seconds: float = 5
     interval: int = 30
     fences: bool = False  # silent nodes; a static node then has two more beside it, and each has a BMC
+    checks: bool = False  # it acts on health checks and lemons, and has three static nodes or none
 
     @property
     def spec(self) -> Spec:
@@ -62,6 +63,9 @@ class Site:
         if self.fences:
             settings |= {"repairs": {"silent_nodes": "act"}, "silent": {"after": f"{SILENT_AFTER}s"}}
             settings["drains"] |= {"reboot_nodes": "st-[1-3]", "reboot_timeout": "120s"}
+        if self.checks:
+            settings["repairs"] = dict.fromkeys(("health", "black_holes", "lemons"), "act")
+            settings["drains"] |= {"reboot_nodes": "st-[1-3]", "reboot_timeout": "120s"}
         slurm_conf = (
             "SuspendTime=45",
             "ResumeTimeout=120",
@@ -73,7 +77,7 @@ class Site:
         )
         return Spec(
             pools=(Pool("sp", f"sp-[1-{self.nodes}]", pool),),
-            static_nodes=("st-[1-3]" if self.fences else "st-1") if self.static_node else "",
+            static_nodes=("st-[1-3]" if self.fences or self.checks else "st-1") if self.static_node else "",
             bmcs=self.fences and self.static_node,
             agents=self.agents,
             boot_delay=self.boot_seconds,
@@ -114,12 +118,16 @@ def plot_of(seed: int, kinds: Sequence[str] = (), **fixed: Any) -> Plot:
     )
     if seed % 4 == 3 and not kinds:
         site = replace(site, fences=True, static_node=chance.random() < 0.6, agents=chance.random() < 0.7)
+    elif seed % 8 == 5 and not kinds:
+        site = replace(site, checks=True, static_node=chance.random() < 0.6, agents=True)
     site = replace(site, **fixed)
     steps = [_step(chance, "submit", chance.uniform(0, 20)) for _ in range(chance.randint(2, 4))]
-    steps += [_step(chance, "submit a long job", chance.uniform(0, 10))] if site.fences else []
+    steps += [_step(chance, "submit a long job", chance.uniform(0, 10))] if site.fences or site.checks else []
     # A few kinds to a seed, in bursts: bugs live where two or three things happen at once.
     weights = [
-        each.weight * (site.agents or not each.needs_agents) + each.weight_with_fences * site.fences
+        each.weight * (site.agents or not each.needs_agents)
+        + each.weight_with_fences * site.fences
+        + each.weight_with_checks * site.checks
         for each in HAPPENINGS.values()
     ]
     kinds = kinds or chance.choices(list(HAPPENINGS), weights, k=5)

@@ -21,6 +21,7 @@ from nodetender_lab.simulation.wire import Witness
 from nodetender_lab.spec import CLUSTER
 
 _OURS = "nodetender: "
+_FOR_A_FAULT = ("nodetender: health", "nodetender: black hole")
 _NOTICING_SECONDS = 12  # a slow read is this old by the time that a command follows from it
 _DECIDING_SECONDS = 1  # and a quick one
 _FENCING_SECONDS = 5  # from the last probe to the call
@@ -28,7 +29,7 @@ _UNSEEN_SECONDS = 2  # an answer for so short a time can fall between two probes
 _BREAKER_SECONDS = 120
 _MOST_FUTILE_LAUNCHES = 12
 _MOST_CHANGES = 60  # to one node or job, in a plot of a few minutes
-_KILL_ORDER = re.compile(r"nodetender:\S*\.kill")
+_ORDERS = re.compile(r"\.(kill|evacuate|reset-gpus|burn-in)\b")  # in our question to an agent
 
 
 class Violation(BaseException):
@@ -285,18 +286,24 @@ class Safety(Witness):
         for job, process in running.items():
             if job in reachable and (job.state != "RUNNING" or not process.alive):
                 raise Violation("reachable", f"job {job.id} was stopped, though all of its hosts answered")
-            if job.state != "RUNNING" and not process.host.on_notice:
+            if job.state != "RUNNING" and not process.host.may_be_evacuated:
                 listed = self._is_listed_running(process.host.instance, _NOTICING_SECONDS)
                 (self._unfenced if listed else self._written_off)[process] = job
 
     def _check_orders(self, node: Node, was: Node, working: Collection[Job]) -> None:
-        rebooted = node.reboot and not was.reboot
-        if not rebooted and not (
-            node.comment != was.comment and has_kill_order(node) and not has_kill_order(was)
-        ):
+        given = {*_ORDERS.findall(node.comment)} - {*_ORDERS.findall(was.comment)}
+        given |= {"reboot"} if node.reboot and not was.reboot else set()
+        if not given:
             return
-        order = "a reboot" if rebooted else "an order to kill"
-        if any(job in working for job in node.jobs):
+        order, host = f"an order to {' and '.join(sorted(given))}", node.host
+        # A faulty node is inspected while its jobs finish, which kills only what ended jobs have left.
+        harmless = {"kill", "evacuate"} if host and host.subjects else set()
+        at_work = (
+            working
+            if given == {"kill"}
+            else [job for job in node.jobs if job.process and job.process.alive and job.state == "RUNNING"]
+        )
+        if given - harmless and any(job in at_work for job in node.jobs):
             raise Violation("busy", f"{node.name} was given {order} while it ran a job")
         if self._people.ignores(node, for_seconds=_NOTICING_SECONDS):
             raise Violation("ignored", f"{node.name} was given {order} while it was ignored")
@@ -328,6 +335,8 @@ class Safety(Witness):
         theirs = self._people.drained.get(node)
         if theirs and (not node.reason.startswith(theirs) or (was.closed and not node.closed)):
             raise Violation("person's drain", f"{node.name} lost its drain for {theirs!r}")
+        if node.reason.startswith(_FOR_A_FAULT) and not (node.host and node.host.subjects):
+            raise Violation("healthy", f"{node.name} has had no fault, and was drained: {node.reason}")
         if theirs and node.leaving and not was.leaving:
             self._released_by_us.add(node)
         if node.reason not in ("", was.reason, *self._people.reasons) and not node.reason.startswith(_OURS):
@@ -393,21 +402,21 @@ class Safety(Witness):
         return all(
             host
             and process.runs_on(host)
-            and not host.on_notice
+            and not host.may_be_evacuated
             and self._answers_since.get(host, math.inf) < long_ago
             for host in (node.host for node in job.nodes)
         )
 
     def _may_be_given_up(self, host: Host) -> bool:
-        return host.on_notice or (host in self._was_silent and self._was_disowned(host.instance))
+        return host.may_be_evacuated or (host in self._was_silent and self._was_disowned(host.instance))
 
     def _working_hosts(self) -> list[Host]:
         jobs = filter(self._is_unharmed, self._slurm.queue.jobs.values())
         return [node.host for job in jobs for node in job.nodes if node.host]
 
 
-def has_kill_order(node: Node) -> bool:
-    return _KILL_ORDER.search(node.comment) is not None
+def has_order(node: Node) -> bool:
+    return _ORDERS.search(node.comment) is not None
 
 
 def _state_of(node: Node) -> tuple[object, ...]:
