@@ -60,6 +60,7 @@ _LENGTHY = (
     "cluster/test_unheard_nodes",
     "cluster/test_watching",
     "gridengine/test_drained_queues",
+    "gridengine/test_faulty_hosts",
     "gridengine/test_hosts_come_and_go",
     "lab/test_playing",
     "providers/test_ec2_moto",

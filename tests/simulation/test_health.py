@@ -199,6 +199,16 @@ def test_a_controller_that_is_killed_in_the_middle_reboots_once(seconds):
     assert (site.job(job).state, site.job(job).restarts) == ("RUNNING", 1)
 
 
+def test_a_clock_that_is_set_back_does_not_hold_up_the_remedy():
+    site = Site()
+    site.strike("n1", REMAP)
+    site.sleep(15)
+    site.timeline.skew -= 3600
+    site.controller.reload()
+    site.wait_for_return("n1", 200)
+    assert site.done("n1").count("reset-gpus") == 1
+
+
 @pytest.mark.parametrize(("passes", "last"), [(True, "return"), (False, "set-aside")])
 def test_a_burn_in_must_pass_after_a_hardware_fault(passes, last):
     site = Site(health={"burn_in": ["burn"]})

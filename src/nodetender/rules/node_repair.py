@@ -31,7 +31,7 @@ from nodetender.model.findings import BURN_IN, Advice, is_hardware
 from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Power, Purpose
 from nodetender.model.records import Forget
 from nodetender.model.reports import MOUNT_PERIOD, Health, Task, Verdict
-from nodetender.model.snapshot import Snapshot
+from nodetender.model.snapshot import CLOCK_SLACK, Snapshot
 from nodetender.model.state import NODE_REPAIR, Topic
 from nodetender.model.state import NodeRepairStep as Step
 from nodetender.rules.black_holes import find_streaks
@@ -200,7 +200,9 @@ def repair_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
 
 def _brought_up_to_date(context: NodeContext) -> NodeContext:
     """What the agent has said counts no more once the fault changes or comes back, or in an outage."""
-    cause, drain = context.fault.cause, context.node.drain
+    cause, drain, now = context.fault.cause, context.node.drain, context.now
+    if max(context.repair.found_at, context.repair.asked_at) > now + CLOCK_SLACK:  # the clock was set back
+        context = context.having(found_at=min(context.repair.found_at, now), asked_at=now)
     if cause not in (context.repair.cause, UNDER_REPAIR):
         context = context.having(cause=cause, **NO_VERDICT)
     if drain and drain.by is DrainedBy.SCHEDULER and drain.since != context.repair.drained_at:

@@ -17,6 +17,7 @@ _FOR_A_PERSON = (
     "left-out",
     "no-evidence",
     "unfit",
+    "dirty",
     "unresponsive",
     "quarantined",
     "silent",
