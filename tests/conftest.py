@@ -54,6 +54,7 @@ _LENGTHY = (
     "cluster/test_expedited_requeue",
     "cluster/test_failover",
     "cluster/test_health_checks",
+    "cluster/test_hung_daemons",
     "cluster/test_parallelcluster",
     "cluster/test_real_fence_agents",
     "cluster/test_roll",

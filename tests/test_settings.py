@@ -55,6 +55,23 @@ def test_a_mistake_is_named_with_its_place(old, new, message):
         parse_settings(GOOD.replace(old, new))
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[black_holes]\nfailures = 1", ":2: black_holes.failures: must be greater than or equal to 4"),
+        ("[lemons]\nfaults = 1", ":2: lemons.faults: must be greater than or equal to 2"),
+        ("[lemons]\nresets_per_day = 0", ":2: lemons.resets_per_day: must be greater"),
+        ('[health]\ncheck_every = "5m"', r":2: health.check_every: there is no \[drains\] check"),
+        ('[health]\nseverity = { xid79 = "off" }', r"no finding is called 'xid79'; did you mean 'xid-79'\?"),
+        ('[drains]\nadopt = { "NHC*" = "check" }', "adopt needs check"),
+        ('[drains]\ncheck = ["nhc"]\nadopt = { "*" = "check" }', "could take in people's drains"),
+    ],
+)
+def test_settings_that_would_drain_sound_nodes_or_return_bad_ones_are_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        parse_settings(text)
+
+
 def test_every_mistake_is_named_at_once():
     with pytest.raises(UsageError) as raised:
         parse_settings('state_dir = "here"\n[repairs]\ndrains = "on"\n[scope]\nnode = "n1"')

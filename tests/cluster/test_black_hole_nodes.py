@@ -1,6 +1,7 @@
 """Black holes and arrays, on real Slurm. The scenario black-hole has jobs that are submitted singly."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -9,14 +10,15 @@ from nodetender_lab.work import Work
 
 SPEC = replace(
     SCENARIO.spec,
-    slurm_conf=("SchedulerParameters=batch_sched_delay=0,sched_interval=1",),
+    slurm_conf=("SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=2",),
     settings={"interval": "1s", "repairs": {"black_holes": "act"}},
 )
 
 
-def fill(lab, *nodes):
-    jobs = [lab.submit(Work(3600).script, f"--nodelist={n}", user=user) for n in nodes for user in USERS]
-    lab.wait_until("they run", lambda: all(lab.job(job).state == "RUNNING" for job in jobs))
+def start_on(lab, node, user):
+    job = lab.submit(Work(3600).script, f"--nodelist={node}", user=user)
+    lab.wait_until("it runs", lambda: lab.job(job).state == "RUNNING")
+    return job
 
 
 def count(lab, state):
@@ -26,7 +28,8 @@ def count(lab, state):
 @pytest.mark.parametrize("busy", [(), ("n1", "n2")], ids=["on every node", "on the only free one"])
 def test_two_users_broken_arrays_leave_every_node_serving(start_lab, busy):
     lab = start_lab(SPEC)
-    fill(lab, *busy)
+    for node, user in product(busy, USERS):
+        start_on(lab, node, user)
     for user in USERS:  # throttled, so that the two take turns
         lab.submit("exit 1", f"--array=1-24%{1 if busy else 3}", user=user)
     lab.wait_until("they have failed", lambda: count(lab, "FAILED") == 48, 180)
@@ -56,3 +59,15 @@ def failed(lab):
 
 def victims(lab):
     return {each["target"] for each in lab.events() if each["action"] == "victim"}
+
+
+def test_a_node_that_launches_nothing_is_drained_and_no_job_is_lost(start_lab):
+    lab = start_lab(replace(SPEC, cpus=1))
+    jobs = [start_on(lab, node, user) for node, user in zip(("n1", "n2"), USERS, strict=True)]
+    lab.run("mount", "--bind", "/bin/false", "/usr/sbin/slurmstepd", host="n3")
+    while "DRAIN" not in lab.node("n3").flags:
+        assert len(jobs) < 20
+        jobs.append(lab.submit(Work(3600).script, user=USERS[len(jobs) % 2]))
+        lab.sleep(3)
+    assert "launches in a row of jobs of 2 users failed on it" in lab.node("n3").reason
+    assert not any(job.finished for job in lab.jobs())

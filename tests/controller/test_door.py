@@ -25,7 +25,7 @@ from nodetender.model.heartbeats import Contact, Heartbeats, ProbeAnswer, QueryR
 from nodetender.model.instances import InstanceState, new_token
 from nodetender.model.jobs import Claim, Holder, Phase
 from nodetender.model.nodes import Power, Purpose
-from nodetender.model.reports import NodeReport, NoticeReport, Question
+from nodetender.model.reports import NodeReport, NoticeReport, Question, Task
 from nodetender.model.snapshot import ProbeResult
 from nodetender.rules.terminations import removal
 from nodetender.settings.loading import parse_settings
@@ -58,6 +58,7 @@ DESTRUCTIVE = {
     "reboot": Reboot(BUSY),
     "kill": Ask(BUSY, KILL),
     "requeue": Requeue(RUNNING),
+    **{task.value: Ask(BUSY, Question.at(NOW, kill=False, task=task)) for task in Task},
 }
 LEDGERS = {
     "true": [record()],

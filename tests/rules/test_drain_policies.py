@@ -87,6 +87,15 @@ def test_an_invalid_registration_is_explained_and_never_resumed(reason, flagged)
     assert "slurmd -C" in ward.table.reports["misregistered"].why
 
 
+def test_an_invalid_registration_is_over_once_the_node_has_booted_whole_and_passes_the_sites_check():
+    ward = Ward('check = ["nhc"]')
+    ward.drain("n1", "Low TmpDisk", CHECKED, misregistered=True)
+    assert ward.wait(100) == []
+    ward.change("n1", misregistered=False)
+    ward.boot("n1", CHECKED)
+    assert (ward.wait(100), ward.alarms) == ([("return", "n1")], [])
+
+
 def test_the_sites_first_matching_pattern_decides():
     ward = Ward('reasons = { "epilog*" = "return", "Kill*" = "off", "*" = "report" }')
     for name, reason in (("n1", "Epilog error"), ("n2", "Kill task failed"), ("n3", "Duplicate jobid")):

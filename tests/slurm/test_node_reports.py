@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nodetender.model.findings import Advice, Finding, Severity
 from nodetender.model.nodes import Cause, DrainedBy
 from nodetender.model.reports import (
     Culprit,
@@ -15,6 +16,7 @@ from nodetender.model.reports import (
     NodeReport,
     NoticeReport,
     Question,
+    Task,
     Verdict,
     decode_report,
 )
@@ -135,3 +137,26 @@ def test_parallelclusters_nodes_are_known_by_their_names():
 def test_an_earlier_agents_report_is_read_and_offers_no_exit_gate():
     fields = {"boot": "boot", "written_at": 1, "notice": None, "health": None}
     assert decode_report(word(fields)) == NodeReport("boot", 1, exit_gate=False, trouble="")
+
+
+def test_findings_travel_and_a_report_of_another_release_is_read_with_care():
+    finding = Finding("xid-79", Severity.FATAL, "it fell off the bus", Advice.REBOOT, "kernel log")
+    health = Health(Verdict.UNFIT, "x", findings=(finding,), passed=("GPUs",), in_service=True)
+    assert decode_report(NodeReport("boot", 1, health=health).encode()).health == health
+
+    fields = asdict(REPORT)
+    for added in ("findings", "passed", "in_service"):
+        del fields["health"][added]
+    assert decode_report(word(fields)) == REPORT
+
+    later = {"name": "new", "severity": "dire", "advice": "pray", "subject": "s", "evidence": "e"}
+    fields["health"]["findings"] = [later]
+    (read,) = decode_report(word(fields)).health.findings
+    assert (read.is_fault, read.advice) == (False, Advice.PERSON)
+
+
+@pytest.mark.parametrize("task", [None, *Task])
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_question_carries_its_orders(kill, task):
+    question = Question.at(1000, kill=kill, task=task)
+    assert Question.decode(question.encode()) == question

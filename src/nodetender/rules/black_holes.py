@@ -6,7 +6,7 @@ It takes two users whose like jobs live on other nodes, or the node's own failed
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from nodetender.model.jobs import Job, Phase
@@ -20,7 +20,7 @@ RECENT_SECONDS = 600  # older failures are not held against a node
 DRAIN_SECONDS = 5  # a job may start for so long after the decision to drain its node
 
 _FEWEST_OF_A_USER = 2
-_FEWEST_LAUNCHES = 3  # no script is to blame for these, so fewer are worth a person's look
+_FEWEST_LAUNCHES = 3  # no script is to blame for these, so fewer make a suspect
 _LIVING_SECONDS = 5  # beyond twice the time in which its like die
 _MOST_COMPARED = 3  # scripts of one user, of the dead and of the living
 _MOST_FAILING = 0.1  # of like jobs, on the nodes where they can live
@@ -99,11 +99,9 @@ class _Queue:
             since = self._last_sign_of_life(node)
             deaths = [each for each in every if each.at > since and not self._is_broken(_kin(each.job))]
             deaths.sort(key=lambda each: each.at)
-            if len(deaths) >= self._limits.failures:
+            unlaunched = sum(not each.launched for each in deaths)
+            if len(deaths) >= self._limits.failures or unlaunched >= _FEWEST_LAUNCHES:
                 yield name, self._streak(name, deaths)
-            elif sum(not each.launched for each in deaths) >= _FEWEST_LAUNCHES:
-                streak = self._streak(name, deaths)
-                yield name, replace(streak, witnesses=frozenset(sorted(streak.witnesses)[:1]))
 
     def _add(self, node: str, death: Death) -> None:
         self._deaths[node].append(death)

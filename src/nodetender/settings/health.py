@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, StrictInt, field_validator
 
 from nodetender.model.findings import NAMES, Severity
 from nodetender.settings.mistakes import suggestion
-from nodetender.settings.values import AbsolutePath, Argv, Count, Duration, Share, Table
+from nodetender.settings.values import AbsolutePath, Argv, Count, Duration, PositiveCount, Share, Table
 from nodetender.text import DAY
 
 _XID = re.compile(r"s?xid-[0-9*?\[\]!-]+")
@@ -51,13 +51,13 @@ class HealthSettings(Table):
 
 
 class BlackHoleSettings(Table):
-    failures: Count = Field(default=6, ge=4)
+    failures: StrictInt = Field(default=6, ge=4)
     within: Duration = Field(default=30, ge=1)
 
 
 class LemonSettings(Table):
     window: Duration = Field(default=28 * DAY, gt=0)
-    faults: Count = Field(default=4, ge=2)
-    resets_per_day: Count = Field(default=2, ge=2)
-    victims: Count = Field(default=200, ge=1)
+    faults: StrictInt = Field(default=4, ge=2)
+    resets_per_day: StrictInt = Field(default=2, ge=2)
+    victims: PositiveCount = 200
     max_share: Share = 0.05

@@ -74,6 +74,8 @@ def parse_settings(text: str, source: str = "settings") -> Settings:
         if (control := check(PowerSettings, entry, (), []))
     }
     mistakes.extend(_overlaps(pools, power))
+    if settings and settings.health.check_every and not settings.drains.check:
+        mistakes.append(Mistake(("health", "check_every"), "there is no [drains] check to run"))
     if mistakes or settings is None:
         raise UsageError(describe(mistakes, text, source))
     return settings

@@ -336,12 +336,6 @@ class Settings(Table):
     exports: ExportsSettings | None = None
     web: WebSettings | None = None
 
-    @model_validator(mode="after")
-    def _has_a_check_to_repeat(self) -> Self:
-        if self.health.check_every and not self.drains.check:
-            raise ValueError("[health] check_every is set, but there is no [drains] check to run")
-        return self
-
     @property
     def checks(self) -> Checks:
         drains = self.drains
