@@ -40,7 +40,7 @@ class Controls:
         self._settings, self._ledger, self._now, self._who = settings, ledger, now, who
 
     def ignore(self, nodes: str, reason: str = "", span: str | None = None) -> str:
-        names, until = _names(nodes), self._until(span)
+        names, until = names_in(nodes), self._until(span)
         self._ledger.write(
             write
             for name in names
@@ -52,7 +52,7 @@ class Controls:
         return f"Ignoring {hostlists.fold(names)} until {_end(until, 'unignore')}."
 
     def unignore(self, nodes: str) -> str:
-        names = set(_names(nodes))
+        names = set(names_in(nodes))
         memos = [memo for memo in self._memos(Topic.IGNORED) if memo.subject in names]
         self._ledger.write(
             w
@@ -123,7 +123,7 @@ class Controls:
             raise UsageError(f"--for: {error}") from None
 
 
-def _names(nodes: str) -> Sequence[str]:
+def names_in(nodes: str) -> Sequence[str]:
     try:
         return hostlists.expand(nodes)
     except ValueError as error:

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterable, Sequence
 
+from nodetender import hostlists
 from nodetender.controller import guard
 from nodetender.controller.deciding import UNREADABLE
 from nodetender.controller.loop import look_once
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, UsageError
 from nodetender.hooks.wake import wake
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.calls import NodeCall
@@ -32,6 +33,11 @@ def look_in_full(settings: Settings) -> tuple[Snapshot, SchedulerView]:
         why = unread[0] if unread else "the scheduler did not answer"
         raise NodetenderError(f"nothing was done: {why}")
     return snapshot, snapshot.scheduler
+
+
+def require_listed(names: Sequence[str], view: SchedulerView) -> None:
+    if unknown := [name for name in names if name not in view.nodes]:
+        raise UsageError(f"the scheduler has no node {hostlists.fold(unknown)}")
 
 
 def refusal_of(actions: Iterable[Action], snapshot: Snapshot, settings: Settings) -> dict[str, str]:

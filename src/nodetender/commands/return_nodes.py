@@ -4,9 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nodetender import hostlists
-from nodetender.commands.guarded import look_in_full, perform
-from nodetender.errors import UsageError
+from nodetender.commands.controls import names_in
+from nodetender.commands.guarded import look_in_full, perform, require_listed
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.actions import ORDER, Actions, ActionType
 from nodetender.model.calls import Ask, NodeCall, Resume
@@ -18,9 +17,9 @@ from nodetender.model.reports import Health, Question, Task
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import NODE_REPAIR, NodeRepair, Topic
 from nodetender.rules.lemons import fresh_start, tally_of
-from nodetender.rules.node_context import SLOWEST_AGENT
+from nodetender.rules.node_context import answer_seconds
 from nodetender.rules.node_faults import health_of
-from nodetender.rules.node_repair import against_return
+from nodetender.rules.node_repair import NO_BURN_IN, against_return, checks_passed
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.tables import Settings
 from nodetender.text import duration
@@ -37,12 +36,12 @@ class Returned:
 
 
 def return_nodes(
-    settings: Settings, names: Sequence[str], who: str, waiting: Callable[[Sequence[str], float], None]
+    settings: Settings, nodes: str, who: str, waiting: Callable[[Sequence[str], float], None]
 ) -> Iterator[Returned]:
     """Each node's outcome, as it comes. `waiting` is told which agents are asked, and how long they have."""
+    names = names_in(nodes)
     snapshot, view = look_in_full(settings)
-    if unknown := [name for name in names if name not in view.nodes]:
-        raise UsageError(f"the scheduler has no node {hostlists.fold(unknown)}")
+    require_listed(names, view)
     order, to_ask = _Order(settings, snapshot, who), []
     for node in (view.nodes[name] for name in names):
         if node.understood and not (node.drain or order.is_lemon(node.name)):
@@ -85,10 +84,9 @@ class _Order:
     def inspect(
         self, nodes: Sequence[Node], waiting: Callable[[Sequence[str], float], None]
     ) -> Iterator[Returned]:
-        drains, now = self._settings.drains, time.time()
+        now = time.time()
         tasks = {node.name: Task.BURN_IN if self._needs_burn_in(node) else None for node in nodes}
-        limit = SLOWEST_AGENT + (drains.check_timeout if drains.check else 0)
-        limit += self._settings.health.burn_in_timeout if any(tasks.values()) else 0
+        limit = max(answer_seconds(self._settings, task) for task in tasks.values())
         asks = {n.name: Ask(n, Question.at(now, kill=False, task=tasks[n.name])) for n in nodes}
         try:
             self._claim(list(asks))
@@ -130,7 +128,7 @@ class _Order:
                     if why := self._objection(node, health, call.question):
                         yield Returned(node.name, False, why)
                     else:
-                        passed.append((node, _passed(health)))
+                        passed.append((node, f"it is clean{checks_passed(health)}"))
                 else:
                     if node.question != call.question:  # the controller was asking too, just as we began
                         scheduler.perform([Ask(node, call.question)])
@@ -150,7 +148,7 @@ class _Order:
         if why := against_return(health, self._settings, self._repair(node).subjects):
             return why
         if question.task and BURN_IN not in health.passed:
-            return "its agent did not run the burn-in; give the node the same [health] burn_in"
+            return NO_BURN_IN
         return ""
 
     def _repair(self, node: Node) -> NodeRepair:
@@ -183,8 +181,3 @@ class _Order:
 
 def _reason(node: Node) -> str | None:
     return node.drain.text if node.drain else None
-
-
-def _passed(health: Health) -> str:
-    more = ["the site's check"] * health.checked + ["its burn-in"] * (BURN_IN in health.passed)
-    return f"it is clean, and passed {' and '.join(more)}" if more else "it is clean"

@@ -1,12 +1,13 @@
 """`roll`: giving the controller the order, following its progress, and cancelling it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from nodetender import hostlists
-from nodetender.commands.guarded import look_in_full, refusal_of
-from nodetender.errors import NodetenderError, UsageError
+from nodetender.commands.controls import names_in
+from nodetender.commands.guarded import look_in_full, refusal_of, require_listed
+from nodetender.errors import NodetenderError
 from nodetender.hooks.wake import wake
 from nodetender.ledger.opening import open_for_reading, open_for_writing
 from nodetender.model.actions import ORDER, Actions
@@ -19,11 +20,11 @@ from nodetender.settings.tables import Settings
 _POLL_SECONDS = 2
 
 
-def begin_roll(settings: Settings, names: Sequence[str], at_once: int, who: str) -> dict[str, str]:
+def begin_roll(settings: Settings, nodes: str, at_once: int, who: str) -> dict[str, str]:
     """Gives the nodes that will be skipped unless they change before their turn, and why."""
+    names = names_in(nodes)
     snapshot, view = look_in_full(settings)
-    if unknown := [name for name in names if name not in view.nodes]:
-        raise UsageError(f"the scheduler has no node {hostlists.fold(unknown)}")
+    require_listed(names, view)
     if settings.scheduler.kind != "slurm":
         raise NodetenderError("nothing was done: a roll needs Slurm")
     unfit = {name: why for name in names if (why := obstacle(view.nodes[name], settings))}

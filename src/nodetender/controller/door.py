@@ -27,6 +27,7 @@ from nodetender.model.records import InstanceRecord
 from nodetender.model.reports import Question, Task
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.rules.machines import is_anothers, is_at, is_left_over, liveness
+from nodetender.rules.node_faults import health_of
 from nodetender.rules.silence import Silences
 from nodetender.rules.stopped_instances import must_be_spared
 from nodetender.settings.tables import Settings
@@ -85,7 +86,7 @@ def _objection(call: Call | None, snapshot: Snapshot, settings: Settings) -> str
 
 
 def _against_ordering(order: Question, scheduler: SchedulerView, node: Node) -> str | None:
-    health = node.current_report.health if node.current_report else None
+    health = health_of(node)
     if order.kill and not node.may_kill_leftovers:
         return "it is not drained for a repair"
     if order.task is Task.EVACUATE:
@@ -114,7 +115,7 @@ def _has_nothing_to_lose(scheduler: SchedulerView, node: Node, consent: frozense
     if node.drain is None or (node.busy and not listed):
         return False
     # A job that is completing may be writing its checkpoint, unless the agent has seen it outlive SIGKILL.
-    health = node.current_report.health if node.current_report else None
+    health = health_of(node)
     return phases <= {Phase.CONFIGURING, *([Phase.COMPLETING] if health and health.unkillable else [])}
 
 

@@ -79,6 +79,7 @@ class _Queue:
         self._slowest: dict[_Kin, float] = defaultdict(float)
         self._graves: dict[_Kin, Counter[str]] = defaultdict(Counter)
         self._homes: dict[_Kin, Mapping[str, Job]] = {}
+        self._broken: dict[_Kin, bool] = {}
         recent = snapshot.now - RECENT_SECONDS
         for job in [job for job in scheduler.jobs.values() if job.state == "FAILED"]:
             began, ended = job.started_at, job.ended_at
@@ -163,10 +164,6 @@ class _Queue:
             by_start = sorted(self._living.get(kin, ()), key=lambda job: job.started_at or 0)
             self._homes[kin] = {job.nodes[0]: job for job in by_start}
         return self._homes[kin]
-
-    @cached_property
-    def _broken(self) -> dict[_Kin, bool]:
-        return {}
 
     @cached_property
     def _living(self) -> Mapping[_Kin, Sequence[Job]]:

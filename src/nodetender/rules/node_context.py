@@ -21,6 +21,7 @@ from nodetender.rules.node_faults import (
     Fault,
     health_of,
     repair_budget,
+    target_of,
 )
 from nodetender.settings.tables import Settings
 from nodetender.text import duration
@@ -89,8 +90,7 @@ class NodeContext:
 
     @property
     def target(self) -> Target:
-        name = self.node.name
-        return Target.of_node(name, self.snapshot.ledger.backing.get(name), self.settings.pool_of.get(name))
+        return target_of(self.snapshot, self.settings, self.node.name)
 
     @property
     def answer(self) -> Health | None:
@@ -100,11 +100,7 @@ class NodeContext:
 
     @property
     def answer_seconds(self) -> float:
-        drains, burn_in = self.settings.drains, self.settings.health.burn_in_timeout
-        working = (
-            {Task.RESET_GPUS: _RESET_SECONDS, Task.BURN_IN: burn_in}.get(self.task, 0) if self.task else 0
-        )
-        return SLOWEST_AGENT + (drains.check_timeout if drains.check else 0) + working
+        return answer_seconds(self.settings, self.task)
 
     @property
     def task(self) -> Task | None:
@@ -156,6 +152,15 @@ class NodeContext:
 
     def report(self, name: str, why: str, *, needs_person: bool = False) -> Report:
         return Report(name, self.target, f"{self.fault.text}: {why}", needs_person, self.fault.text)
+
+
+def answer_seconds(settings: Settings, task: Task | None) -> float:
+    """How long an agent may take over a question."""
+    drains = settings.drains
+    working = {Task.RESET_GPUS: _RESET_SECONDS, Task.BURN_IN: settings.health.burn_in_timeout}
+    return (
+        SLOWEST_AGENT + (drains.check_timeout if drains.check else 0) + (working.get(task, 0) if task else 0)
+    )
 
 
 def set_aside(context: NodeContext, why: str) -> Action:

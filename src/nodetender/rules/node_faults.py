@@ -74,6 +74,11 @@ def repair_budget(settings: Settings, node: str) -> Budget:
     return Budget(f"repairs of {node}", settings.drains.max_repairs_per_day, DAY)
 
 
+def target_of(snapshot: Snapshot, settings: Settings, node: str) -> Target:
+    """With its instance and its pool."""
+    return Target.of_node(node, snapshot.ledger.backing.get(node), settings.pool_of.get(node))
+
+
 def health_of(node: Node) -> Health | None:
     report = node.current_report
     return report.health if report else None

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from nodetender.model.decisions import Decision, Target, note
-from nodetender.model.nodes import Node
+from nodetender.model.decisions import Decision, note
 from nodetender.model.records import Forget, Memo
 from nodetender.model.reports import finding_data
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import Findings, Topic
-from nodetender.rules.node_faults import health_of
+from nodetender.rules.node_faults import health_of, target_of
 from nodetender.settings.tables import Settings
 
 
@@ -25,7 +24,7 @@ def record_findings(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
             # The last line of a site's check may differ from run to run.
             shown = {f"{f.name} {f.evidence.partition(': ')[0]}": f for f in health.findings}
             if list(shown) != list(known):
-                target, now = _target(snapshot, settings, node), snapshot.now
+                target, now = target_of(snapshot, settings, node.name), snapshot.now
                 fresh = (finding for key, finding in shown.items() if key not in known)
                 events = (target.event(now, "finding", str(each), facts=finding_data(each)) for each in fresh)
                 yield note(Topic.FINDINGS.memo(node.name, now, Findings(list(shown))), *events)
@@ -44,7 +43,7 @@ def record_others_drains(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
             memo, reason = memos.get(node.name), node.drain.text
             if memo is None or not reason.startswith(memo.text):  # the scheduler appends to it
                 facts = {"reason": reason, "since": node.drain.since}
-                event = _target(snapshot, settings, node).event(
+                event = target_of(snapshot, settings, node.name).event(
                     now, "others-drain", f'"{reason}"', facts=facts
                 )
                 yield note(Memo(Topic.OTHERS_DRAIN, node.name, now, text=reason), event)
@@ -53,8 +52,6 @@ def record_others_drains(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
             yield note(Forget(memo))
         elif (seen := snapshot.node(name)) and not (seen.drain or seen.erased_drain):
             why = f'it had been drained for "{memo.text}"'
-            yield note(Forget(memo), _target(snapshot, settings, seen).event(now, "others-drain-ended", why))
-
-
-def _target(snapshot: Snapshot, settings: Settings, node: Node) -> Target:
-    return Target.of_node(node.name, snapshot.ledger.backing.get(node.name), settings.pool_of.get(node.name))
+            yield note(
+                Forget(memo), target_of(snapshot, settings, name).event(now, "others-drain-ended", why)
+            )

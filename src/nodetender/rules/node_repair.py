@@ -31,7 +31,7 @@ from nodetender.model.findings import BURN_IN, Advice, is_hardware
 from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Power, Purpose
 from nodetender.model.records import Forget
 from nodetender.model.reports import MOUNT_PERIOD, Health, Task, Verdict
-from nodetender.model.snapshot import CLOCK_SLACK, Snapshot
+from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import NODE_REPAIR, Topic
 from nodetender.model.state import NodeRepairStep as Step
 from nodetender.rules.black_holes import find_streaks
@@ -70,6 +70,8 @@ from nodetender.rules.unheard_nodes import diagnose
 from nodetender.rules.victims import confirmation
 from nodetender.settings.tables import Settings
 from nodetender.text import duration
+
+NO_BURN_IN = "its agent did not run the burn-in; give the node the same [health] burn_in"
 
 _MOUNT_SLACK = 10
 _PASSING_SECONDS = 10  # in which a fault may pass by itself, or show on the other nodes too
@@ -200,9 +202,7 @@ def repair_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
 
 def _brought_up_to_date(context: NodeContext) -> NodeContext:
     """What the agent has said counts no more once the fault changes or comes back, or in an outage."""
-    cause, drain, now = context.fault.cause, context.node.drain, context.now
-    if max(context.repair.found_at, context.repair.asked_at) > now + CLOCK_SLACK:  # the clock was set back
-        context = context.having(found_at=min(context.repair.found_at, now), asked_at=now)
+    cause, drain = context.fault.cause, context.node.drain
     if cause not in (context.repair.cause, UNDER_REPAIR):
         context = context.having(cause=cause, **NO_VERDICT)
     if drain and drain.by is DrainedBy.SCHEDULER and drain.since != context.repair.drained_at:
@@ -406,10 +406,9 @@ def _return_if_fit(context: NodeContext) -> Iterator[Decision]:
     elif not context.confirmed:
         yield ask(context, f"{clean}, and is inspected once more before it returns")
     else:
-        passed = " and ".join(["the site's check"] * health.checked + ["its burn-in"] * bool(needs_burn_in))
         yield context.action(
             Actions.RETURN_REPAIRED,
-            f"{clean}, and passed {passed}" if passed else clean,
+            f"{clean}{checks_passed(health)}",
             Resume(node),
             before=(context.having(charged_boot_id=charged_in or report.boot).row,),
             after=(Forget(context.row),),
@@ -427,15 +426,20 @@ def against_return(health: Health, settings: Settings, subjects: Sequence[str]) 
     return f"its agent has not seen well what it was drained for: {', '.join(unseen)}" if unseen else None
 
 
+def checks_passed(health: Health) -> str:
+    """Continues a sentence that calls the node clean."""
+    passed = ["the site's check"] * health.checked + ["its burn-in"] * (BURN_IN in health.passed)
+    return f", and passed {' and '.join(passed)}" if passed else ""
+
+
 def _burn_in(context: NodeContext, clean: str) -> Decision:
     assert context.answer
     assert context.snapshot.scheduler
     if not context.snapshot.scheduler.is_idle(context.node):
         return context.report("settling", f"{clean}, and its burn-in waits for its jobs to end")
     if context.task is Task.BURN_IN and context.repair.confirming and BURN_IN not in context.answer.passed:
-        why = "its agent did not run the burn-in; give the node the same [health] burn_in"
         return context.report(
-            "unfit", f"{why}, then run `nodetender return {context.node.name}`", needs_person=True
+            "unfit", f"{NO_BURN_IN}, then run `nodetender return {context.node.name}`", needs_person=True
         )
     return ask(context, f"{clean}, and must pass its burn-in before it returns", Task.BURN_IN)
 

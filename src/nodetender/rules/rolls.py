@@ -30,7 +30,7 @@ from nodetender.model.state import (
 )
 from nodetender.rules.isolation import each
 from nodetender.rules.node_context import SLOWEST_AGENT
-from nodetender.rules.node_faults import ROLLING
+from nodetender.rules.node_faults import ROLLING, target_of
 from nodetender.settings.tables import Settings
 from nodetender.text import counted, duration
 
@@ -284,7 +284,5 @@ class _Turns:
         before: tuple[Write, ...] = (),
         after: tuple[Write, ...] = (),
     ) -> Action:
-        record, pool = self._snapshot.ledger.backing.get(node.name), self._settings.pool_of.get(node.name)
-        return Action(
-            what.under(ORDER), Target.of_node(node.name, record, pool), self._why, call, before, after
-        )
+        target = target_of(self._snapshot, self._settings, node.name)
+        return Action(what.under(ORDER), target, self._why, call, before, after)

@@ -190,6 +190,9 @@ def _node_is_dealt_with(snapshot: Snapshot, record: InstanceRecord) -> bool:
 # Whatever waits for a later reading, or for a pause to end, would wait for as long as the jump.
 
 
+_TIMES_IN_DATA = ("found_at", "asked_at")  # of a node's repair
+
+
 def bring_times_back(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     ledger, now = snapshot.ledger, snapshot.now
     limit = now + CLOCK_SLACK
@@ -200,8 +203,13 @@ def bring_times_back(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         if max(launch.sent_at, launch.answered_at or 0) > limit:
             yield note(_by(now, launch, "sent_at", "answered_at"))
     yield from (note(_by(now, attempt, "at")) for attempt in ledger.attempts.values() if attempt.at > limit)
-    for row in (row for rows in ledger.repairs.values() for row in rows.values() if row.stepped_at > limit):
-        yield note(_by(now, row, "started_at", "stepped_at"))
+    for row in (row for rows in ledger.repairs.values() for row in rows.values()):
+        late = [
+            key for key in _TIMES_IN_DATA if isinstance(at := row.data.get(key), float | int) and at > limit
+        ]
+        if late or row.stepped_at > limit:
+            data = {**row.data, **dict.fromkeys(late, now)}
+            yield note(replace(_by(now, row, "started_at", "stepped_at"), data=data))
     for memo in (memo for memos in ledger.memos.values() for memo in memos.values() if memo.at > limit):
         yield note(replace(memo, at=now, until=memo.until and now + memo.until - memo.at))
 

@@ -8,7 +8,7 @@ import typer
 from nodetender.cli.filters import complete_node
 from nodetender.cli.output import print_line
 from nodetender.errors import NodetenderError, UsageError
-from nodetender.hostlists import expand, fold
+from nodetender.hostlists import fold
 from nodetender.text import duration
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def return_(
         print_line(f"Waiting for the agents on {fold(names)}, for {duration(seconds)} at most.")
 
     left = []
-    for each in return_nodes(load_settings(context.obj), _names(nodes), who_asks(), waiting):
+    for each in return_nodes(load_settings(context.obj), nodes, who_asks(), waiting):
         print_line(f"{each.node} {'is in service' if each.in_service else 'is not returned'}: {each.why}")
         left += [] if each.in_service else [each.node]
     if left:
@@ -75,7 +75,7 @@ def roll(
     elif nodes is None:
         _show(read_roll(settings))
     else:
-        for name, why in begin_roll(settings, _names(nodes), at_once or 1, who_asks()).items():
+        for name, why in begin_roll(settings, nodes, at_once or 1, who_asks()).items():
             print_line(f"{name} will be skipped if this still holds at its turn: {why}")
         if controller_is_running(settings) is False:
             print_line("The roll begins once the controller runs, which it does not now.")
@@ -114,10 +114,3 @@ def _show(roll: "Roll | None") -> None:
         print_line("The roll was cancelled.")
     elif roll.failure:
         print_line(f"The roll has stopped. {roll.way_on}.")
-
-
-def _names(nodes: str) -> Sequence[str]:
-    try:
-        return list(dict.fromkeys(expand(nodes)))
-    except ValueError as error:
-        raise UsageError(str(error)) from None
