@@ -43,6 +43,11 @@ class Site(SimulatedCluster):
     def resume(self, node):
         self.run("scontrol", "update", f"nodename={node}", "state=resume")
 
+    def blur(self, node):
+        """The scheduler shows it in a state that nobody knows."""
+        self.slurmctld.nodes[node].strange = True
+        self.slurmctld.changed()
+
     def is_out(self, node):
         return bool(self.node(node).flags & {"DRAIN", "DOWN"})
 

@@ -152,3 +152,16 @@ def test_only_a_job_that_failed_within_minutes_of_a_fault_is_its_victim():
     site.strike("n1", OFF_THE_BUS)
     site.sleep(900)
     assert [(job.id, job.restarts) for job in site.jobs() if job.restarts] == [(late, 1)]
+
+
+@pytest.mark.parametrize("meddle", [lambda site: site.drain("n3", "ticket 7"), lambda site: site.blur("n3")])
+def test_no_victim_is_requeued_once_its_node_is_a_persons_or_in_an_unknown_state(meddle):
+    site = Site(THREE)
+    fill(site, "n1", "n2")
+    site.inject("black-hole", "n3")
+    submit_one_a_second(site, 20)
+    assert site.recorded("victim")
+    meddle(site)
+    site.reload({"health": {"requeue_victims": 50}})
+    site.sleep(60)
+    assert not any(job.restarts for job in site.jobs())

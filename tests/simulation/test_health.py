@@ -173,6 +173,15 @@ def test_a_faulty_node_that_a_person_has_drained_is_theirs():
     assert len(site.recorded("finding")) == 1
 
 
+def test_a_faulty_node_in_an_unknown_state_is_left_alone():
+    site = Site()
+    job = site.start_job("n1")
+    site.strike("n1", OFF_THE_BUS)
+    site.blur("n1")
+    site.sleep(600)
+    assert (site.done(), site.job(job).restarts) == ([], 0)
+
+
 def test_a_resume_by_hand_while_it_waits_for_its_jobs_is_followed_by_no_reboot():
     site = Site()
     site.start_job("n1", script=Work(300).script)
@@ -276,6 +285,27 @@ def test_faults_far_apart_or_without_the_key_set_nothing_aside(days_apart, repai
         has_a_fault(site, "n1", days_apart)
     assert site.done().count("return") == 4
     assert list(site.alarms) == [("lemon", "n1")] * (repairs == "report")
+
+
+def test_a_lemon_that_a_person_drains_as_its_repair_ends_keeps_their_reason():
+    site = Site(repairs={"health": "act", "lemons": "report"}, lemons={"faults": 2})
+    has_a_fault(site, "n1")
+    site.strike("n1", REMAP)
+    site.wait_until("it is clean again", lambda: len(site.recorded("settling")) == 2, 200)
+    site.drain("n1", "ticket 7")
+    site.reload({"repairs": {"health": "act", "lemons": "act"}})
+    site.sleep(120)
+    assert site.node("n1").reason == "ticket 7"
+
+
+def test_a_lemon_in_an_unknown_state_is_left_alone():
+    site = Site(repairs={"health": "act", "lemons": "report"}, lemons={"faults": 2})
+    for _ in range(2):
+        has_a_fault(site, "n1")
+    site.blur("n1")
+    site.reload({"repairs": {"health": "act", "lemons": "act"}})
+    site.sleep(120)
+    assert "set-aside" not in site.done()
 
 
 def test_no_more_than_the_share_is_set_aside():

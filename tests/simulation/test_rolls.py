@@ -154,6 +154,17 @@ def test_a_job_that_stays_completing_at_its_nodes_turn_needs_a_person():
     assert (site.roll.at(RollStep.DONE), site.alarms) == (["n1"], {})
 
 
+def test_a_node_in_an_unknown_state_is_not_rebooted():
+    site = Rolling()
+    site.start_jobs(["n2"])
+    site.blur("n1")
+    site.order("n[1-2]")
+    site.sleep(30)
+    site.blur("n2")
+    site.sleep(600)
+    assert (site.done(), site.reboots) == (["drain"], [0] * 6)
+
+
 def test_pool_instances_are_replaced_one_by_one():
     site = Rolling(POOL)
     site.start_jobs(["sp-1", "sp-2"])

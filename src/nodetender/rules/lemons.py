@@ -17,7 +17,7 @@ from nodetender.model.reports import Verdict
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import NODE_REPAIR, NodeRecord, NodeRepair, PastFault, Topic
 from nodetender.rules.isolation import each
-from nodetender.rules.node_faults import ADOPTED, BLACK_HOLE, FENCED, HEALTH, most_failing
+from nodetender.rules.node_faults import ADOPTED, BLACK_HOLE, FENCED, HEALTH, fault_of, most_failing
 from nodetender.settings.health import LemonSettings
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY, counted, duration
@@ -157,6 +157,8 @@ def _set_aside(
         held = held or '[repairs] lemons is "report"'
         advice = f"Have it looked at, then run `nodetender return {node.name}`"
         yield Report(LEMON, target, f"{why}. It is not set aside, since {held}. {advice}", needs_person=True)
+    elif node.drain and fault_of(snapshot, settings, node) is None:
+        return  # the drain is somebody else's, though the row of the last pass still stands
     # Its repair goes first: its jobs may have to leave, and the remedy's outcome is evidence too.
     elif node.power is Power.ON and (row.verdict == Verdict.CLEAN if row else node.drain is None):
         facts = {"faults": [asdict(fault) for fault in tally.faults]}
