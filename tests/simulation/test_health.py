@@ -122,7 +122,7 @@ def test_a_clean_answer_that_did_not_look_at_the_fault_returns_nothing():
     site.host("n1").subjects.clear()
     site.sleep(900)
     assert site.done() == ["drain"]
-    assert "has not seen well what it was drained for: /tmp" in site.alarms["unfit", "n1"]
+    assert "its agent cannot check what it was drained for: /tmp" in site.alarms["unfit", "n1"]
 
 
 @pytest.mark.parametrize("finding", [OFF_THE_BUS, FULL, replace(REMAP, advice=Advice.PERSON)])

@@ -308,11 +308,15 @@ def _drain_black_hole(context: NodeContext) -> Iterator[Decision]:
     assert streak
     faults = health.faults if health and health.in_service else []
     if streak.is_proof or faults:
-        why = f"{streak}, and {faults[0]}" if faults else f"{streak}, while their like live on other nodes"
+        why = (
+            f"{streak}, and {faults[0]}"
+            if faults
+            else f"{streak}, while similar jobs run well on other nodes"
+        )
         yield from _drain_for_fault(context.out_for(faults), Purpose.BLACK_HOLE, why)
         return
     if streak.witnesses or streak.failed_launches:
-        why = f"{streak}. That is no proof until two users' like jobs live elsewhere, so it is not drained"
+        why = f"{streak}. It is not drained until two users' similar jobs run well on other nodes"
         why += ". Look at its slurmd's log" if streak.failed_launches else ". Look at those jobs' output"
         costly = streak.failed_launches or len(streak.deaths) >= _COSTLY_STREAK
         yield context.report("suspect", why, needs_person=bool(costly and streak.witnesses))
@@ -423,7 +427,7 @@ def against_return(health: Health, settings: Settings, subjects: Sequence[str]) 
     if settings.drains.check and not health.checked:
         return "its agent did not run the site's check; give the node the same [drains] check"
     unseen = [each for each in subjects if each != BURN_IN and not health.vouches_for(each)]
-    return f"its agent has not seen well what it was drained for: {', '.join(unseen)}" if unseen else None
+    return f"its agent cannot check what it was drained for: {', '.join(unseen)}" if unseen else None
 
 
 def checks_passed(health: Health) -> str:
