@@ -42,6 +42,7 @@ settings.load_profile("seeded")
 _LENGTHY = (
     "cluster/test_agent_identity",
     "cluster/test_arrays",
+    "cluster/test_beside_provisioners",
     "cluster/test_black_hole_nodes",
     "cluster/test_by_hand",
     "cluster/test_controller_failures",
@@ -58,6 +59,7 @@ _LENGTHY = (
     "cluster/test_parallelcluster",
     "cluster/test_real_fence_agents",
     "cluster/test_roll",
+    "cluster/test_spot",
     "cluster/test_unheard_nodes",
     "cluster/test_watching",
     "gridengine/test_drained_queues",

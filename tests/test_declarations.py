@@ -21,13 +21,14 @@ PLAIN_MEMOS = {
     *("installation", "paused", "breaker", "breaker reset", "pool stopped", "pool full", "nodes returned"),
     *("boot failed", "released while keepable", "given up", "replaced", "ignored", "resting"),
     *("closed while off", "closed while busy", "set aside while on", "failed a launch", "eviction recorded"),
-    *("fenced", "roll ended", "drained by others", "returning"),
+    *("fenced", "roll ended", "drained by others", "returning", "capped", "reclaim counted"),
 }
 MEMOS = {
     "call begun": {"action": "down", "node": "n1", "instance": "i-1", "pool": "sp"},
     "amiss": {"allowance": 60},
     "boots": {"good": 5.0, "bad": [6.0]},
-    "avoided": {"seconds": 600, "quota": True},
+    "avoided": {"seconds": 600, "refusal": "quota", "pool": "sp", "job": "7"},
+    "offering record": {"hours": 5.0, "lost_hours": 1.0, "reclaims": 2.0, "passed_over_until": 9.0},
     "kept": {"booted_at": 5.0},
     "removed": {"instance": "i-1"},
     "given up with no row": {"address": "192.0.2.1", "booted_at": 5.0},
@@ -37,7 +38,8 @@ MEMOS = {
     "warning outlived": {"deadline": 5},
     "launch closed nodes": {"run": 1, "nodes": ["n1"]},
     "launch retried": {"run": 1, "pause": 15},
-    "fallback": {"from": ["sp"], "to": ["od"], "restarts": 2, "sound": True, "tries": 1, "unfit": True},
+    "fallback": {"from": ["sp"], "to": ["od"], "restarts": 2, "sound": True, "tries": 1, "unfit": True}
+    | {"cause": "no capacity", "done": True, "returned": True, "final": True, "forgiven": 2},
     "launch failures": {"failures": [["7", 0, 5.0]]},
     "findings": {"shown": ["disk-full /tmp is full"]},
     "confirmed fault": {"since": 5.0, "report_at": 6.0, "victims": ["7/0"]},
@@ -59,6 +61,8 @@ MEMOS = {
         "offering": {"type": "c7", "zone": "a", "market": "spot"},
         "trouble": None,
         "open": True,
+        "prices": [{"since": 1.0, "hourly": 0.1, "on_demand": None, "billed": True}],
+        "tallied_until": 3.0,
         **dict.fromkeys(["missing_since", "orphan_since", "terminate_at", "ended_at", "end_reason"]),
     },
 }
@@ -100,7 +104,7 @@ def test_actions_that_share_a_stored_name_share_their_wording():
 
 
 def test_the_stored_names_are_those_that_ledgers_hold():
-    assert set(TOPICS) == {*PLAIN_MEMOS, *MEMOS, "completing"}
+    assert set(TOPICS) == {*PLAIN_MEMOS, *MEMOS, "completing", "spent"}
     assert set(REPAIR_KINDS) == set(REPAIRS)
 
 

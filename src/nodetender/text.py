@@ -41,6 +41,17 @@ def local_time(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
+def hours(amount: float) -> str:
+    if 0 < amount < 0.01:
+        return "<0.01"
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.{1 if amount >= 1 else 2}f}"
+
+
+def money(amount: float) -> str:
+    """With no sign for the currency, which is that of the site's prices."""
+    return "<0.01" if 0 < amount < 0.005 else f"{round(amount, 2) + 0:,.2f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

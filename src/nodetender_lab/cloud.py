@@ -66,13 +66,15 @@ class Cloud:
         token: str,
         nodes: Sequence[str | None],
         offering: Offering = _ANY_OFFERING,
+        *,
+        all_or_none: bool = False,
     ) -> list[Instance]:
         """One instance for each node while there is room. None stands for a node to `bind` later."""
         self.calls.append(Call(self._clock.now(), "launch", tuple(nodes), pool, token, offering))
         self._clock.sleep(self.faults.launch_seconds)
         with self._lock:
             if (cluster, token) not in self._by_token:
-                admitted = nodes[: self._admit(pool, offering, len(nodes))]
+                admitted = nodes[: self._admit(pool, offering, len(nodes), len(nodes) if all_or_none else 1)]
                 self._by_token[cluster, token] = [
                     self.add(node, cluster, pool, token, offering, boots=self._will_boot(node)).id
                     for node in admitted
@@ -188,11 +190,11 @@ class Cloud:
             if state == "terminated" and instance.address:
                 self._free_addresses.append(instance.address)
 
-    def _admit(self, pool: str, offering: Offering, wanted: int) -> int:
+    def _admit(self, pool: str, offering: Offering, wanted: int, least: int) -> int:
         if kind := self.faults.launch_error:
             raise Refused(kind, f"launch refused: {kind}")
         room = min([wanted, *self._room_left(pool, offering)])
-        if room <= 0:
+        if room < least:
             raise Refused("capacity", f"no {offering.market} {offering.type} is free in {offering.zone}")
         return room
 

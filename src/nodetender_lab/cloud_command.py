@@ -32,7 +32,8 @@ def _call(cloud: Cloud, verb: str, request: dict[str, Any]) -> list[Instance]:
     if verb == "launch":
         options = request.get("options") or {}
         offering = Offering(**{key: options[key] for key in ("type", "zone", "market") if key in options})
-        return cloud.launch(request["cluster"], request["pool"], request["token"], request["nodes"], offering)
+        cluster, pool, token, nodes = (request[key] for key in ("cluster", "pool", "token", "nodes"))
+        return cloud.launch(cluster, pool, token, nodes, offering, all_or_none="all_or_none" in request)
     if verb == "terminate":
         cloud.terminate(request["ids"])
         return []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 State = Literal["pending", "running", "stopped", "terminated"]
-RefusalKind = Literal["capacity", "quota", "throttled", "config"]
+RefusalKind = Literal["capacity", "quota", "throttled", "config", "refused"]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ EVENTS = ("preemption", "reboot", "stop", "migration", "rebalance")
 FAULTS = ("error", "garbage", "huge", "drip", "hang", "cut", "redirect")
 VM_NAME = "lab-vm"
 
-_EC2_CODES = {"reboot": "system-reboot", "stop": "instance-stop"}
+_EC2_CODES = {"reboot": "system-reboot", "stop": "instance-stop", "migration": "system-maintenance"}
 _AZURE_TYPES = {"preemption": "Preempt", "reboot": "Reboot", "stop": "Terminate", "migration": "Freeze"}
 
 _Answer = tuple[int, str]

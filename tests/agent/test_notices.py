@@ -57,10 +57,25 @@ def test_maintenance_says_when_and_whether_the_instance_survives(service, cloud,
     assert source.read().quiet
 
 
-@pytest.mark.parametrize("cloud", ["gce", "azure"])
-def test_a_live_migration_or_a_freeze_is_no_reason_to_leave(service, cloud):
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_live_migration_a_freeze_or_a_short_loss_of_network_is_no_reason_to_leave(service, cloud):
     service.post("migration", 60)
     assert source_for(cloud, service.url).read().quiet
+
+
+def test_a_longer_notice_on_compute_engine_is_used(service):
+    service.post("preemption", 120)
+    (notice,) = source_for("gce", service.url, preemption_notice=120).read().notices
+    assert notice.deadline == pytest.approx(time.time() + 120, abs=5)
+
+
+def test_azure_is_asked_until_its_events_begin_and_is_not_taken_for_quiet_before(service):
+    source = source_for("azure", service.url)
+    service.fail("hang", "scheduledevents")
+    assert NoticeKind.PREEMPTION in source.read(0.2).unknown
+    service.mend()
+    service.post("preemption", 30)
+    assert len(source.read().notices) == 1
 
 
 def test_a_rebalance_recommendation_counts_only_for_those_who_ask(service):

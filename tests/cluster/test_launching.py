@@ -43,9 +43,9 @@ def test_without_capacity_a_job_goes_to_another_pool_and_the_first_comes_back(st
     lab.wait_until("all are open", lambda: not any(n.flags & {"DOWN", "DRAIN"} for n in lab.nodes()))
 
 
-def test_a_quota_error_stops_the_pool_until_a_person_resets_it(start_lab):
+def test_a_settings_error_stops_the_pool_until_a_person_resets_it(start_lab):
     lab = start_lab(Spec(pools=(Pool("sp", "sp-[1-3]"),), settings=QUICK))
-    lab.cloud.faults.launch_error = "quota"
+    lab.cloud.faults.launch_error = "config"
     job = lab.submit("true")
     lab.wait_until("the nodes say why", lambda: all("is stopped" in node.reason for node in lab.nodes()))
     none_down(lab)
@@ -53,7 +53,7 @@ def test_a_quota_error_stops_the_pool_until_a_person_resets_it(start_lab):
     lab.sleep(5)
     assert len(launches(lab)) == 1
     assert lab.controller.log().count("reset-breaker sp") == 1
-    assert "quota" in lab.run("nodetender", "reset-breaker", "sp").stdout
+    assert "config" in lab.run("nodetender", "reset-breaker", "sp").stdout
     completes(lab, job, 40)
 
 

@@ -16,11 +16,20 @@ from nodetender.ledger.lease import Lease, NotLeading, leader
 from nodetender.ledger.opening import ledger_path, open_for_reading, open_for_writing, scratch_copy
 from nodetender.ledger.queries import prune
 from nodetender.ledger.store import LedgerError
-from nodetender.model.records import Forget
+from nodetender.model.records import Forget, Price
 from nodetender.settings.tables import Settings
+from nodetender.views.bill import bill
 from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, T
 
 pytestmark = pytest.mark.xdist_group("ledger")
+
+ADDED_SINCE_THE_FIRST_FORMAT = [
+    ("launches", "job"),
+    ("instances", "prices"),
+    ("instances", "tallied_until"),
+    ("runs", "account"),
+    ("runs", "cpus"),
+]
 
 
 @pytest.fixture
@@ -64,6 +73,32 @@ def test_a_ledger_written_by_a_release_opens_whole(in_sqlite, dump, opening):
         connection.executescript(dump.read_text())
     with opening(in_sqlite) as ledger:
         assert_whole(ledger)
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_the_first_format_migrates_with_its_prices_unknown_and_then_takes_new_ones(settings, emptied):
+    with open_for_writing(settings) as ledger:
+        ledger.write(ALL)
+        with ledger.transaction(writing=True) as connection:
+            for table, column in ADDED_SINCE_THE_FIRST_FORMAT:
+                connection.execute(sa.text(f"ALTER TABLE {table} DROP COLUMN {column}"))
+            change = (
+                "DELETE FROM alembic_version"
+                if emptied
+                else "UPDATE alembic_version SET version_num = '0001'"
+            )
+            connection.execute(sa.text(change))
+    with open_for_writing(settings) as ledger:
+        assert_whole(ledger)
+        total = bill(ledger, T, T + 3601).total
+        assert (total.spend, total.saving, total.unpriced_hours) == (None, None, pytest.approx(1 + 13 / 3600))
+        rows = [
+            replace(LAUNCH, job="7"),
+            replace(LIVE, prices=(Price(T, 0.5),), tallied_until=T),
+            replace(RUNNING, account="a", cpus=1.5),
+        ]
+        ledger.write(rows)
+        assert ledger.open_records()[:3] == rows
 
 
 def test_the_migrations_arrive_at_todays_tables(ledger):

@@ -125,3 +125,18 @@ def test_a_missing_program_is_named():
     provider = make_provider(CommandSettings(kind="command", command=("/nowhere/our-cloud",)))
     with pytest.raises(ProviderError, match="cannot run /nowhere/our-cloud"):
         provider.census("lab", ())
+
+
+@pytest.mark.parametrize(
+    ("given", "price"),
+    [
+        (0.25, 0.25),
+        (3, 3),
+        ("0.25", 0.25),
+        (0, 0),
+        *((odd, None) for odd in (None, -1, "free", "NaN", 1e400, True, {})),
+    ],
+)
+def test_a_price_that_makes_no_sense_is_unknown_and_spoils_nothing_else(given, price):
+    [instance] = listing(json.dumps([GOOD | {"price": given, "on_demand_price": 1}])).instances
+    assert (instance.state, instance.price, instance.on_demand_price) == (InstanceState.RUNNING, price, 1)

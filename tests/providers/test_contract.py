@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -209,3 +210,18 @@ def test_a_refused_termination_is_reported(rig):
 def test_making_a_provider_and_listing_its_offerings_call_nobody(rig):
     assert rig.restart().offerings(rig.options)
     assert rig.cloud.calls == []
+
+
+def test_a_launch_for_one_job_makes_all_of_its_nodes_or_none(rig):
+    rig.cloud.faults.capacity = [Capacity(2)]
+    with pytest.raises(ProviderError) as refused:
+        rig.send(replace(rig.plan("sp-1", "sp-2", "sp-3"), job="7"))
+    assert (refused.value.refusal, rig.cloud.alive()) == (Refusal.CAPACITY, [])
+    assert len(rig.send(replace(rig.plan("sp-1", "sp-2"), job="8"))) == 2
+
+
+def test_a_refusal_that_may_pass_is_told_from_invalid_settings(rig):
+    rig.cloud.faults.launch_error = "refused"
+    with pytest.raises(ProviderError) as refused:
+        rig.launch("sp-1")
+    assert refused.value.refusal is Refusal.OTHER

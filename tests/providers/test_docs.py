@@ -21,6 +21,7 @@ def block(page, language):
 
 
 def use_every_call(rig):
+    list(rig.provider.check("lab", "spot", rig.options | {"markets": ["spot"]}))
     launch = rig.plan("sp-1")
     made = rig.send(launch)
     rig.send(again(launch))

@@ -74,6 +74,43 @@ def test_the_offering_and_the_template_reach_ec2(ec2):
     }.items() <= ec2.stand_in.calls("RunInstances")[0].items()
 
 
+def test_an_offering_with_a_template_of_its_own_comes_first_and_is_launched_from_it(ec2):
+    ec2.stand_in.habits.templates["reserved"] = {}
+    own = [{"template": "reserved", "subnet": "subnet-b"}]
+    for choice in (0, 1):
+        ec2.launch(f"sp-{choice}", choice=choice, offerings=own, template_version="7")
+    keys = "LaunchTemplate.LaunchTemplateName", "LaunchTemplate.Version", "SubnetId"
+    assert [[call[key] for key in keys] for call in ec2.stand_in.calls("RunInstances")] == [
+        ["reserved", "$Default", "subnet-b"],
+        ["compute", "7", "subnet-a"],
+    ]
+    assert ec2.provider.offerings({"offerings": own}) == (Offering("", "subnet-b", "on-demand", "reserved"),)
+
+
+@pytest.mark.parametrize(
+    ("options", "readable", "sent"),
+    [
+        (
+            {"state": "pending", "httpTokens": "required", "httpPutResponseHopLimit": 2},
+            True,
+            {"HttpTokens": "required", "HttpPutResponseHopLimit": "2"},
+        ),
+        ({"httpTokens": "optional"}, True, {"HttpTokens": "optional"}),
+        ({"httpTokens": "required"}, False, {"HttpTokens": "required"}),
+    ],
+)
+def test_asking_for_tags_in_the_metadata_drops_none_of_the_templates_other_options(
+    ec2, options, readable, sent
+):
+    ec2.stand_in.habits.templates["compute"] = {"metadataOptions": options}
+    denied = [] if readable else [Ec2Refusal(403, "UnauthorizedOperation")]
+    ec2.stand_in.habits.errors["DescribeLaunchTemplateVersions"] = denied
+    ec2.launch("sp-1")
+    [call] = ec2.stand_in.calls("RunInstances")
+    asked = {key.partition(".")[2]: value for key, value in call.items() if key.startswith("MetadataOptions")}
+    assert asked == sent | {"InstanceMetadataTags": "enabled"}
+
+
 def test_the_template_is_by_default_named_after_the_pool(ec2):
     assert ec2.launch("sp-1", pool="compute", template=None)
     assert "InvalidLaunchTemplateName" in str(failure(ec2.launch, "sp-2", pool="other", template=None))
@@ -87,7 +124,10 @@ def test_the_template_is_by_default_named_after_the_pool(ec2):
         (400, "SpotMaxPriceTooLow", Refusal.CAPACITY),
         (400, "MaxSpotInstanceCountExceeded", Refusal.QUOTA),
         (403, "UnauthorizedOperation", Refusal.CONFIG),
-        (400, "SomethingNew", Refusal.CONFIG),
+        (400, "InvalidParameterValue", Refusal.CONFIG),
+        (400, "VolumeLimitExceeded", Refusal.OTHER),
+        (401, "AuthFailure.ServiceLinkedRoleCreationNotPermitted", Refusal.OTHER),
+        (400, "SomethingNew", Refusal.OTHER),
         (400, "RequestExpired", None),
         (500, "InternalError", None),
         (503, "Unavailable", None),
@@ -96,7 +136,7 @@ def test_the_template_is_by_default_named_after_the_pool(ec2):
 def test_an_error_code_has_its_meaning_and_is_not_retried_behind_our_back(ec2, status, code, refusal):
     ec2.stand_in.habits.errors["RunInstances"] = [Ec2Refusal(status, code)]
     error = failure(ec2.launch, "sp-1")
-    assert (error.refusal, code in str(error), len(ec2.stand_in.requests)) == (refusal, True, 1)
+    assert (error.refusal, code in str(error), len(ec2.stand_in.calls("RunInstances"))) == (refusal, True, 1)
 
 
 @pytest.mark.parametrize(
@@ -193,4 +233,4 @@ def test_a_thousand_nodes_take_ten_calls_and_none_is_throttled(ec2, monkeypatch,
     with ThreadPoolExecutor(4) as workers:
         made = workers.map(lambda start: ec2.launch(*nodes[start : start + 100]), range(0, 1000, 100))
     assert [each.node for batch in made for each in batch] == nodes
-    assert (len(ec2.stand_in.requests), ec2.stand_in.throttled) == (10, {})
+    assert (len(ec2.stand_in.requests), ec2.stand_in.throttled) == (11, {})  # with one for the template

@@ -4,7 +4,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
-from nodetender.model.instances import InstanceState
+from nodetender.model.instances import InstanceState, MachineSize
 from nodetender_lab.spec import CLUSTER
 from tests.providers.rigs import Rig, again
 
@@ -65,3 +65,31 @@ def test_the_whole_life_of_instances(moto):
     running = moto.describe_instances(Filters=[{"Name": "instance-state-name", "Values": ["running"]}])
     assert {each["Instances"][0]["InstanceId"] for each in running["Reservations"]} == spared
     assert [each.state for each in rig.status(*ours).values()] == [InstanceState.TERMINATED] * 2
+
+
+def test_doctors_checks_and_the_spot_prices(moto):
+    data = {"ImageId": moto.describe_images()["Images"][0]["ImageId"], "UserData": "bm9kZXRlbmRlcg=="}
+    moto.create_launch_template(LaunchTemplateName="priced", LaunchTemplateData=data)
+    subnet = moto.describe_subnets()["Subnets"][0]["SubnetId"]
+    rig = Rig()
+    rig.settings = {"kind": "ec2", "region": "us-east-1"}
+    rig.options = {
+        "template": "priced",
+        "instance_types": ["g5.xlarge"],
+        "subnets": [subnet],
+        "markets": ["spot"],
+    }
+    provider = rig.restart()
+    assert list(provider.check("priced", "gpu", rig.options)) == [MachineSize("g5.xlarge", 4, 16384, 1)]
+    assert provider.census("priced", ()).instances == ()
+
+    wrong = {"template": "none", "subnets": ["subnet-0a1b2c"], "instance_types": ["g5.lrage"]}
+    problems = list(provider.check("priced", "gpu", wrong))
+    assert [(each.fatal, each.why.partition(":")[0]) for each in problems] == [
+        (True, "EC2 does not have the launch template none, version $Default"),
+        (True, "EC2 does not have the subnet subnet-0a1b2c"),
+        (True, "EC2 does not have the instance type g5.lrage"),
+    ]
+    rig.send(rig.plan("sp-1"), cluster="priced")
+    listing = provider.census("priced", ())
+    assert listing.instances[0].price == listing.prices[listing.instances[0].offering] > 0

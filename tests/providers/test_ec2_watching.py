@@ -8,6 +8,7 @@ from nodetender.model.instances import PREEMPTED, InstanceState
 from nodetender.model.ports import ProviderError
 from nodetender.providers.ec2 import api, watching
 from nodetender_lab.spec import CLUSTER
+from tests.providers.rigs import by_id
 from tests.providers.standins.ec2 import Bucket, Ec2Refusal
 
 
@@ -202,3 +203,56 @@ def test_only_a_fenced_instance_gets_no_time_to_shut_down(ec2, fence):
     ec2.stand_in.habits.shutdown_seconds = 600
     assert ec2.provider.terminate(CLUSTER, [made.id], fence=fence) == {}
     assert ec2.status(made)[made.id].ending is not fence
+
+
+def test_with_several_network_cards_the_address_is_that_of_the_first(ec2):
+    ec2.stand_in.habits.network_cards = 4
+    [made] = ec2.launch("sp-1")
+    assert ec2.census(made)[made.id].address == ec2.truth(made).address
+
+
+def test_while_a_zone_is_disrupted_the_others_news_is_read_and_their_instances_can_be_terminated(ec2):
+    [dark], [lost, doomed] = ec2.launch("sp-0"), ec2.launch("sp-1", "sp-2", choice=1)
+    ec2.census(dark, lost, doomed)
+    habits = ec2.stand_in.habits
+    habits.disrupted, habits.unlisted = {"us-east-1a"}, {2}
+    new = ec2.launch("sp-3", "sp-4", "sp-5", choice=1)
+    ec2.cloud.end(lost.id, "preempted")
+    seen = ec2.status(dark, lost, doomed, *new)
+    assert (seen[lost.id].reason, seen[new[0].id].state, dark.id in seen) == (
+        PREEMPTED,
+        InstanceState.RUNNING,
+        False,
+    )
+    with pytest.raises(ProviderError, match="Unavailable"):
+        ec2.census(dark, lost, doomed)
+    ec2.terminate(dark, doomed)
+    assert (ec2.truth(dark).alive, ec2.truth(doomed).alive) == (True, False)
+    habits.disrupted = {"us-east-1a", "us-east-1b"}
+    with pytest.raises(ProviderError, match="Unavailable"):
+        ec2.status(dark, *new[:2])
+
+
+def test_spot_instances_and_offerings_have_the_latest_price_of_their_zone(ec2, monkeypatch):
+    prices = ec2.stand_in.habits.spot_prices = {
+        ("c7i.large", "us-east-1a"): 0.03,
+        ("c7i.large", "us-east-1b"): 0.04,
+    }
+    options = {"instance_types": ["c7i.large"], "markets": ["spot", "on-demand"]}
+    made = [ec2.launch(f"sp-{choice}", choice=choice, **options)[0] for choice in range(3)]
+    listing = ec2.provider.census(CLUSTER, ())
+    assert [by_id(listing)[each.id].price for each in made] == [0.03, 0.04, None]
+    assert {str(offering): price for offering, price in listing.prices.items()} == {
+        "spot c7i.large subnet-a": 0.03,
+        "spot c7i.large subnet-b": 0.04,
+    }
+    prices["c7i.large", "us-east-1a"] = 0.05
+    assert (ec2.census()[made[0].id].price, len(ec2.stand_in.calls("DescribeSpotPriceHistory"))) == (0.03, 1)
+    monkeypatch.setattr("nodetender.providers.ec2.prices._PERIOD", 0)
+    assert ec2.census()[made[0].id].price == 0.05
+
+
+def test_a_role_that_may_not_read_prices_spoils_no_listing(ec2, caplog):
+    ec2.stand_in.habits.errors["DescribeSpotPriceHistory"] = [Ec2Refusal(403, "UnauthorizedOperation")]
+    [made] = ec2.launch("sp-1", markets=["spot"])
+    assert (ec2.census(made)[made.id].price, "spot prices" in caplog.text) == (None, True)

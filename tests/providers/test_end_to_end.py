@@ -145,13 +145,15 @@ def test_an_always_on_node_that_stops_is_deleted_and_replaced(lab):
     assert name_of(lab, instances(lab, "steady")[1]) == "st-1"
 
 
-def test_a_quota_error_costs_one_call_for_each_market_and_then_stops_the_pool(lab):
+def test_a_quota_error_costs_one_call_for_each_type_and_market_and_a_person_is_told(lab, cloud):
     lab.cloud.faults.launch_error = "quota"
     job = lab.submit("true", "--partition=quota")
-    lab.wait_until("a person is told", lambda: any(e["action"] == "pool-stopped" for e in lab.events()))
+    lab.wait_until("a person is told", lambda: any(e["action"] == "launch-refused" for e in lab.events()))
     lab.wait_until("the job waits", lambda: lab.job(job).state == "PENDING")
     lab.sleep(6)  # three passes, in which nothing may happen
-    assert [call.offering.market for call in launches(lab, "quota")] == ["spot", "on-demand"]
+    tried = [(call.offering.market, call.offering.type) for call in launches(lab, "quota")]
+    assert tried == [(market, kind) for market in ("spot", "on-demand") for kind in cloud.types]
+    lab.run("scancel", job)
 
 
 def test_an_orphan_is_reaped_and_nobody_elses_instance_was_ever_touched(lab):

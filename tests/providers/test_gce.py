@@ -1,6 +1,9 @@
 """Compute Engine, where work is done by operations and a deleted VM leaves no trace in the listing."""
 
 import json
+import time
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -41,6 +44,38 @@ def test_a_spot_vm_is_asked_for_with_deletion_and_leaves_the_templates_metadata_
         "zone": ZONES[1],
         "market": "spot",
     }
+
+
+def test_googles_scripts_give_a_vm_the_name_of_its_node(gce):
+    made = gce.launch("sp-1", "sp-2")
+    assert [gce.stand_in.host_name(gce.truth(each)) for each in made] == ["sp-1", "sp-2"]
+
+
+def test_only_a_spot_vm_asks_for_a_longer_notice_and_an_offering_may_have_its_own_template(gce):
+    gce.stand_in.habits.templates["reserved"] = {}
+    options = {"offerings": [{"template": "reserved", "zone": ZONES[2]}], "markets": ["spot"]}
+    for choice in (0, 1):
+        gce.launch(f"sp-{choice}", choice=choice, preemption_notice="2m", **options)
+    reserved, spot = (json.loads(request.body) for request in gce.stand_in.calls(CREATE))
+    assert (reserved["sourceInstanceTemplate"], set(reserved["instanceProperties"])) == (
+        "global/instanceTemplates/reserved",
+        {"labels"},
+    )
+    assert spot["instanceProperties"]["scheduling"]["preemptionNoticeDuration"] == {"seconds": "120"}
+
+
+def test_the_end_of_a_vm_is_looked_for_since_it_was_last_seen_or_after_a_restart_for_days(gce):
+    first, second = gce.launch("sp-1", "sp-2")
+    gce.census(first, second)
+    gce.cloud.end(gce.truth(first).id, "preempted")
+    gce.census(first, second)
+    gce.restart()
+    assert gce.census(first, second)[first.id].reason == PREEMPTED
+    since = (
+        datetime.fromisoformat(each.query["filter"].split('"')[1])
+        for each in gce.stand_in.calls(LIST_OPERATIONS)
+    )
+    assert [round((time.time() - each.timestamp()) / 86400) for each in since] == [0, 7]
 
 
 @given(st.lists(st.sampled_from("aeZ2_-. é"), max_size=10).map("".join))
@@ -85,6 +120,7 @@ def test_a_copy_of_one_of_our_vms_is_not_taken_for_its_node(gce):
         (403, "quotaExceeded", "", Refusal.QUOTA),
         (429, "tooMany", "", Refusal.THROTTLED),
         (403, "forbidden", "Required 'compute.instances.create' permission", Refusal.CONFIG),
+        (412, "conditionNotMet", "", Refusal.OTHER),
         (409, "alreadyExists", "", None),
         (503, "backendError", "", None),
     ],
@@ -105,6 +141,7 @@ def test_a_rejected_request_has_its_meaning(gce, status, reason, message, refusa
         # The same token would only ever bring back the same failed operation.
         (["RESOURCE_OPERATION_RATE_EXCEEDED"], Refusal.CAPACITY),
         (["INTERNAL_ERROR"], Refusal.CAPACITY),
+        (["SOMETHING_NEW"], Refusal.OTHER),
     ],
 )
 def test_a_failed_operation_has_its_meaning(gce, codes, refusal):
@@ -185,7 +222,7 @@ def test_a_mass_preemption_is_confirmed_in_one_read_with_few_calls_and_asked_abo
         gce.cloud.end(each.id, "preempted")
     for _ in range(2):
         assert [each.reason for each in gce.census(*made).values()] == [PREEMPTED] * 120
-    assert len(gce.stand_in.calls(LIST_OPERATIONS)) == 3
+    assert len(gce.stand_in.calls(LIST_OPERATIONS)) == 1
 
 
 def test_a_vm_that_was_preempted_by_stopping_says_so(gce):
@@ -195,12 +232,19 @@ def test_a_vm_that_was_preempted_by_stopping_says_so(gce):
     assert (seen.state, seen.reason) == (InstanceState.STOPPED, PREEMPTED)
 
 
-def test_a_vm_that_is_shutting_down_is_in_trouble_at_once_and_lost_when_its_time_is_up(gce, monkeypatch):
-    [made] = gce.launch("sp-1")
+@pytest.mark.parametrize(("market", "seconds"), [("spot", 30), ("on-demand", 120)])
+def test_a_vm_that_is_shutting_down_is_in_trouble_at_once_and_lost_when_its_time_is_up(
+    gce, monkeypatch, market, seconds
+):
+    [made] = gce.launch("sp-1", markets=[market])
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: 0)
+    monkeypatch.setattr(watching, "time", clock)
     show(gce, made, status="STOPPING")
     seen = gce.census(made)[made.id]
     assert (seen.state, seen.trouble) == (InstanceState.RUNNING, "Compute Engine is shutting it down")
-    monkeypatch.setattr(watching, "SHUTDOWN_SECONDS", 0)
+    clock.monotonic = lambda: seconds - 1
+    assert gce.census(made)[made.id].state is InstanceState.RUNNING
+    clock.monotonic = lambda: seconds
     assert gce.census(made)[made.id].state is InstanceState.STOPPED
 
 

@@ -37,6 +37,6 @@ def test_launches_that_waited_for_their_turn_are_not_sent(ec2):
         with lease_check.thread_pool(12) as threads:
             list(threads.map(ec2.launch, [f"sp-{n}" for n in range(12)]))
 
-    answers = iter([True] * 6)
+    answers = iter([True] * 7)  # one is for reading the template
     while_leading(lambda: next(answers, False), launch_many)
     assert len(ec2.cloud.alive()) == 6

@@ -47,7 +47,7 @@ def test_without_choices_there_is_on_demand_as_the_template_has_it():
         ("ec2", "markets = []", "", "markets: must not be empty"),
         ("ec2", 'subnets = ["us-east-1a"]', "", "'us-east-1a' is not a subnet id"),
         ("ec2", "", 'region = "us-east-1a"', "'us-east-1a' is not a region"),
-        ("gce", "", "", "zones: is required"),
+        ("gce", "", "", "zones is required"),
         ("gce", 'zones = ["us-central1"]', "", "'us-central1' is not a zone"),
         (
             "gce",

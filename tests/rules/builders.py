@@ -8,7 +8,7 @@ from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory
 from nodetender.model.decisions import Probe
 from nodetender.model.instances import Instance, InstanceState, Offering
-from nodetender.model.jobs import Job, Phase
+from nodetender.model.jobs import Job, Moved, Phase
 from nodetender.model.nodes import DrainedBy, DrainReason, Node, Power
 from nodetender.model.records import InstanceRecord
 from nodetender.model.snapshot import ProbeResult, ProviderView, Reading, SchedulerView, Snapshot
@@ -16,6 +16,7 @@ from nodetender.settings.loading import parse_settings
 
 NOW = 1_800_000_000.0
 INSTALLATION = "0123456789ab"
+MOVED = Moved(("sp",), ("od",), "no capacity")
 
 POOL = """
 [providers.site]

@@ -81,12 +81,24 @@ def test_the_instance_is_retired_with_the_notice_as_its_reason(table):
         (noticed(survives=True), []),
         (noticed(report=None), []),
         (noticed(drain=ours(Purpose.BY_HAND)), []),
-        (noticed(drain=ours(Purpose.NOTICE)), []),
+        (noticed(drain=ours(Purpose.NOTICE), survives=True), []),
+        (noticed(drain=ours(Purpose.NOTICE), busy=True), [job("2", "sp-1")]),
         (noticed(drain=theirs()), []),
     ],
 )
 def test_before_the_deadline_nothing_else_is_terminated_or_taken_over(table, evacuated, jobs):
     assert look(table, [evacuated], *jobs) == []
+
+
+@pytest.mark.parametrize(("survives", "trouble"), [(False, None), (True, "EC2 has scheduled system-reboot")])
+def test_a_node_that_is_idle_ahead_of_a_scheduled_event_is_replaced_and_does_not_wait_for_the_date(
+    table, survives, trouble
+):
+    drained = noticed(drain=ours(Purpose.NOTICE), survives=survives)
+    assert table.look([drained], [], [instance(trouble=trouble)]) == [("terminate", "i-sp-1")]
+    assert (
+        Table(POOL + "keep_stopped = true", record()).look([drained], [], [instance(trouble=trouble)]) == []
+    )
 
 
 def test_after_the_deadline_a_job_that_exited_on_its_signal_is_requeued(table):

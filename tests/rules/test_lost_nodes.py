@@ -204,3 +204,10 @@ def test_a_drain_that_our_power_down_erased_is_put_back_whatever_holds_us_back(o
     released = node(power=Power.POWERING_DOWN, erased_drain=theirs(), drain_to_keep="bad DIMM")
     assert table.look([released]) == [("keep-drain", "sp-1")]
     assert table.calls[0].reason == "bad DIMM"
+
+
+def test_a_job_that_is_saving_its_work_while_its_instance_shuts_down_is_left_alone_until_the_host_is_silent():
+    table = Table(POOL, record())
+    cluster = [node(busy=True)], [job("1", "sp-1")], [instance(state=InstanceState.TERMINATED, ending=True)]
+    assert table.look(*cluster, probes=probed(table, True, "sp-1")) == []
+    assert table.look(*cluster, probes=probed(table, False, "sp-1")) == [("down", "sp-1")]

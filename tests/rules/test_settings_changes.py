@@ -103,7 +103,8 @@ def test_under_a_providers_new_name_an_instance_is_all_that_it_was():
     table = Table(CHANGES["provider renamed"], row)
     table.look(None, [], None)
     assert table.look(*RELEASED) == TERMINATE
-    assert table.ledger.view().backing["sp-1"] == replace(row, provider="cloud", recorded_at=table.now)
+    taken_up = replace(table.ledger.view().backing["sp-1"], prices=None, tallied_until=None)
+    assert taken_up == replace(row, provider="cloud", recorded_at=table.now)
     assert table.reports == {}
 
 

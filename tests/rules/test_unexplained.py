@@ -11,6 +11,7 @@ from nodetender.model.nodes import Cause, Power, Purpose
 from nodetender.model.records import Memo
 from nodetender.model.state import Topic
 from tests.rules.builders import (
+    MOVED,
     NOW,
     POOL,
     Table,
@@ -107,7 +108,9 @@ def test_an_instance_that_is_not_accounted_for_is_shown(row, seen, listing):
     [
         job("1", phase=Phase.UNKNOWN),
         job("1", **PENDING, holder=Holder.US, claims=(Claim("n-1", NOW),)),
-        job("1", **PENDING, holder=Holder.SCHEDULER, stall=Stall.UNPLACEABLE, moved=True),
+        job(
+            "1", **PENDING, holder=Holder.SCHEDULER, stall=Stall.UNPLACEABLE, moved=MOVED, partitions=("od",)
+        ),
     ],
 )
 def test_a_job_that_we_held_or_moved_and_that_stays_stuck_is_shown(seen):

@@ -205,7 +205,7 @@ def test_a_job_that_is_unreadable_for_a_while_keeps_its_one_run():
     assert [(run.restarts, run.ended_at) for run in table.ledger.view().runs["site", "i-sp-1"]] == [(2, None)]
 
 
-@pytest.mark.parametrize("jobs", [[], [job("1", phase=Phase.PENDING, moved=True)]])
+@pytest.mark.parametrize("jobs", [[], [job("1", phase=Phase.PENDING)]])
 def test_a_damaged_memo_of_a_fall_back_is_dropped_and_stops_no_rule(jobs):
     table = Table(POOL, Memo(Topic.FALLBACK, "1", NOW))
     table.look([], jobs)

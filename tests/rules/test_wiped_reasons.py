@@ -4,7 +4,9 @@ import pytest
 
 from nodetender.model.instances import InstanceState
 from nodetender.model.nodes import Cause, Power, Purpose
-from tests.rules.builders import POOL, Table, instance, node, ours, record, schedulers, theirs
+from nodetender.model.reports import NodeReport, NoticeReport
+from nodetender.schedulers.slurm.marks import parse_reason
+from tests.rules.builders import NOW, POOL, Table, instance, node, ours, record, schedulers, theirs
 
 WIPED = node(down=True, drain=theirs(""))
 
@@ -64,3 +66,13 @@ def test_a_node_that_a_person_has_resumed_stays_open_though_its_reason_is_left_o
     for power in (Power.ON, Power.POWERING_DOWN):
         assert table.look([node(power=power, erased_drain=drain)], [], None) == []
     assert table.look([node(power=Power.OFF, erased_drain=drain)], [], None) == [("reopen", "sp-1")]
+
+
+@pytest.mark.parametrize("drain", [ours(Purpose.EVACUATING, "preemption"), theirs("bad DIMM")])
+def test_the_reason_that_slurm_gcp_writes_over_for_a_preempted_vm_is_put_back(drain):
+    table, report = Table(""), NodeReport("boot", NOW, NoticeReport("preemption", NOW + 30, False))
+    table.look([node("vm-1", drain=drain, report=report)])
+    overwritten = node("vm-1", down=True, drain=parse_reason("Preempted instance", NOW + 8), report=report)
+    assert table.look([overwritten]) == [("restore-drain", "vm-1")]
+    assert table.calls[0].reason == drain.text
+    assert Table("").look([overwritten]) == []

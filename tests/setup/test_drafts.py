@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from nodetender.providers import KINDS
 from nodetender.settings.loading import parse_settings
 from nodetender.settings.tables import RepairSettings, SchedulerSettings
 from nodetender.setup.drafts import units
@@ -21,6 +22,7 @@ def test_every_repair_starts_as_a_report_and_nothing_else_is_switched_on():
 def test_every_example_loads_once_it_is_switched_on():
     settings = parse_settings(re.sub(r"(?m)^#(?=\S)", "", settings_text(SchedulerSettings(), None)))
     assert settings.pools["spot"].max_instances == 15
+    assert {settings.providers[pool.provider].kind for pool in settings.pools.values()} == set(KINDS)
     assert settings.drains.reboot_nodes
 
 

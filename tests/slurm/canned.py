@@ -23,6 +23,9 @@ RUNNING = {
     "admin_comment": "(null)",
     "BatchHost": "n/a",
     "NumCPUs": "1",
+    "NumNodes": "1",
+    "ReqSwitch": "0",
+    "Account": "(null)",
 }
 
 

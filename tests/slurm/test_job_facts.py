@@ -1,10 +1,12 @@
 """Reading holds, marks and needs from Slurm's text."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetender.model.jobs import Claim, Holder, Stall
+from nodetender.model.jobs import Claim, Holder, Moved, Stall
 from nodetender.model.ports import SchedulerError
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.jobs import parse_jobs
@@ -22,7 +24,7 @@ MARK = "nodetender:held-until=2000@n1"
 
 
 def held_job(reason, comment="(null)"):
-    start = "7|7|N/A|N/A|PENDING|user1|sp||1|1|1|0|1000|1121|N/A|N/A|0|(null)"
+    start = "7|7|N/A|N/A|PENDING|user1|sp||1|1|1|0|1000|1121|N/A|N/A|0|1|1|0|(null)"
     return f"{start}|{reason}|{FENCE}={comment}{FENCE}\n"
 
 
@@ -126,3 +128,19 @@ def test_a_job_fits_if_any_of_its_partitions_might_run_it():
 def test_a_partition_admits_only_what_its_owner_could_have_submitted(settings, admitted):
     needs = Needs(account="physics", qos="normal", submitted_from="login1", nodes=2)
     assert (partition(**settings).shuts_out(needs, "user1", lambda user: ["staff"]) is None) == admitted
+
+
+@pytest.mark.parametrize("theirs", ['[{"vm_size": "F2", "spot": true}, {"a": 1}]', '{"a":[1]}', "[ {} ]"])
+def test_a_comment_that_is_json_stays_so_under_our_marks_and_is_as_it_was_without_them(theirs):
+    marked = marks.with_move(marks.with_claims(theirs, [Claim("n1", 2000)]), ["sp"], ["od"], "no capacity")
+    ours, before = json.loads(marked), json.loads(theirs)
+    del (ours[0] if isinstance(ours, list) else ours)["nodetender-marks"]
+    assert ours == before
+    job = parsed(held_job("JobHeldUser", marked))["7"]
+    assert (job.claims, job.moved) == ((Claim("n1", 2000),), Moved(("sp",), ("od",), "no capacity"))
+    assert marks.without_move(marks.with_claims(marked, [])) == theirs
+
+
+def test_an_account_forges_no_row():
+    jobs = parsed(held_job("None", f"(null){FENCE}+a|b\n8|8|N/A"))
+    assert [(job.id, job.account, job.annotation) for job in jobs.values()] == [("7", "a|b\\n8|8|N/A", "")]

@@ -86,10 +86,8 @@ def test_a_node_listing_that_is_empty_or_cut_short_is_no_listing(output):
 
 
 def listed(state="PENDING", submitted=1000, eligible=1121, status="0"):
-    fields = (
-        f"9|7|2|N/A|{state}|user1|a|n[1-2]|1|1|1|5|{submitted}|{eligible}|1000|1010|{status}|(null)|BeginTime"
-    )
-    return f"{fields}|~~=(null)~~\n"
+    fields = f"9|7|2|N/A|{state}|user1|a|n[1-2]|1|1|1|5|{submitted}|{eligible}|1000|1010|{status}"
+    return f"{fields}|2|2|0|(null)|BeginTime|~~=(null)~~\n"
 
 
 @pytest.mark.parametrize(("eligible", "delayed"), [(1121, True), (4600, False), ("Unknown", False)])

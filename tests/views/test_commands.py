@@ -159,7 +159,10 @@ def test_events_and_history_can_be_narrowed(site):
 
     assert (event["action"], event["node"]) == ("return", "sp-2")
     assert entry["jobs"] == [{"id": "8", "state": "RUNNING", "exit_code": None}]
-    assert " ".join(entry) == "instance node pool address state launched_at ended_at end_reason jobs"
+    assert (
+        " ".join(entry)
+        == "instance node pool address state launched_at ended_at end_reason jobs price on_demand_price cost"
+    )
 
 
 @pytest.mark.parametrize(

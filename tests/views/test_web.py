@@ -21,12 +21,12 @@ from playwright.sync_api import expect, sync_playwright
 from nodetender.controller.status import ControllerStatus
 from nodetender.errors import NodetenderError, UsageError
 from nodetender.ledger.opening import open_for_writing
-from nodetender.model.records import Alert
+from nodetender.model.records import Alert, Price
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.web import serving
 from nodetender.web.app import Pacer
-from tests.rules.builders import job, node, theirs
+from tests.rules.builders import POOL, job, node, record, theirs
 from tests.views.site import HOSTILE, SECRET, Site, free_port, hostile_rows, reclaim
 
 ALERTS = Path(__file__).parents[2] / "examples/prometheus-alerts.yml"
@@ -144,6 +144,21 @@ def test_metrics_follow_the_events_name_no_node_and_satisfy_promtool(web):
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
     for name in re.findall(r"nodetender_\w+", ALERTS.read_text()):
         assert f"\n{name}" in metrics
+
+
+def test_the_spend_is_in_the_report_and_in_the_metrics(web):
+    now = time.time()
+    web.status.settings = parse_settings(POOL + "max_spend_per_day = 10")
+    row = record("sp-9", launched_at=now - 2, up_at=now - 1, prices=(Price(now - 2, 3600, 9000),))
+    web.ledger.write([row])
+    web.status.snapshot = replace(web.status.snapshot, now=now, ledger=web.ledger.view())
+
+    metrics = web.get("metrics").text
+    assert 'nodetender_spend_today{pool="sp",use="boots"} 1.0' in metrics
+    assert 'nodetender_spend_this_month{pool="sp"} 2.0' in metrics
+    assert 'nodetender_spend_cap_used_ratio{period="day",pool="sp"} 0.2' in metrics
+    subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
+    assert "a saving of" in web.get("report").text
 
 
 def test_with_the_scheduler_away_the_last_reading_is_shown_with_its_age(web):

@@ -41,6 +41,7 @@ class AgentConfig:
     cloud: str | None
     metadata_url: str | None
     rebalance: bool
+    preemption_notice: float
     evacuate_before: float
     shutdown_within: float
     default_signal: JobSignal | None
@@ -96,6 +97,7 @@ def _config_of(settings: Settings, log_format: str) -> AgentConfig:
         cloud=agent.cloud,
         metadata_url=agent.metadata_url,
         rebalance=agent.rebalance,
+        preemption_notice=agent.preemption_notice,
         evacuate_before=agent.evacuate_before,
         shutdown_within=agent.shutdown_within,
         default_signal=agent.signal,

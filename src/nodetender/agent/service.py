@@ -72,7 +72,12 @@ class Agent:
         self._settings = SettingsWatch(config, self._report_trouble)
         self._watcher = None
         if config.cloud and config.evacuations != "off":
-            source = source_for(config.cloud, config.metadata_url, rebalance=config.rebalance)
+            source = source_for(
+                config.cloud,
+                config.metadata_url,
+                rebalance=config.rebalance,
+                preemption_notice=config.preemption_notice,
+            )
             self._watcher = Watcher(source, lambda _: self._threads.ring())
         self._stop, self._replaced = stop, threading.Event()
         self._seen: Node | None = None  # by the health watch, since we last looked

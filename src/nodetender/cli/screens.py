@@ -12,10 +12,11 @@ from rich.text import Text
 
 from nodetender.hostlists import clipped
 from nodetender.redaction import harmless
-from nodetender.text import counted, duration, local_time
+from nodetender.text import counted, duration, hours, local_time
+from nodetender.views.bill import Bill
 from nodetender.views.conditions import Condition
 from nodetender.views.present import NodeState
-from nodetender.views.report import PeriodReport, hours
+from nodetender.views.report import PeriodReport
 from nodetender.views.sentences import Moment, Tone
 from nodetender.views.status import Status
 from nodetender.views.stories import Story
@@ -208,11 +209,15 @@ def story_page(story: Story, now: float) -> Page:
 # `report`
 
 
-def report_page(report: PeriodReport) -> Page:
+def report_page(report: PeriodReport, bill: Bill) -> Page:
     page = Page()
     page.line(f"From {local_time(report.since)} to {local_time(report.until)}", "bold")
-    for sentence in report.summary:
+    for sentence in (*report.summary, *bill.summary):
         page.line(sentence, lead="  ")
+    if bill.rows and (bill.total.spend is not None or bill.by != "pool"):
+        page.heading(f"Spend by {bill.by}")
+        page.table([heading.upper() for heading in bill.headings], bill.cells)
+        page.line(bill.footnote, "dim", "  ")
     if report.interruptions:
         page.heading("Interruptions by pool and instance type")
         page.table(

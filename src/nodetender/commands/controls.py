@@ -87,6 +87,16 @@ class Controls:
             if pool in (None, memo.subject):
                 writes += Forget(memo), self._event(Target.of_pool(memo.subject), Actions.RESET_BREAKER)
                 said.append(f"Pool {memo.subject} may launch again ({memo.text}).")
+        rests = ((memo, Topic.BACK_OFF.read_if_whole(memo)) for memo in self._memos(Topic.BACK_OFF))
+        refused = [
+            (memo, rest.pool) for memo, rest in rests if rest and rest.refusal and pool in (None, rest.pool)
+        ]
+        writes += (Forget(memo) for memo, _ in refused)
+        for name in sorted(
+            {name for _, name in refused} - {memo.subject for memo in self._memos(Topic.POOL_STOPPED)}
+        ):
+            writes.append(self._event(Target.of_pool(name), Actions.RESET_BREAKER))
+            said.append(f"The offerings that pool {name} was refused are tried at its next launch.")
         self._ledger.write(writes)
         return " ".join(said) or "There was nothing to reset."
 

@@ -103,14 +103,22 @@ class Applier:
         self._event_log.commit(writes)
 
     def _launches(self, wanted: Sequence[Provision], now: float) -> Iterator[Launch]:
-        alike: dict[tuple[str, Offering], list[str]] = defaultdict(list)
+        alike: dict[tuple[str, Offering, str | None], list[str]] = defaultdict(list)
         for call in wanted:
-            alike[call.pool, call.offering].append(call.node)
-        for (name, offering), nodes in alike.items():
+            alike[call.pool, call.offering, call.job].append(call.node)
+        for (name, offering, job), nodes in alike.items():
             pool = self._settings.pools[name]
-            for batch in map(tuple, batches(nodes, pool.launch_batch)):
+            for batch in map(tuple, batches(nodes, len(nodes) if job else pool.launch_batch)):
                 yield Launch(
-                    self._world.new_token(), pool.provider, name, batch, offering, pool.launch, now, now
+                    self._world.new_token(),
+                    pool.provider,
+                    name,
+                    batch,
+                    offering,
+                    pool.launch,
+                    now,
+                    now,
+                    job=job,
                 )
 
     def _launch(self, launch: Launch) -> None:

@@ -141,7 +141,7 @@ def _read(
             known_best = instance if first.state.ended else first
             instances[instance.id] = replace(known_best, state=InstanceState.UNKNOWN)
             garbled.append(f"{printable(instance.id, 80)} is listed twice, and differently")
-    return Reading(0, instances, found.complete, tuple(garbled))
+    return Reading(0, instances, found.complete, tuple(garbled), found.prices)
 
 
 def _probe(world: World, probes: Collection[Probe], brief: bool) -> Mapping[Probe, bool]:

@@ -93,6 +93,31 @@ def history(
     return [InstanceHistory(record, tuple(runs_of[record.key])) for record in reversed(records)]
 
 
+def all_history(ledger: Ledger, which: Selection) -> Iterator[InstanceHistory]:
+    """In no useful order, and a page at a time, so that a month of a large cluster need not fit in memory."""
+    instances, runs = tables.instances, tables.runs
+    key, after = sa.tuple_(instances.c.provider, instances.c.id), ("", "")
+    while True:
+        page = (
+            instances.select()
+            .where(key > after, *_instance_conditions(which))
+            .order_by(*key.clauses)
+            .limit(_PAGE)
+        )
+        keys = page.with_only_columns(instances.c.provider, instances.c.id)
+        with ledger.transaction() as connection:
+            runs_of = defaultdict(list)
+            for row in connection.execute(
+                runs.select().where(sa.tuple_(runs.c.provider, runs.c.instance).in_(keys))
+            ):
+                runs_of[row[:2]].append(Run(*row))
+            records = [InstanceRecord(*row) for row in connection.execute(page)]
+        yield from (InstanceHistory(record, tuple(runs_of[record.key])) for record in records)
+        if len(records) < _PAGE:
+            return
+        after = records[-1].key
+
+
 def events(
     ledger: Ledger,
     which: Selection = EVERYTHING,

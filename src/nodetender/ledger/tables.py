@@ -32,6 +32,17 @@ class _Offering(sa.TypeDecorator[Offering]):
         return Offering(*value)
 
 
+class _Prices(sa.TypeDecorator[tuple[records.Price, ...]]):
+    impl = sa.JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: tuple[records.Price, ...] | None, dialect: sa.Dialect) -> Any:
+        return value and [astuple(each) for each in value]
+
+    def process_result_value(self, value: Any, dialect: sa.Dialect) -> tuple[records.Price, ...] | None:
+        return None if value is None else tuple(records.Price(*each) for each in value)
+
+
 class _State(sa.TypeDecorator[InstanceState]):
     impl = sa.Text
     cache_ok = True
@@ -79,6 +90,7 @@ launches = sa.Table(
     _optional("outcome"),
     _required("tries", sa.Integer),
     _required("open", sa.Boolean, index=True),
+    _optional("job"),
 )
 
 instances = sa.Table(
@@ -103,6 +115,8 @@ instances = sa.Table(
     _optional("ended_at", _ReportedTime),
     _optional("end_reason"),
     _required("open", sa.Boolean, index=True),
+    _optional("prices", _Prices),
+    _optional("tallied_until", sa.Double),
 )
 
 runs = sa.Table(
@@ -118,6 +132,8 @@ runs = sa.Table(
     _optional("ended_at", sa.Double),
     _optional("exit_code", sa.Integer),
     _required("open", sa.Boolean, index=True),
+    _optional("account"),
+    _optional("cpus", sa.Double),
 )
 
 repairs = sa.Table(

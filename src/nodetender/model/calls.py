@@ -196,9 +196,14 @@ class Move(JobCall):
 
 @dataclass(frozen=True, slots=True)
 class MoveBack(JobCall):
-    """Undo a Move that stalled the job."""
+    """Undo a Move of a job that still waits, and end the stall that it may have caused."""
 
     partitions: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class UnmarkMove(JobCall):
+    """Take away the note that Move left."""
 
 
 # What a scheduler can be asked to do to a job that is being evacuated. Each is for that one run.
@@ -238,6 +243,7 @@ class Provision:
     node: str
     pool: str
     offering: Offering
+    job: str | None = None  # its nodes make one launch, which gets all of them or none
 
 
 @dataclass(frozen=True, slots=True)

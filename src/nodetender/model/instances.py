@@ -3,12 +3,15 @@
 import re
 import secrets
 import uuid
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 # The reasons for an instance's end that change what happens next. Any other text is only recorded.
 PREEMPTED = "preempted"
 NO_CAPACITY = "capacity"  # the launch was accepted, and then the cloud had no room after all
+
+SPOT, ON_DEMAND = "spot", "on-demand"
 
 SLOWEST_LISTING = 300  # seconds. EC2 may take this long to show a new instance, or to stop showing an old one
 
@@ -39,9 +42,12 @@ class Offering:
     type: str = ""
     zone: str = ""  # or subnet
     market: str = ""
+    template: str = field(default="", metadata={"only_if_set": True})  # its own, in place of the pool's
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.market, self.type, self.zone)))
+        return " ".join(
+            filter(None, (self.market, self.type, self.zone, self.template and f"from {self.template}"))
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +63,9 @@ class Instance:
     ended_at: float | None = None
     trouble: str | None = None  # it runs, but the provider finds it impaired or has scheduled its end
     ending: bool = False  # it counts as ended, but its system may still be shutting down
+    offering: Offering = field(default_factory=Offering)  # what it is, as far as the provider tells
+    price: float | None = None  # of an hour, now
+    on_demand_price: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +75,7 @@ class Listing:
     instances: tuple[Instance, ...]
     complete: bool  # the provider claims that there are no others; only then does absence mean anything
     garbled: tuple[str, ...] = ()  # a sentence for each entry that could not be understood
+    prices: Mapping[Offering, float] = field(default_factory=dict)  # of an hour, for the pools' offerings
 
 
 class Refusal(StrEnum):
@@ -74,7 +84,26 @@ class Refusal(StrEnum):
     CAPACITY = "capacity"
     QUOTA = "quota"
     THROTTLED = "throttled"
-    CONFIG = "config"
+    CONFIG = "config"  # the offering is invalid, until a person mends something
+    OTHER = "refused"  # for a reason that may pass by itself
+
+
+# What `doctor` learns from a provider about a pool.
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchProblem:
+    why: str
+    mend: str
+    fatal: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class MachineSize:
+    type: str
+    cpus: int
+    memory: int  # MiB
+    gpus: int | None  # None if unknown
 
 
 # Which installation of nodetender launched an instance. Two of them may share a cluster's name.

@@ -1,4 +1,4 @@
-"""A job as any scheduler sees it. Nothing here is text that the job's owner wrote."""
+"""A job as any scheduler sees it. But for its account, nothing here is text that its owner wrote."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -51,6 +51,15 @@ class Interruptions:
 
 
 @dataclass(frozen=True, slots=True)
+class Moved:
+    """What our note says of its fall-back."""
+
+    source: tuple[str, ...]
+    destination: tuple[str, ...]
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
 class PastRun:
     nodes: tuple[str, ...]
     started_at: float | None  # None if it was last seen waiting for them to boot
@@ -69,7 +78,10 @@ class Job:
     array: str | None = None  # of an array's task: the array
     has_script: bool = True  # unlike a job of srun or salloc
     batch_host: str | None = None  # where its script runs; the listing of the whole queue leaves this out
-    cpus: int = 0  # on all its nodes together; likewise left out
+    cpus: int = 0  # on all its nodes together; while it is pending, the least that it asks for
+    node_count: int = 1  # likewise
+    one_zone: bool = False  # it wants all its nodes close together, or none
+    account: str = ""  # where accounting is not enforced, any text
     suspended: bool = False
     stopped: bool = False  # it has been sent STOP, and no CONT since
     requeueable: bool = True
@@ -87,7 +99,7 @@ class Job:
     interruptions: Interruptions = Interruptions()
     eviction: Eviction | None = None  # the latest, of whichever run
     past_run: PastRun | None = None  # the one before the latest requeue, if we saw it
-    moved: bool = False  # carries our note that it fell back to another partition
+    moved: Moved | None = None
     not_before: float | None = None  # while it is pending, and that time is still to come
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free

@@ -49,7 +49,7 @@ REBOOTABLE = (Purpose.REPAIRING, Purpose.ROLLING, *FOR_A_FAULT)  # under these r
 
 
 class Cause(StrEnum):
-    """Why the scheduler drained a node by itself."""
+    """Why the scheduler, or the provisioner beside it, drained a node by itself."""
 
     KILL_FAILED = "kill failed"
     UNRESPONSIVE = "unresponsive"
@@ -58,6 +58,7 @@ class Cause(StrEnum):
     INVALID_REGISTRATION = "invalid registration"
     SCRIPT_FAILED = "script failed"  # the site's prolog or epilog
     LAUNCH_FAILED = "launch failed"
+    VM_STOPPED = "vm stopped"  # slurm-gcp's, and so another tool's drain
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ class DrainReason:
     text: str  # for people to read, and to put back unchanged
     since: float | None = None
     purpose: Purpose | None = None  # when drained by us
-    cause: Cause | None = None  # when drained by the scheduler
+    cause: Cause | None = None  # when drained by the scheduler or its provisioner
 
     @property
     def unsigned(self) -> str:
@@ -88,6 +89,7 @@ class Node:
     busy: bool = False  # holds a job, be it starting, running or ending
     # 0 if no job is starting or running. Only `read_node_state` gives another count, which may be old.
     allocated_cpus: int | None = None
+    free_cpus: int | None = field(default=None, compare=False)  # 0 if its memory is all taken
     completing: bool = False
     down: bool = False  # the scheduler has given up on it and on its jobs
     timed_out: bool = False  # it says that it did so because it could not reach it

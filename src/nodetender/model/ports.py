@@ -1,13 +1,13 @@
 """What nodetender needs from the world. Every method has a time limit and may run in any thread."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from nodetender.errors import NodetenderError
 from nodetender.model.calls import SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
-from nodetender.model.instances import Instance, Listing, Offering, Refusal
+from nodetender.model.instances import Instance, LaunchProblem, Listing, MachineSize, Offering, Refusal
 from nodetender.model.jobs import Job
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node, NodeLayout
@@ -100,7 +100,13 @@ class Provider(Protocol):
     census_period: float  # seconds between censuses; 0 if a census is as cheap as a status read
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
-        """The ways to launch with a pool's options, best first. Makes no outside call."""
+        """The ways to launch with a pool's options, best first. Makes no outside call.
+
+        From then on, listings carry the prices of those that the provider can quote.
+        """
+
+    def check(self, cluster: str, pool: str, options: Data) -> Iterable[LaunchProblem | MachineSize]:
+        """What would go wrong with a pool's launches, and what its types have. Changes nothing."""
 
     def status(self, cluster: str, known: Collection[str]) -> Listing:
         """A quick read: at least those known instances that have ended, gained an address or are in trouble.
@@ -114,7 +120,7 @@ class Provider(Protocol):
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
         """The instances made, each with its node. Fewer than asked means no capacity for the rest.
 
-        The same token gives the same instances, and never makes more.
+        The same token gives the same instances, and never makes more. A launch for one job makes all or none.
         """
 
     def terminate(self, cluster: str, ids: Sequence[str], *, fence: bool = False) -> Mapping[str, str]:

@@ -26,6 +26,17 @@ class Launch:
     outcome: str | None = None  # of the latest call that was answered
     tries: int = 1  # calls in a row with that outcome
     open: bool = True  # unresolved: counts against the pool's cap
+    job: str | None = None  # which wants all of these nodes or none
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Of an hour of an instance, from a moment on. None is unknown."""
+
+    since: float
+    hourly: float | None = None
+    on_demand: float | None = None  # what the same hour would cost so
+    billed: bool = True  # not while it is stopped, or while another row stands for it
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +60,9 @@ class InstanceRecord:
     ended_at: float | None = None
     end_reason: str | None = None
     open: bool = True  # until it is terminated and its node and jobs are dealt with
+    # Oldest first. None in a row from a release that kept no prices, whose past stays unknown.
+    prices: tuple[Price, ...] | None = field(default=None, metadata={"only_if_set": True})
+    tallied_until: float | None = field(default=None, metadata={"only_if_set": True})  # in its pool's tally
 
     @property
     def key(self) -> tuple[str, str]:
@@ -77,6 +91,8 @@ class Run:
     ended_at: float | None = None
     exit_code: int | None = None
     open: bool = True  # until it has ended and could no longer be mistaken for a new one
+    account: str | None = None
+    cpus: float | None = None  # on this instance, taking its nodes to be alike
 
 
 @dataclass(frozen=True, slots=True)

@@ -116,6 +116,7 @@ class Reading:
     instances: Mapping[str, Instance]
     complete: bool
     garbled: tuple[str, ...] = ()
+    prices: Mapping[Offering, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ class Snapshot:
     scheduler: SchedulerView | None = None  # read for this very pass, after our last call to it; else None
     scheduler_back_at: float = 0  # when it last came back from being away
     providers: Mapping[str, ProviderView] = field(default_factory=dict)
-    offerings: Mapping[str, tuple[Offering, ...]] = field(default_factory=dict)  # by pool, best first
+    offerings: Mapping[str, tuple[Offering, ...]] = field(default_factory=dict)  # by pool, as listed
     membership: MembershipView | None = None
     probes: Mapping[Probe, ProbeResult] = field(default_factory=dict)
     in_flight: frozenset[Target] = frozenset()

@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 from nodetender.model.actions import Warrant
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.jobs import Interruptions
-from nodetender.model.records import Data, InstanceRecord, Memo, Repair
+from nodetender.model.records import Data, InstanceRecord, Memo, Price, Repair
 
 D = TypeVar("D")
 
@@ -112,7 +112,19 @@ class Boots:
 @dataclass(frozen=True, slots=True)
 class BackOff:
     seconds: float = 30
-    quota: bool = False
+    refusal: str = _flag("")  # if it was not for lack of capacity
+    pool: str = _flag("")
+    job: str = _flag("")  # it holds only for this job's launch of all its nodes or none
+
+
+@dataclass(frozen=True, slots=True)
+class OfferingRecord:
+    """As of its memo's time. The first three fade with age."""
+
+    hours: float = 0  # of its instances that have ended
+    lost_hours: float = 0  # to reclaims
+    reclaims: float = 0
+    passed_over_until: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +181,11 @@ class FallbackTry:
     sound: bool  # the scheduler did not hold it before the move
     tries: int
     unfit: bool = _flag()  # no node suited it there, so it was moved back
+    cause: str = _flag("")
+    done: bool = _flag()  # it has been seen there, and nowhere else since
+    returned: bool = _flag()  # written before we move it back
+    final: bool = _flag()  # it has come back once already
+    forgiven: int = _flag(0)  # its interruptions until its owner last moved it
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,7 +249,10 @@ def _node_record(data: Data) -> NodeRecord:
 
 def _instance_record(data: Data) -> InstanceRecord:
     record = decode(InstanceRecord, data)
-    return replace(record, state=InstanceState(record.state), offering=decode(Offering, data["offering"]))
+    prices = tuple(decode(Price, each) for each in data.get("prices", ())) or None
+    return replace(
+        record, state=InstanceState(record.state), offering=decode(Offering, data["offering"]), prices=prices
+    )
 
 
 class Topic:
@@ -256,9 +276,13 @@ class Topic:
     NODES_RETURNED = _plain("nodes returned")
     BOOTS = _typed("boots", Boots)
     BACK_OFF = _typed("avoided", BackOff)  # the pool's name and one of its offerings
+    OFFERING_RECORD = _typed("offering record", OfferingRecord)  # likewise
+    SPENT = MemoTopic[Mapping[str, float]]("spent", dict)  # on instances that have ended, by local date
+    CAPPED = _plain("capped")  # its spending cap is reached; with no subject, that of all pools
 
     # An instance
     BOOT_FAILED = _plain("boot failed")  # that has been counted
+    RECLAIM_COUNTED = _plain("reclaim counted")  # at its notice
     KEPT = _typed("kept", KeptInstance)  # it was stopped; the text is its node's reason
     POWERED_DOWN_WHILE_KEEPABLE = _plain("released while keepable")
     GIVEN_UP = _plain("given up")  # it has reappeared since its jobs were sent elsewhere

@@ -3,18 +3,26 @@
 import json
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from nodetender.model.instances import Instance, InstanceState, Listing, Offering, Refusal
+from nodetender.model.instances import (
+    Instance,
+    InstanceState,
+    LaunchProblem,
+    Listing,
+    MachineSize,
+    Offering,
+    Refusal,
+)
 from nodetender.model.ports import Provider, ProviderError
 from nodetender.model.records import Data, Launch
 from nodetender.programs import MIB, Finished, ProgramError, run_program
 from nodetender.settings.providers import ProviderSettings
-from nodetender.settings.values import Argv
+from nodetender.settings.values import MOST_MONEY, Argv
 from nodetender.text import printable
 
 _MOST_OUTPUT = 16 * MIB  # an instance takes about 200 bytes
@@ -36,6 +44,16 @@ def _one_line(text: str) -> str:
     return text
 
 
+def _price(value: object) -> float | None:
+    """Nonsense makes the price unknown, not the instance: a program may have used the key already."""
+    try:
+        price = float(str(value))
+    except ValueError:
+        return None
+    return price if 0 <= price <= MOST_MONEY else None
+
+
+Amount = Annotated[float | None, BeforeValidator(_price)]
 Word = Annotated[str, Field(max_length=255), AfterValidator(_one_word)]
 Name = Annotated[str, Field(max_length=512), AfterValidator(_one_line)]
 
@@ -49,6 +67,8 @@ class _Described(BaseModel, coerce_numbers_to_str=True):
     address: Word | None = None
     reason: str | None = None
     ended_at: datetime | None = None
+    price: Amount = None
+    on_demand_price: Amount = None
 
     def instance(self) -> Instance:
         try:
@@ -65,6 +85,8 @@ class _Described(BaseModel, coerce_numbers_to_str=True):
             address=self.address or None,
             reason=printable(self.reason, 200) if self.reason else None,
             ended_at=ended if abs(ended - time.time()) < _PLAUSIBLE_SECONDS else None,
+            price=self.price,
+            on_demand_price=self.on_demand_price,
         )
 
 
@@ -86,6 +108,9 @@ class CommandProvider:
     def offerings(self, options: Data) -> tuple[Offering, ...]:
         return (Offering(),)
 
+    def check(self, cluster: str, pool: str, options: Data) -> Iterable[LaunchProblem | MachineSize]:
+        return ()  # the protocol has no dry run
+
     def status(self, cluster: str, known: Collection[str]) -> Listing:
         return self.census(cluster, known)
 
@@ -97,7 +122,8 @@ class CommandProvider:
         return listing
 
     def launch(self, cluster: str, launch: Launch) -> Sequence[Instance]:
-        request = {"pool": launch.pool, "token": launch.token, "nodes": launch.nodes}
+        request: dict[str, object] = {"pool": launch.pool, "token": launch.token, "nodes": launch.nodes}
+        request |= {"all_or_none": True} if launch.job else {}
         finished = self._call("launch", cluster=cluster, **request, options=dict(launch.options))
         made, _ = _listing(finished, {})
         if made.garbled:  # a shorter answer would mean that there was no capacity for the rest

@@ -16,7 +16,7 @@ NOT_OURS = "powering it down clears a drain, and this one is not ours to undo"
 _LATE = Purpose.LOST.reason("its instance booted after it had been given up")
 _UNKNOWN = Purpose.SET_ASIDE.reason("it was closed, and the scheduler has lost the reason")
 
-_OVERWRITING = (Cause.KILL_FAILED, Cause.SCRIPT_FAILED, Cause.LAUNCH_FAILED)
+_OVERWRITING = (Cause.KILL_FAILED, Cause.SCRIPT_FAILED, Cause.LAUNCH_FAILED, Cause.VM_STOPPED)
 
 
 # Putting back what Slurm wipes from a pool node in the course of power saving.
@@ -104,7 +104,8 @@ def kept_reason(drain: DrainReason | None) -> str | None:
 # A drain that is not for these rules to undo stays so, even after the scheduler has written over its reason.
 #
 # When a kill or an epilog fails, Slurm replaces an administrator's "bad DIMM" with its own words. That takes
-# a job, so it is enough to remember the reasons of busy nodes.
+# a job, so it is enough to remember the reasons of busy nodes, and of those under a notice: slurm-gcp writes
+# over the reason of a preempted VM before it starts it again, and the drain would then pass for its own.
 
 
 def was_overwritten(snapshot: Snapshot, node: Node) -> bool:
@@ -124,7 +125,7 @@ def keep_others_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[Deci
     for name, memo in memos.items():
         seen = snapshot.node(name)
         if seen and seen.drain and was_overwritten(snapshot, seen):
-            why = f'the scheduler wrote "{seen.drain.text}" over the reason "{memo.text}"'
+            why = f'"{seen.drain.text}" was written over the reason "{memo.text}"'
             yield Action(Actions.RESTORE_DRAIN, Target.of_node(name), why, Drain(seen, memo.text))
         elif seen and _reason_to_keep(seen) is None:
             yield note(Forget(memo))
@@ -132,7 +133,13 @@ def keep_others_reasons(snapshot: Snapshot, settings: Settings) -> Iterator[Deci
 
 def _reason_to_keep(node: Node) -> str | None:
     drain = node.drain
-    if drain is None or not node.busy or drain.by is DrainedBy.SCHEDULER:
+    if drain is None or drain.cause is not None:
+        return None
+    if not (
+        node.busy
+        or node.drained_for(Purpose.NOTICE, Purpose.EVACUATING)
+        or (node.report and node.report.notice)
+    ):
         return None
     # Under these, the scheduler's own reason leads to the repair that the node needs.
     return None if node.drained_for(Purpose.REPAIRING, Purpose.MOUNT, Purpose.ROLLING) else drain.text

@@ -301,14 +301,21 @@ def _take(nodes: list[Node], jobs: Sequence[Job]) -> Node | None:
 
 
 def retire_evacuated(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """Also a node that is idle ahead of a notice: it would take no job until then, perhaps for weeks."""
     scheduler = snapshot.scheduler
     for name, record in snapshot.ledger.backing.items():
         node = snapshot.node(name)
-        if not scheduler or not node or not node.drain or not node.drained_for(Purpose.EVACUATING):
+        if (
+            not scheduler
+            or not node
+            or not node.drain
+            or not node.drained_for(Purpose.EVACUATING, Purpose.NOTICE)
+        ):
             continue
         notice = node.current_report and node.current_report.notice
         pool = settings.pools.get(record.pool or "")
-        if (pool and pool.keep_stopped) or not notice or notice.survives or not scheduler.is_idle(node):
+        doomed = (notice and not notice.survives) or (record.trouble and node.drained_for(Purpose.NOTICE))
+        if (pool and pool.keep_stopped) or not doomed or not scheduler.is_idle(node):
             continue
         # Until that job is requeued, the agent has work to do and its dependents are held.
         evicted = (scheduler.jobs[id] for id in scheduler.evicted_by(name))

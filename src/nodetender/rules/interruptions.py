@@ -76,6 +76,7 @@ def record_interruption(snapshot: Snapshot, lost: LostRun, *, restart: bool = Tr
             facts = {
                 "lost_seconds": max((lost.ended or now) - eviction.started_at, 0),
                 "nodes": eviction.width,
+                "run": eviction.run,
                 "occasion": str(eviction.occasion),
                 "warned": eviction.progress is not Progress.CLAIMED,
             }
@@ -87,7 +88,11 @@ def record_interruption(snapshot: Snapshot, lost: LostRun, *, restart: bool = Tr
             count = Interruptions(count.count + 1, last_run(job), lost.cause)
         writes.append(Topic.INTERRUPTIONS.memo(job.id, now, count))
         nodes = job.nodes or (job.past_run.nodes if job.past_run else (lost.target.node,))
-        facts = {"lost_seconds": now - lost.began if lost.began else 0, "nodes": len(nodes)}
+        facts = {
+            "lost_seconds": now - lost.began if lost.began else 0,
+            "nodes": len(nodes),
+            "run": last_run(job),
+        }
     if facts:
         writes.append(lost.target.event(now, "interrupted", lost.why, facts=facts))
     if restart:

@@ -3,6 +3,7 @@
 If its pool cannot launch, it gives its job back so that the job can go elsewhere.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -12,6 +13,7 @@ from nodetender.model.actions import Actions
 from nodetender.model.calls import GiveAddress, MarkSingleUse, PowerUp, Provision, Resend
 from nodetender.model.decisions import Action, Decision, LookAgain, Report, Target, TargetKind, note
 from nodetender.model.instances import SLOWEST_LISTING, Instance, Offering, Refusal
+from nodetender.model.jobs import Job
 from nodetender.model.members import Member
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.ports import ProviderError
@@ -21,13 +23,13 @@ from nodetender.model.state import Topic
 from nodetender.rules import supply
 from nodetender.rules.lost_nodes import take_down
 from nodetender.rules.machines import is_at, is_left_over, is_vouched_for
-from nodetender.rules.supply import Supply, nodes_of, obstacle, supply_of
+from nodetender.rules.offerings import best_first
+from nodetender.rules.spending import is_capped
+from nodetender.rules.supply import Supply, nodes_of, obstacle, rest_of, supply_of
 from nodetender.rules.sync_instances import launched
-from nodetender.settings.tables import PoolSettings, Settings
+from nodetender.settings.tables import Settings
 
 _LAUNCHES_AT_ONCE = 4  # in one pool
-
-_QUOTA_SECONDS = 600
 
 _PAUSE_AFTER_UNKNOWN = 10  # the first call may still be at work
 _PAUSE_AFTER_THROTTLED = 1
@@ -38,6 +40,7 @@ _ADDRESS_SECONDS = 120
 
 
 def launch_wanted_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    begun: set[str] = set()  # the jobs for which another pool is choosing the zone in this pass
     for name, pool in settings.pools.items():
         if stopped := snapshot.memo(Topic.POOL_STOPPED, name):
             why = (
@@ -49,45 +52,87 @@ def launch_wanted_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Deci
         if snapshot.scheduler is None or not snapshot.provider(pool.provider).counted:
             continue
         supply = supply_of(snapshot, settings, name)
-        if supply.obstacle or supply.offering is None:
+        if supply.obstacle:
             yield from _give_back(snapshot, snapshot.scheduler, supply)
-        else:
-            yield from _launch(snapshot, pool, supply, supply.offering)
+            # A cap must cost no job, and one that cannot be given back would end at the boot time-out.
+            exempt = is_capped(snapshot, name) and not snapshot.memo(Topic.POOL_STOPPED, name)
+            kept = (
+                node for node in supply.unserved if exempt and not _may_give_back(snapshot.scheduler, node)
+            )
+            supply = replace(supply, unserved=list(kept))
+        if supply.unserved:
+            yield from _launch(snapshot, snapshot.scheduler, settings, supply, begun)
 
 
-def _launch(snapshot: Snapshot, pool: PoolSettings, supply: Supply, offering: Offering) -> Iterator[Decision]:
+def _launch(
+    snapshot: Snapshot, scheduler: SchedulerView, settings: Settings, supply: Supply, begun: set[str]
+) -> Iterator[Decision]:
+    name, pool = supply.pool, settings.pools[supply.pool]
+    offerings = [each for each in best_first(snapshot, settings, name) if not rest_of(snapshot, name, each)]
+    if not offerings:
+        return
     if len(supply.unserved) > max(supply.room, 0):
         why = f"it is at max_instances ({pool.cap}); further nodes wait for room"
-        yield Report("pool-full", Target.of_pool(supply.pool), why)
-    under_way = sum(launch.pool == supply.pool for launch in snapshot.ledger.launches.values())
-    room = min(supply.room, (_LAUNCHES_AT_ONCE - under_way) * pool.launch_batch)
+        yield Report("pool-full", Target.of_pool(name), why)
+    calls = _LAUNCHES_AT_ONCE - sum(launch.pool == name for launch in snapshot.ledger.launches.values())
+    room, alone, together = supply.room, list[Node](), defaultdict[str, list[Node]](list)
     # Ignored nodes will be refused, and must not use up the room.
-    unserved = sorted(supply.unserved, key=lambda node: snapshot.memo(Topic.IGNORED, node.name) is not None)
-    for node in unserved[: max(room, 0)]:
-        target = Target.of_node(node.name, pool=supply.pool)
-        if node.single_use != pool.single_use:
-            # The prolog reads no settings, so the node itself must say so before it boots.
-            why = (
-                "its instances serve one job each" if pool.single_use else "its pool is no longer single-use"
-            )
-            yield Action(
-                Actions.MARK_SINGLE_USE, target, why, MarkSingleUse(node, pool.single_use), asked_for=True
-            )
-        elif node.address is not None:
-            # The prolog would take it for the new instance's, and let the job start too soon.
-            why = f"{node.address} was the address of an earlier instance"
-            yield Action(Actions.CLEAR_ADDRESS, target, why, GiveAddress(node, node.name), asked_for=True)
-        else:
-            call = Provision(node.name, supply.pool, offering)
-            yield Action(
-                Actions.LAUNCH, target, "the scheduler wants it", call, asked_for=True, retry_delay=None
-            )
+    for node in sorted(supply.unserved, key=lambda node: snapshot.memo(Topic.IGNORED, node.name) is not None):
+        job = next((job for job in scheduler.jobs_on(node.name) if job.one_zone and job.nodes[1:]), None)
+        (together[job.id] if job else alone).append(node)
+    for id, nodes in together.items():
+        job, ready = scheduler.jobs[id], calls > 0 and len(nodes) <= room and id not in begun
+        if ready and (offering := _in_one_zone(snapshot, settings, name, job, offerings)):
+            begun.add(id)
+            room, calls = room - len(nodes), calls - 1
+            steps = [step for node in nodes if (step := _preparation(node, name, pool.single_use))]
+            yield from steps or (_provision(node, name, offering, id) for node in nodes)
+    for node in alone[: max(min(room, calls * pool.launch_batch), 0)]:
+        yield _preparation(node, name, pool.single_use) or _provision(node, name, offerings[0])
+
+
+def _in_one_zone(
+    snapshot: Snapshot, settings: Settings, pool: str, job: Job, offerings: Sequence[Offering]
+) -> Offering | None:
+    """In the zone where most of the nodes that the job has already are. None if it has to wait."""
+    ledger = snapshot.ledger
+    nodes = [snapshot.node(name) for name in job.nodes if name in settings.pool_of]
+    # With ResumeRate, Slurm powers a job's nodes up a few at a time.
+    if not all(node and node.powered and node.name not in ledger.launching for node in nodes):
+        return None
+    known = {each.zone for each in snapshot.offerings[pool]}
+    records = (ledger.backing.get(name) for name in job.nodes)
+    zones = Counter(r.offering.zone for r in records if r and r.alive and r.offering.zone in known)
+    near = (each for each in offerings if not zones or each.zone == zones.most_common(1)[0][0])
+    return next((each for each in near if not rest_of(snapshot, pool, each, job.id)), None)
+
+
+def _preparation(node: Node, pool: str, single_use: bool) -> Action | None:
+    target = Target.of_node(node.name, pool=pool)
+    if node.single_use != single_use:
+        # The prolog reads no settings, so the node itself must say so before it boots.
+        why = "its instances serve one job each" if single_use else "its pool is no longer single-use"
+        return Action(Actions.MARK_SINGLE_USE, target, why, MarkSingleUse(node, single_use), asked_for=True)
+    if node.address is not None:
+        # The prolog would take it for the new instance's, and let the job start too soon.
+        why = f"{node.address} was the address of an earlier instance"
+        return Action(Actions.CLEAR_ADDRESS, target, why, GiveAddress(node, node.name), asked_for=True)
+    return None
+
+
+def _provision(node: Node, pool: str, offering: Offering, job: str | None = None) -> Action:
+    target, call = Target.of_node(node.name, pool=pool), Provision(node.name, pool, offering, job)
+    return Action(Actions.LAUNCH, target, "the scheduler wants it", call, asked_for=True, retry_delay=None)
+
+
+def _may_give_back(scheduler: SchedulerView, node: Node) -> bool:
+    """A job that cannot be requeued would end there. It may as well wait for the next try."""
+    return all(job.requeueable for job in scheduler.jobs_on(node.name))
 
 
 def _give_back(snapshot: Snapshot, scheduler: SchedulerView, supply: Supply) -> Iterator[Decision]:
     for node in supply.unserved:
-        # A job that cannot be requeued would end here. It may as well wait for the next try.
-        if all(job.requeueable for job in scheduler.jobs_on(node.name)):
+        if _may_give_back(scheduler, node):
             target = Target.of_node(node.name, pool=supply.pool)
             why = supply.obstacle or ""
             yield take_down(
@@ -136,7 +181,9 @@ def record_answer(
         )
         writes.append(target.event(snapshot.now, "launch", why, Outcome.DONE))
     if unserved := set(launch.nodes) - {instance.node for instance in answer}:
-        writes += supply.avoid(snapshot, launch.pool, [launch.offering], f"none left for {fold(unserved)}")
+        writes += supply.after_refusal(snapshot, launch, Refusal.CAPACITY, f"none left for {fold(unserved)}")
+    else:
+        writes += supply.after_success(snapshot, launch)
     return writes
 
 
@@ -154,31 +201,17 @@ def _failure(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterat
         result = Outcome.FAILED if error.refusal else Outcome.UNKNOWN
         detail = f"{error.refusal}: {error}" if error.refusal else str(error)
         yield Target.of_pool(launch.pool).event(snapshot.now, "launch", why, result, detail)
-    match error.refusal:
-        case Refusal.CAPACITY:
-            yield from supply.avoid(snapshot, launch.pool, [launch.offering], str(error))
-        case Refusal.QUOTA:
-            yield from _over_quota(snapshot, launch, error)
-        case Refusal.CONFIG:
-            yield supply.stop(
-                snapshot, launch.pool, f"the provider refuses its settings (config error): {error}"
-            )
+    if error.refusal and not unresolved:
+        yield from supply.after_refusal(snapshot, launch, error.refusal, str(error))
+    elif error.refusal is None and tries >= _MOST_TRIES:
+        why = f"{tries} calls in a row failed without a known error, the last with: {error}"
+        yield from supply.after_refusal(snapshot, launch, Refusal.OTHER, why)
 
 
 def _is_in_doubt(snapshot: Snapshot, launch: Launch) -> bool:
     """True if an earlier call with this token got no answer. A refusal of this one says nothing about it."""
     unanswered = launch.sent_at > launch.created_at and launch.outcome != Refusal.THROTTLED
     return unanswered and snapshot.now - launch.created_at < SLOWEST_LISTING
-
-
-def _over_quota(snapshot: Snapshot, launch: Launch, error: ProviderError) -> Iterator[Write]:
-    """Back off from the market whose quota is used up, or stop the pool if no other is left."""
-    offerings = snapshot.offerings.get(launch.pool, ())
-    same = [offering for offering in offerings if offering.market == launch.offering.market]
-    if any(o not in same and not supply.is_over_quota(snapshot, launch.pool, o) for o in offerings):
-        yield from supply.avoid(snapshot, launch.pool, same, f"over quota: {error}", _QUOTA_SECONDS)
-    else:
-        yield supply.stop(snapshot, launch.pool, f"the provider's quota is used up: {error}")
 
 
 # A launch whose outcome is unknown is resolved, never replaced: by a listing, or by its own token.
@@ -209,13 +242,11 @@ def _resolve(snapshot: Snapshot, settings: Settings, launch: Launch) -> Iterator
         return
     nodes = (snapshot.node(name) for name in unseen if name in settings.pool_of)
     wanted = any(node and node.power is Power.POWERING_UP for node in nodes)
-    if not wanted or snapshot.memo(Topic.POOL_STOPPED, launch.pool):
+    rest = rest_of(snapshot, launch.pool, launch.offering)
+    if not wanted or (rest and rest.refusal) or snapshot.memo(Topic.POOL_STOPPED, launch.pool):
         if now - last_heard >= SLOWEST_LISTING:  # whatever turns up later is an orphan
             why = f"nothing came of the launch for {fold(unseen)}"
             yield note(replace(launch, open=False), Target.of_pool(launch.pool).event(now, "gave-up", why))
-    elif not throttled and launch.tries >= _MOST_TRIES:
-        why = f"{launch.tries} calls in a row to launch {fold(unseen)} failed without a known error"
-        yield note(supply.stop(snapshot, launch.pool, why), replace(launch, tries=1))
     else:
         pause = _PAUSE_AFTER_THROTTLED if throttled else _PAUSE_AFTER_UNKNOWN
         wait = last_heard + min(pause * 2 ** min(launch.tries - 1, 6), _LONGEST_PAUSE) - now

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from nodetender.model.decisions import Decision, Note
+from nodetender.model.decisions import Decision, Note, Report
 from nodetender.model.snapshot import Snapshot
 from nodetender.rules import (
     drain_reasons,
@@ -18,12 +18,15 @@ from nodetender.rules import (
     node_faults,
     node_history,
     node_repair,
+    offerings,
     orphans,
     parking,
     rolls,
     silent_nodes,
+    spending,
     stopped_instances,
     stuck_jobs,
+    supply,
     sync_instances,
     sync_records,
     terminations,
@@ -33,7 +36,7 @@ from nodetender.rules import (
 )
 from nodetender.settings.tables import Settings
 
-SyncRule = Callable[[Snapshot, Settings], Iterable[Note]]
+SyncRule = Callable[[Snapshot, Settings], Iterable[Note | Report]]
 Rule = Callable[[Snapshot, Settings], Iterable[Decision]]
 
 # These bring the ledger up to date. Each sees what those before it wrote.
@@ -44,7 +47,11 @@ SYNC_RULES: tuple[SyncRule, ...] = (
     sync_instances.adopt,
     stopped_instances.remember_kept,
     sync_records.record_boots,
+    offerings.keep_records,
     sync_records.record_runs,
+    spending.record_prices,
+    spending.tally_ends,
+    spending.watch_caps,
     sync_records.close_records,
 )
 
@@ -68,6 +75,7 @@ RULES: tuple[Rule, ...] = (
     orphans.report_other_installations,
     orphans.report_left_behind,
     launches.launch_wanted_nodes,
+    supply.report_refusals,
     membership.publish_members,
     launches.give_addresses,
     terminations.retire_nodes,

@@ -8,10 +8,11 @@ from math import inf
 from nodetender.model.decisions import Note, Target, note
 from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
 from nodetender.model.nodes import Node, Power
-from nodetender.model.records import Forget, InstanceRecord, Launch, Memo
+from nodetender.model.records import Forget, InstanceRecord, Launch, Memo, Price
 from nodetender.model.snapshot import CLOCK_SLACK, ProviderView, SchedulerView, Snapshot
 from nodetender.model.state import Topic
 from nodetender.rules.machines import doubted_end, fresh_answer, is_anothers, is_at
+from nodetender.rules.spending import tallies
 from nodetender.rules.stopped_instances import is_kept
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY
@@ -69,6 +70,7 @@ def launched(snapshot: Snapshot, launch: Launch, instance: Instance, claimed: se
         token=launch.token,
         offering=launch.offering,
         backs_node=backs_node,
+        prices=(),
     )
     return _as_seen(record, instance, snapshot.now)
 
@@ -99,6 +101,8 @@ def _first_sight(
             node=instance.node,
             pool=instance.pool,
             token=instance.token,
+            offering=instance.offering,
+            prices=(),
         )
         if _was_given_up_unlisted(snapshot, instance):
             # Its node was up on it, which makes it ours whichever installation's id it bears.
@@ -246,7 +250,8 @@ def adopt(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         elif node and backer:
             chosen = _successor(node, backer, records)
         if node and chosen:
-            up_at = chosen.up_at or (snapshot.now if node.power is Power.ON else None)
+            booted_at = min(max(node.booted_at or inf, chosen.launched_at), snapshot.now)
+            up_at = chosen.up_at or (booted_at if node.power is Power.ON else None)
             adopted = replace(
                 chosen, backs_node=True, orphan_since=None, pool=pool or chosen.pool, up_at=up_at
             )
@@ -306,10 +311,14 @@ def _successor(
 
 
 def follow_settings(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
+    unwatched = (
+        each for each in snapshot.ledger.instances.values() if each.provider not in settings.providers
+    )
+    yield from map(note, tallies(snapshot, unwatched))
     for record in snapshot.ledger.instances.values():
         pool = settings.pool_of.get(record.node or "")
         if record.provider not in settings.providers:
-            yield _drop(snapshot.now, record)
+            yield _drop(snapshot.now, replace(record, tallied_until=snapshot.now))
         elif not record.backs_node or pool == record.pool:
             continue
         elif pool is not None:
@@ -331,6 +340,9 @@ def taken_up(snapshot: Snapshot, provider: str, instance: Instance) -> InstanceR
     if memo is None or dropped is None or instance.node not in (None, dropped.node):
         return None
     record = replace(dropped, provider=provider, state=instance.state, recorded_at=snapshot.now)
+    if provider != dropped.provider:  # its time until then is on the bill of the row that was closed
+        since_then = replace(dropped.prices[-1], since=memo.at) if dropped.prices else Price(memo.at)
+        record = replace(record, prices=(Price(record.launched_at, billed=False), since_then))
     launch = snapshot.ledger.launching.get(record.node or "")
     taken = record.node in snapshot.ledger.backing or (launch is not None and launch.token != record.token)
     # An instance that was missed when the provider came back may have been given a successor since.

@@ -39,9 +39,10 @@ def record_boots(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             continue
         if _has_come_up(node, record):
             up[record.pool].append(record)
-            why = f"{record.id} came up {duration(snapshot.now - record.launched_at)} after its launch"
+            up_at = min([snapshot.now, *_job_starts(snapshot.scheduler, name, record)])
+            why = f"{record.id} came up {duration(up_at - record.launched_at)} after its launch"
             event = Target.of_node(name, record).event(snapshot.now, "up", why)
-            yield note(replace(record, up_at=snapshot.now), event)
+            yield note(replace(record, up_at=up_at), event)
         elif _has_failed(snapshot.scheduler, node, record, snapshot.now) and not snapshot.memo(
             Topic.BOOT_FAILED, record.id
         ):
@@ -49,6 +50,17 @@ def record_boots(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             yield note(*_failure(snapshot, name, record))
     for pool in sorted(up.keys() | failed.keys()):
         yield note(*_tally(snapshot, pool, up[pool], failed[pool]))
+
+
+def _job_starts(scheduler: SchedulerView, name: str, record: InstanceRecord) -> Iterator[float]:
+    """They tell when it came up, if no controller was there to see that."""
+    for job in scheduler.jobs_seen_on(name):
+        if (
+            job.phase in (Phase.RUNNING, Phase.ENDED)
+            and job.started_at
+            and job.started_at > record.launched_at + 1
+        ):
+            yield job.started_at
 
 
 def _has_come_up(node: Node, record: InstanceRecord) -> bool:
@@ -87,7 +99,7 @@ def _tally(
     last = failed[-1] if failed else None
     too_many = len(bad) >= _MOST_FAILED_LAUNCHES
     if last and (last.end_reason == NO_CAPACITY or (too_many and last.end_reason == PREEMPTED)):
-        yield from supply.avoid(snapshot, pool, [last.offering], "its instances end before they come up")
+        yield from supply.avoid(snapshot, pool, last.offering, "its instances end before they come up")
         bad.clear()
     elif last and too_many and not snapshot.memo(Topic.POOL_STOPPED, pool):
         yield supply.stop(
@@ -118,6 +130,7 @@ def record_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
             if (job.id, job.restarts) not in recorded and _ran_on(job, record, recorded):
                 started = job.started_at or snapshot.now
                 run = Run(record.provider, record.id, job.id, job.restarts, job.user, job.state, started)
+                run = replace(run, account=job.account or None, cpus=job.cpus / len(job.nodes) or None)
                 yield note(_followed(run, job, snapshot.now))
 
 

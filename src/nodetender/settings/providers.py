@@ -19,7 +19,8 @@ def like(pattern: str, what: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Markets = Annotated[tuple[Literal["spot", "on-demand"], ...], Field(min_length=1)]
+Market = Literal["spot", "on-demand"]
+Markets = Annotated[tuple[Market, ...], Field(min_length=1)]
 
 
 class ProviderSettings(Table):

@@ -26,6 +26,7 @@ from nodetender.settings.health import BlackHoleSettings, HealthSettings, LemonS
 from nodetender.settings.membership import ExportsSettings, HostsSettings
 from nodetender.settings.power import PowerSettings, SilentSettings
 from nodetender.settings.providers import ProviderSettings
+from nodetender.settings.spend import SpendSettings, TypePrices
 from nodetender.settings.values import (
     AbsolutePath,
     Argv,
@@ -34,6 +35,7 @@ from nodetender.settings.values import (
     Duration,
     Hosts,
     Mode,
+    Money,
     PositiveCount,
     Share,
     Switch,
@@ -136,6 +138,12 @@ class PoolSettings(Table):
     single_use: Switch = False
     keep_stopped: Switch = False
     orphan_grace: Duration = ORPHAN_GRACE
+    order: Literal["listed", "price"] = "listed"
+    price: Money | None = None
+    on_demand_price: Money | None = None
+    prices: dict[str, TypePrices] = Field(default_factory=dict)
+    max_spend_per_day: Money | None = None
+    max_spend_per_month: Money | None = None
     launch: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
@@ -246,6 +254,7 @@ class AgentSettings(Table):
     cloud: Literal["ec2", "gce", "azure"] | None = None
     metadata_url: str | None = None
     rebalance: Switch = False
+    preemption_notice: Duration = 0
     restart_daemons: Switch = False
     evacuate_before: Duration = Field(default=300, ge=30)
     shutdown_within: Duration = Field(default=25, ge=5, le=120)  # the unit's TimeoutStopSec allows for this
@@ -257,6 +266,8 @@ class AgentSettings(Table):
             raise ValueError('metadata_url is of no use without cloud = "ec2", "gce" or "azure"')
         if self.rebalance and self.cloud != "ec2":
             raise ValueError('only cloud = "ec2" has rebalance recommendations')
+        if self.preemption_notice and self.cloud != "gce":
+            raise ValueError('preemption_notice is only for cloud = "gce"; the others announce a time')
         return self
 
     @property
@@ -323,6 +334,7 @@ class Settings(Table):
     breaker: BreakerSettings = Field(default_factory=BreakerSettings)
     providers: dict[str, SkipValidation[ProviderSettings]] = Field(default_factory=dict)  # checked by kind
     pools: dict[str, PoolSettings] = Field(default_factory=dict)
+    spend: SpendSettings = Field(default_factory=SpendSettings)
     jobs: JobSettings = Field(default_factory=JobSettings)
     drains: DrainSettings = Field(default_factory=DrainSettings)
     health: HealthSettings = Field(default_factory=HealthSettings)

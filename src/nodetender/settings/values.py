@@ -51,6 +51,8 @@ def _postgres(url: SecretStr) -> SecretStr:
     return url
 
 
+MOST_MONEY = 1e15
+
 DatabaseUrl = Annotated[SecretStr, AfterValidator(_postgres)]
 Duration = Annotated[float, BeforeValidator(_duration)]
 Hosts = Annotated[tuple[str, ...], BeforeValidator(_hosts)]
@@ -58,6 +60,7 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Count = Annotated[StrictInt, Field(ge=0)]
 PositiveCount = Annotated[StrictInt, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Money = Annotated[float, Field(ge=0, le=MOST_MONEY, strict=True)]
 Switch = StrictBool
 Argv = Annotated[tuple[str, ...], Field(min_length=1)]
 Mode = Literal["act", "report", "off"]

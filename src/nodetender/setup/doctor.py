@@ -14,7 +14,7 @@ from nodetender.ledger.store import LedgerError
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import find_settings, load_settings
 from nodetender.settings.tables import Settings
-from nodetender.setup.checks import fencing, head_node, slurm, slurm_pools
+from nodetender.setup.checks import fencing, head_node, providers, slurm, slurm_pools
 from nodetender.setup.site import PROLOG_WRAPPER, CheckStatus, DoctorFinding, Site, failed
 from nodetender.setup.slurm_facts import SlurmFacts, read_slurm_facts
 
@@ -48,7 +48,7 @@ def _results(path: Path | None) -> Iterator[Result]:
     site = yield from _scheduler(site)
     if site.sees_scheduler:
         site = yield from _look(site)
-    for check in (*head_node.CHECKS, *fencing.CHECKS):
+    for check in (*head_node.CHECKS, *fencing.CHECKS, *(providers.CHECKS if settings.pools else ())):
         found = list(check(site))
         if found or site.decided:  # a check that could not look has not passed
             yield from _named(check.__name__, found)

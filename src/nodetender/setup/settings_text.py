@@ -84,7 +84,45 @@ _OPTIONAL = """\
 """
 
 _POOLS = """\
-# To have nodetender launch and terminate nodes. `nodetender doctor` then gives the slurm.conf lines.
+# To have nodetender launch and terminate nodes, keep one of these three. `nodetender doctor` then gives the
+# slurm.conf lines, and checks the template, subnets and types. Prices are of an instance for an hour.
+
+# Amazon EC2. The template's user data is `nodetender boot-script ec2`. EC2 tells its spot prices.
+#[providers.aws]
+#kind = "ec2"
+#region = "us-east-1"
+
+#[pools.ec2]
+#nodes = "ec2-[1-100]"
+#provider = "aws"
+#max_instances = 15
+#on_demand_price = 0.70
+
+#[pools.ec2.launch]
+#template = "compute"
+#instance_types = ["c7i.4xlarge", "c6i.4xlarge"]
+#subnets = ["subnet-0a1b2c", "subnet-3d4e5f"]
+#markets = ["spot"]
+
+# Google Compute Engine. The template's startup-script is `nodetender boot-script gce`.
+#[providers.google]
+#kind = "gce"
+#project = "hpc-project"
+
+#[pools.gce]
+#nodes = "gce-[1-100]"
+#provider = "google"
+#max_instances = 15
+#price = 0.25
+#on_demand_price = 0.75
+
+#[pools.gce.launch]
+#template = "compute"
+#machine_types = ["n2-standard-16", "n2d-standard-16"]
+#zones = ["us-central1-a", "us-central1-b"]
+#markets = ["spot"]
+
+# Azure or any other cloud, through a program of your own.
 #[providers.site]
 #kind = "command"
 #command = ["/usr/local/bin/our-cloud"]
@@ -93,6 +131,10 @@ _POOLS = """\
 #nodes = "spot-[1-100]"
 #provider = "site"
 #max_instances = 15
+
+# At a cap, launches and fall-backs stop. Jobs run on.
+#[spend]
+#max_per_month = 5000
 """
 
 

@@ -1,22 +1,26 @@
 """The views as data, for JSON and CSV."""
 
 import csv
+import time
 from collections.abc import Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import astuple, fields, is_dataclass
 from typing import TYPE_CHECKING, Any, TextIO
 
-from nodetender.model.records import Event
+from nodetender.model.costs import billed_spans, known_cost
+from nodetender.model.records import Event, InstanceRecord
 from nodetender.redaction import harmless, redacted
 from nodetender.text import rfc3339
 from nodetender.views.present import NodeState
 
 if TYPE_CHECKING:  # the agent's commands print JSON too, and must not load the database library
     from nodetender.ledger.queries import InstanceHistory
+    from nodetender.views.bill import Bill
 
 _TIMES = ("at", "since", "until")
 _INSTANCE_COLUMNS = ("instance", "node", "pool", "address", "state", "launched_at", "ended_at", "end_reason")
 _OFFERING_COLUMNS = ("type", "zone", "market")
 _JOB_COLUMNS = ("job", "user", "job_state", "exit_code", "job_started_at", "job_ended_at")
+_PRICE_COLUMNS = ("price", "on_demand_price", "cost")
 
 
 def as_data(value: Any) -> Any:
@@ -50,13 +54,29 @@ def instance_data(entry: "InstanceHistory") -> dict[str, Any]:
         "ended_at": rfc3339(record.ended_at),
         "end_reason": record.end_reason if record.ended_at else None,
         "jobs": [{"id": run.job, "state": run.state, "exit_code": run.exit_code} for run in entry.runs],
+        **_price_data(record),
     }
+
+
+def _price_data(record: InstanceRecord) -> dict[str, float | None]:
+    """The latest prices of an hour, and the whole cost unless a part of it is unknown."""
+    last, now = record.prices[-1] if record.prices else None, time.time()
+    whole = last and all(price.hourly is not None for _, _, price in billed_spans(record, 0, now))
+    values = (last.hourly, last.on_demand) if last else (None, None)
+    return dict(zip(_PRICE_COLUMNS, (*values, known_cost(record, 0, now) if whole else None), strict=True))
+
+
+def write_bill_csv(bill: "Bill", file: TextIO) -> None:
+    """No row for the total, so that a column can be summed. An unknown amount is an empty cell."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow((bill.by, *(each.name for each in fields(bill.total)[1:])))
+    writer.writerows(map(_cell, astuple(row)) for row in bill.rows)
 
 
 def write_history_csv(entries: Iterable["InstanceHistory"], file: TextIO) -> None:
     """A row for each job of each instance, and one for an instance that ran none."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow((*_INSTANCE_COLUMNS, *_OFFERING_COLUMNS, *_JOB_COLUMNS))
+    writer.writerow((*_INSTANCE_COLUMNS, *_OFFERING_COLUMNS, *_JOB_COLUMNS, "account", *_PRICE_COLUMNS))
     for entry in entries:
         data, offering = instance_data(entry), entry.record.offering
         instance = [
@@ -66,16 +86,24 @@ def write_history_csv(entries: Iterable["InstanceHistory"], file: TextIO) -> Non
             offering.market,
         ]
         jobs: list[tuple[object, ...]] = [
-            (run.job, run.user, run.state, run.exit_code, rfc3339(run.started_at), rfc3339(run.ended_at))
+            (
+                run.job,
+                run.user,
+                run.state,
+                run.exit_code,
+                rfc3339(run.started_at),
+                rfc3339(run.ended_at),
+                run.account,
+            )
             for run in entry.runs
         ]
-        for job in jobs or [(None,) * len(_JOB_COLUMNS)]:
-            writer.writerow(map(_cell, (*instance, *job)))
+        for job in jobs or [(None,) * (len(_JOB_COLUMNS) + 1)]:
+            writer.writerow(map(_cell, (*instance, *job, *(data[column] for column in _PRICE_COLUMNS))))
 
 
 def _cell(value: object) -> object:
     if not isinstance(value, str):
-        return value
+        return round(value, 6) if isinstance(value, float) else value
     text = harmless(value)
     # A spreadsheet would run it as a formula.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

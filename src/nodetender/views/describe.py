@@ -120,7 +120,7 @@ def _job(present: CurrentState, name: str) -> Iterator[str]:
     elif job.held:
         yield f"The scheduler holds it ({job.stall})" if job.stall else "It is held"
     if job.moved:
-        yield "It was moved to a fall-back partition"
+        yield f"It was moved there from {', '.join(job.moved.source)}: {job.moved.cause}"
     if job.in_requeue_delay:
         yield "It is sitting out the scheduler's requeue delay"
     if job.restarts:

@@ -9,14 +9,14 @@ from math import ceil
 from nodetender.ledger import queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
+from nodetender.model.costs import HOUR
 from nodetender.model.instances import Offering
 from nodetender.model.records import Event, Outcome
 from nodetender.redaction import redacted
-from nodetender.text import counted, duration
+from nodetender.text import counted, duration, hours
 
 RECOVERY_BOUNDS = (5, 10, 30, 60, 120, 300, 600, 1800, 3600)  # seconds
 
-_HOUR = 3600
 _MOST_REMEMBERED = 10_000
 _COUNTED = ("interrupted", "recovered", "drained", "fallback")
 
@@ -102,12 +102,6 @@ class PeriodReport:
         return tuple(lines)
 
 
-def hours(amount: float) -> str:
-    if 0 < amount < 0.01:
-        return "<0.01"
-    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.{1 if amount >= 1 else 2}f}"
-
-
 def report(ledger: Ledger, since: float, until: float, top: int = 10) -> PeriodReport:
     which = Selection(since, until, actions=_COUNTED, outcomes=(Outcome.NOTED, Outcome.DONE))
     events = defaultdict(list)
@@ -123,7 +117,7 @@ def report(ledger: Ledger, since: float, until: float, top: int = 10) -> PeriodR
         node_hours_lost=sum(row.node_hours_lost for row in rows),
         fallbacks=len(events["fallback"]),
         orphans=sum(each.orphans for each in usage),
-        orphan_hours=sum(each.orphan_seconds for each in usage) / _HOUR,
+        orphan_hours=sum(each.orphan_seconds for each in usage) / HOUR,
         recovery=_recovery(sorted(event.facts.get("seconds", 0) for event in events["recovered"])),
         interruptions=rows,
         drains=_drains(events["drained"], top),
@@ -166,10 +160,10 @@ def _interruptions(
             instance_type=key[1] or None,
             market=key[2] or None,
             instances=sum(each.instances for each in used[key]),
-            instance_hours=sum(each.seconds for each in used[key]) / _HOUR,
+            instance_hours=sum(each.seconds for each in used[key]) / HOUR,
             preempted=sum(each.preempted for each in used[key]),
             jobs_interrupted=len(lost[key]),
-            node_hours_lost=sum(lost[key]) / _HOUR,
+            node_hours_lost=sum(lost[key]) / HOUR,
         )
         for key in sorted(used.keys() | lost.keys(), key=lambda key: (-len(lost[key]), key))
     )

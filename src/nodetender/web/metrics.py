@@ -14,8 +14,12 @@ from nodetender.ledger.store import LedgerError
 from nodetender.model.decisions import TargetKind
 from nodetender.model.jobs import Phase
 from nodetender.model.records import Outcome
+from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import Topic
+from nodetender.rules import spending
+from nodetender.settings.tables import Settings
 from nodetender.views import conditions
+from nodetender.views.bill import Bill, Use, bill
 from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.report import RECOVERY_BOUNDS, Losses
 from nodetender.web.source import ControllerView
@@ -39,6 +43,7 @@ class Metrics(Collector):
         try:
             present = source.present()
             self._catch_up()
+            today = bill(source.ledger, spending.day_began(present.now), present.now)
         except LedgerError:
             present = None  # the rest is most wanted just now
         healthy = present is not None and source.problem() is None
@@ -52,6 +57,8 @@ class Metrics(Collector):
             yield from _conditions(present)
             yield from _census(present)
             yield from self._counters(present)
+            yield from _spend(today, present.settings)
+            yield from _caps(status.snapshot, present.settings) if status.snapshot else ()
 
     def _catch_up(self) -> None:
         self._seen = min(self._seen, queries.latest_event(self._source.ledger))  # it may have been replaced
@@ -122,6 +129,33 @@ def _census(present: CurrentState) -> Iterator[Metric]:
     yield nodes
     phases = present.job_counts
     yield _gauges("jobs", "Jobs that the scheduler lists", "phase", {p: phases[p] for p in Phase})
+
+
+def _spend(today: Bill, settings: Settings) -> Iterator[Metric]:
+    """What is unknown has no series."""
+    rows = [row for row in today.rows if row.name in settings.pools]
+    spend = GaugeMetricFamily("nodetender_spend_today", "Estimated, since midnight", labels=("pool", "use"))
+    for row in rows:
+        for use in Use:
+            if (amount := getattr(row, use)) is not None:
+                spend.add_metric((row.name, use), amount)
+    yield spend
+    savings = {row.name: row.saving for row in rows if row.saving is not None}
+    yield _gauges("saving_today", "Against the same hours on demand", "pool", savings)
+    unpriced = dict.fromkeys(settings.pools, 0.0) | {row.name: row.unpriced_hours * 3600 for row in rows}
+    yield _gauges("unpriced_today_seconds", "Instance time that the spend leaves out", "pool", unpriced)
+
+
+def _caps(snapshot: Snapshot, settings: Settings) -> Iterator[Metric]:
+    spent = {
+        period: spending.spent(snapshot, day) for period, day in spending.first_days(snapshot.now).items()
+    }
+    month = {pool: amount for pool, amount in spent["month"].items() if pool in settings.pools}
+    yield _gauges("spend_this_month", "Estimated, at the prices that are known", "pool", month)
+    used = GaugeMetricFamily("nodetender_spend_cap_used_ratio", "1 stops launches", labels=("pool", "period"))
+    for cap in spending.caps_in(settings):
+        used.add_metric((cap.pool, cap.period), cap.used(spent[cap.period]))
+    yield used
 
 
 def _gauge(name: str, text: str, value: float) -> Metric:

@@ -8,8 +8,9 @@ from markupsafe import Markup
 
 from nodetender.ledger.store import LedgerError
 from nodetender.redaction import harmless
-from nodetender.text import DAY, counted, duration, local_time
+from nodetender.text import DAY, counted, duration, hours, local_time
 from nodetender.views import conditions, incidents, listings, report
+from nodetender.views.bill import bill
 from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import full_stop
 from nodetender.views.status import status
@@ -40,7 +41,7 @@ _TEMPLATES.filters |= {
     "counted": counted,
     "duration": duration,
     "figure": "{:,}".format,
-    "hours": report.hours,
+    "hours": hours,
     "local_time": local_time,
 }
 _TEMPLATES.globals |= {"State": NodeState, "RECOVERY_BOUNDS": report.RECOVERY_BOUNDS}
@@ -100,7 +101,12 @@ def _incident(source: ControllerView, present: CurrentState, query: Query) -> Co
 def _report(source: ControllerView, present: CurrentState, query: Query) -> Context:
     days = _number(query, "days") if _number(query, "days") in _PERIODS else 7
     found = report.report(source.ledger, present.now - days * DAY, present.now)
-    return {"report": found, "days": days, "periods": _PERIODS}
+    return {
+        "report": found,
+        "bill": bill(source.ledger, found.since, found.until),
+        "days": days,
+        "periods": _PERIODS,
+    }
 
 
 def _number(query: Query, key: str) -> int:

@@ -1,13 +1,22 @@
 """A provider that is a thin front on the lab's fake cloud."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
-from nodetender.model.instances import Instance, InstanceState, Listing, Offering, Refusal
+from nodetender.model.instances import (
+    Instance,
+    InstanceState,
+    LaunchProblem,
+    Listing,
+    MachineSize,
+    Offering,
+    Refusal,
+)
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Data, Launch
+from nodetender.providers.offerings import in_order
 from nodetender_lab import cloud_model
 from nodetender_lab.cloud import Cloud
 from nodetender_lab.simulation.timeline import Timeline
@@ -48,7 +57,12 @@ class SimulatedProvider:
         self._last: tuple[Instance, ...] = ()
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
-        return tuple(Offering(market=market) for market in options.get("markets", ("",)))
+        return tuple(
+            in_order(options.get("markets", [""]), options.get("types", ()), options.get("zones", ()))
+        )
+
+    def check(self, cluster: str, pool: str, options: Data) -> Iterable[LaunchProblem | MachineSize]:
+        return ()
 
     def status(self, cluster: str, known: Collection[str]) -> Listing:
         instances = tuple(each for each in self._list(cluster, known) if each.id in known)
@@ -85,8 +99,11 @@ class SimulatedProvider:
         self._wire.witness.launching(launch)
         self._wire.timeline.after(self._cloud.faults.pending_seconds + 0.001, self._cloud.advance)
         self._cloud.faults.hang_seconds = 0
-        offering = cloud_model.Offering(market=launch.offering.market or "on-demand")
-        return self._cloud.launch(cluster, launch.pool, launch.token, launch.nodes, offering)
+        named = {key: value for key in ("type", "zone", "market") if (value := getattr(launch.offering, key))}
+        offering, whole = cloud_model.Offering(**named), launch.job is not None
+        return self._cloud.launch(
+            cluster, launch.pool, launch.token, launch.nodes, offering, all_or_none=whole
+        )
 
     def _launch_unheard(self, cluster: str, launch: Launch) -> None:
         with suppress(*_FAILURES):

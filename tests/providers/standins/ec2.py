@@ -1,5 +1,6 @@
 """EC2's query API over the lab's fake cloud, with the habits that make the real one hard to use."""
 
+import base64
 import itertools
 import re
 import threading
@@ -13,11 +14,25 @@ from tests.providers.standins import ec2_xml
 from tests.providers.standins.server import StandIn
 
 TEMPLATE = "compute"
+TEMPLATE_DATA = {
+    "imageId": "ami-0123456789abcdef0",
+    "instanceType": "t3.micro",
+    "userData": base64.b64encode(b"#!/bin/sh\nnodetender boot-wait\n").decode(),
+    "metadataOptions": {"state": "pending", "httpTokens": "required", "httpPutResponseHopLimit": 2},
+}
+# vCPUs, MiB and GPUs
+TYPES = {
+    "t3.micro": (2, 1024, 0),
+    "c7i.large": (2, 4096, 0),
+    "c6i.large": (2, 4096, 0),
+    "g5.xlarge": (4, 16384, 1),
+}
 _REFUSALS = {
     "capacity": (500, "InsufficientInstanceCapacity"),
     "quota": (400, "VcpuLimitExceeded"),
     "throttled": (503, "RequestLimitExceeded"),
     "config": (400, "InvalidAMIID.NotFound"),
+    "refused": (400, "PendingVerification"),
 }
 _REASONS = {
     None: "Client.UserInitiatedShutdown",
@@ -47,6 +62,10 @@ class Habits:
     states: dict = field(default_factory=dict)  # by id: shown in place of the true one
     impaired: dict = field(default_factory=dict)  # by id: (which check, since when)
     events: dict = field(default_factory=dict)  # by id: (code, description)
+    templates: dict = field(default_factory=lambda: {TEMPLATE: TEMPLATE_DATA})
+    disrupted: set = field(default_factory=set)  # Availability Zones
+    network_cards: int = 1
+    spot_prices: dict = field(default_factory=dict)  # by type and Availability Zone
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,7 @@ class Seen:
     index: int
     token: str | None
     tags: dict
+    network_cards: int = 1
 
 
 class Bucket:
@@ -147,8 +167,9 @@ class Ec2(StandIn):
 
     def run_instances(self, parameters):
         tags = _checked_tags(parameters)
-        if parameters.get("LaunchTemplate.LaunchTemplateName", TEMPLATE) != TEMPLATE:
-            raise Ec2Refusal(400, "InvalidLaunchTemplateName.NotFoundException")
+        self._template(parameters.get("LaunchTemplate.LaunchTemplateName", TEMPLATE))
+        if parameters.get("DryRun") == "true":
+            raise Ec2Refusal(412, "DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
         count = int(parameters["MaxCount"])
         subnet = parameters.get("SubnetId", "subnet-default")
         key = parameters["ClientToken"], subnet  # a token counts only within its zone
@@ -164,7 +185,10 @@ class Ec2(StandIn):
         market = parameters.get("InstanceMarketOptions.MarketType", "on-demand")
         offering = Offering(parameters.get("InstanceType", "t3.micro"), subnet, market)
         owner = tags.get("nodetender:cluster"), tags.get("nodetender:pool")
-        made = self.cloud.launch(*owner, token, [None] * count, offering)  # EC2 knows nothing of nodes
+        nameless = [None] * count  # EC2 knows nothing of nodes
+        made = self.cloud.launch(
+            *owner, token, nameless, offering, all_or_none=int(parameters["MinCount"]) == count
+        )
         return _reservation([ec2_xml.instance(each) for each in reversed(self._see(made))])
 
     def describe_instances(self, parameters):
@@ -173,9 +197,19 @@ class Ec2(StandIn):
             listed = [each for each in self._see(self.cloud.listing(None)) if self._is_listed(each)]
         except NoReply:
             raise Ec2Refusal(503, "Unavailable") from None
+        if ids := _numbered(parameters, "InstanceId"):
+            listed = [each for each in listed if each.truth.id in ids]
+            if unknown := set(ids) - {each.truth.id for each in listed}:
+                raise Ec2Refusal(
+                    400, "InvalidInstanceID.NotFound", f"The instance IDs '{', '.join(unknown)}' do not exist"
+                )
+        if self.habits.disrupted & {ec2_xml.zone_of(each.truth.offering.zone) for each in listed} or (
+            self.habits.disrupted and not ids
+        ):
+            raise Ec2Refusal(503, "Unavailable")
         for name, values in filters.items():
             listed = [each for each in listed if _field(each, name) in values]
-        page, token = self._page(listed, parameters)
+        page, token = (listed, None) if ids else self._page(listed, parameters)
         groups = itertools.groupby(page, key=lambda each: each.token)
         reservations = [_reservation([ec2_xml.instance(each) for each in group]) for _, group in groups]
         return {"reservationSet": reservations, "nextToken": token}
@@ -186,6 +220,54 @@ class Ec2(StandIn):
             running = [each for each in running if self._health(each, name) in values]
         page, token = self._page(running, parameters)
         return {"instanceStatusSet": [self._status(each) for each in page], "nextToken": token}
+
+    def describe_launch_template_versions(self, parameters):
+        data = self._template(parameters.get("LaunchTemplateName", TEMPLATE))
+        return {"launchTemplateVersionSet": [{"versionNumber": 1, "launchTemplateData": data}]}
+
+    def describe_subnets(self, parameters):
+        asked = sorted(_filters(parameters)["subnet-id"] & {"subnet-a", "subnet-b"})
+        usual = {"vpcId": "vpc-0123456789abcdef0", "availableIpAddressCount": 250}
+        return {
+            "subnetSet": [
+                {"subnetId": each, "availabilityZone": ec2_xml.zone_of(each), **usual} for each in asked
+            ]
+        }
+
+    def describe_instance_types(self, parameters):
+        [name] = _numbered(parameters, "InstanceType")
+        if name not in TYPES:
+            raise Ec2Refusal(
+                400, "InvalidInstanceType", f"The following supplied instance types do not exist: [{name}]"
+            )
+        cpus, memory, gpus = TYPES[name]
+        size = {"vCpuInfo": {"defaultVCpus": cpus}, "memoryInfo": {"sizeInMiB": memory}}
+        return {
+            "instanceTypeSet": [
+                {"instanceType": name, **size, "gpuInfo": {"gpus": [{"count": gpus}]} if gpus else None}
+            ]
+        }
+
+    def describe_spot_price_history(self, parameters):
+        """Newest first, and each price with the one that it replaced."""
+        history = [
+            {
+                "instanceType": kind,
+                "availabilityZone": zone,
+                "spotPrice": f"{price * factor:.6f}",
+                "timestamp": ec2_xml.timestamp(time.time() - age),
+            }
+            for (kind, zone), price in self.habits.spot_prices.items()
+            for factor, age in ((1, 1), (9, 9000))
+            if kind in _numbered(parameters, "InstanceType")
+        ]
+        return {"spotPriceHistorySet": history}
+
+    def _template(self, name):
+        if name not in self.habits.templates:
+            said = f"The specified launch template, with template name {name}, does not exist."
+            raise Ec2Refusal(400, "InvalidLaunchTemplateName.NotFoundException", said)
+        return self.habits.templates[name]
 
     def terminate_instances(self, parameters):
         ids = _numbered(parameters, "InstanceId")
@@ -235,7 +317,9 @@ class Ec2(StandIn):
         if state == "terminated" and self.habits.terminated_lose_tags:
             tags = {}
         reason = _REASONS.get(truth.reason, truth.reason)
-        return Seen(truth, state, reason, index, parameters.get("ClientToken"), tags)
+        return Seen(
+            truth, state, reason, index, parameters.get("ClientToken"), tags, self.habits.network_cards
+        )
 
     def _is_listed(self, seen):
         return seen.index not in self.habits.unlisted

@@ -35,6 +35,10 @@ def timestamp(moment):
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%S}.000Z"
 
 
+def zone_of(subnet):
+    return "us-east-1b" if subnet == "subnet-b" else "us-east-1a"
+
+
 def state(name):
     return {"code": _STATE_CODES.get(name, 0), "name": name}
 
@@ -55,7 +59,11 @@ def instance(seen):
         "instanceType": truth.offering.type,
         "instanceLifecycle": "spot" if truth.offering.market == "spot" else None,
         "launchTime": launched,
-        "placement": {"availabilityZone": "us-east-1a", "groupName": "", "tenancy": "default"},
+        "placement": {
+            "availabilityZone": zone_of(truth.offering.zone),
+            "groupName": "",
+            "tenancy": "default",
+        },
         "monitoring": {"state": "disabled"},
         "architecture": "x86_64",
         "rootDeviceType": "ebs",
@@ -84,7 +92,14 @@ def instance(seen):
     }
     if seen.state == "terminated" or not truth.address:
         return described
-    return described | _attachments(truth, launched)
+    attached = _attachments(truth, launched)
+    for card in range(1, seen.network_cards):  # the instance's own field may then give any card's address
+        place = {"deviceIndex": 0, "networkCardIndex": card}
+        attached["privateIpAddress"] = f"198.51.100.{card}"
+        attached["networkInterfaceSet"].insert(
+            0, {"privateIpAddress": f"198.51.100.{card}", "attachment": place}
+        )
+    return described | attached
 
 
 def _attachments(truth, launched):

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import re
+import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -20,8 +21,20 @@ PROJECT = "hpc-project"
 TEMPLATE = "compute"
 ZONES = ("us-central1-a", "us-central1-b", "us-central1-c")
 _LINK = f"https://www.googleapis.com/compute/v1/projects/{PROJECT}"
+TEMPLATE_PROPERTIES = {
+    "machineType": "e2-small",
+    "scheduling": {"preemptible": False, "provisioningModel": "STANDARD", "automaticRestart": True},
+    "disks": [{"boot": True, "autoDelete": True, "initializeParams": {"sourceImage": "our-node-image"}}],
+    "metadata": {"items": [{"key": "startup-script", "value": "nodetender boot-wait"}]},
+    "networkInterfaces": [{"subnetwork": f"{_LINK}/regions/us-central1/subnetworks/cluster"}],
+}
+TYPES = {"e2-small": (2, 2048), "c3-standard-4": (4, 16384), "n2-standard-4": (4, 16384)}  # vCPUs and MiB
 _STATUSES = {"pending": "PROVISIONING", "running": "RUNNING", "stopped": "TERMINATED"}
-_AT_ONCE = {"throttled": (403, "rateLimitExceeded"), "config": (400, "invalid")}
+_AT_ONCE = {
+    "throttled": (403, "rateLimitExceeded"),
+    "config": (400, "invalid"),
+    "refused": (412, "conditionNotMet"),
+}
 _IN_THE_OPERATION = {"capacity": "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", "quota": "QUOTA_EXCEEDED"}
 # Each call that exists here, by the permission that it needs.
 _CALLS = {
@@ -31,6 +44,12 @@ _CALLS = {
     ("DELETE", r"zones/([\w-]+)/instances/(\d+)"): ("_delete", "compute.instances.delete"),
     ("GET", r"zones/([\w-]+)/operations"): ("_list_operations", "compute.zoneOperations.list"),
     ("GET", r"zones/([\w-]+)/operations/([\w-]+)"): ("_get_operation", "compute.zoneOperations.get"),
+    ("GET", r"(?:global|regions/[\w-]+)/instanceTemplates/([\w-]+)"): (
+        "_get_template",
+        "compute.instanceTemplates.get",
+    ),
+    ("GET", r"zones/([\w-]+)/machineTypes/([\w-]+)"): ("_get_machine_type", "compute.machineTypes.get"),
+    ("GET", r"regions/([\w-]+)/subnetworks/([\w-]+)"): ("_get_subnet", "compute.subnetworks.get"),
 }
 
 
@@ -56,6 +75,7 @@ class Habits:
     protected: set = field(default_factory=set)
     overrides: dict = field(default_factory=dict)  # by the cloud's id: fields shown in place of the true ones
     forgetful: bool = False  # of operations
+    templates: dict = field(default_factory=lambda: {TEMPLATE: TEMPLATE_PROPERTIES})
 
 
 class Gce(StandIn):
@@ -134,7 +154,10 @@ class Gce(StandIn):
         )
 
     def _bulk_insert(self, request, zone):
-        body = _checked(json.loads(request.body))
+        body = json.loads(request.body)
+        _check(
+            body, self._get_template(request, body["sourceInstanceTemplate"].rpartition("/")[2])["properties"]
+        )
         request_id = str(uuid.UUID(request.query["requestId"]))
         for operation in self._operations(zone):
             if operation.get("clientOperationId") == request_id:
@@ -144,7 +167,12 @@ class Gce(StandIn):
             raise GceRefusal(409, "alreadyExists")
         name = f"operation-{uuid.uuid4()}"
         operation = _operation(
-            zone, "bulkInsert", name=name, operationGroupId=name, clientOperationId=request_id
+            zone,
+            "bulkInsert",
+            name=name,
+            operationGroupId=name,
+            clientOperationId=request_id,
+            creationTimestamp=_time(time.time()),
         )
         self._inserts[name] = operation, body
         try:
@@ -162,10 +190,9 @@ class Gce(StandIn):
         spot = properties.get("scheduling", {}).get("provisioningModel") == "SPOT"
         offering = Offering(properties.get("machineType", "e2-small"), zone, "spot" if spot else "on-demand")
         owner = [properties["labels"].get(f"nodetender-{key}") for key in ("cluster", "pool")]
+        nameless = [None] * int(body["count"])  # it knows nothing of nodes
         try:
-            self.cloud.launch(
-                *owner, name, [None] * int(body["count"]), offering
-            )  # it knows nothing of nodes
+            self.cloud.launch(*owner, name, nameless, offering, all_or_none=body["minCount"] == body["count"])
         except Refused as refusal:
             if refusal.kind in _AT_ONCE:
                 raise
@@ -183,7 +210,32 @@ class Gce(StandIn):
                 return _operation(zone, "delete", name=f"delete-{number}", status="RUNNING")
         raise GceRefusal(404, "notFound")
 
+    def _get_template(self, request, name):
+        if name not in self.habits.templates:
+            raise GceRefusal(404, "notFound", f"The resource 'instanceTemplates/{name}' was not found")
+        return {"kind": "compute#instanceTemplate", "properties": self.habits.templates[name]}
+
+    def _get_machine_type(self, request, zone, name):
+        if zone not in ZONES or name not in TYPES:
+            raise GceRefusal(404, "notFound")
+        return {"kind": "compute#machineType", "guestCpus": TYPES[name][0], "memoryMb": TYPES[name][1]}
+
+    def _get_subnet(self, request, region, name):
+        if (region, name) != ("us-central1", "cluster"):
+            raise GceRefusal(404, "notFound")
+        return {"kind": "compute#subnetwork"}
+
+    def host_name(self, truth):
+        """What Google's scripts on the VM set at each renewal of its lease."""
+        [vm] = [vm for each, _, vm in self._describe(self.cloud.instances(None)) if each.id == truth.id]
+        own = self._inserts[truth.token][1]["perInstanceProperties"][vm["name"]]
+        return own.get("hostname", vm["name"]).partition(".")[0]
+
     def _list_operations(self, request, zone):
+        if not request.query["filter"].startswith(
+            "creationTimestamp >"
+        ):  # as if that small quota were used up
+            raise GceRefusal(403, "rateLimitExceeded", "Quota exceeded for 'Filtered list cost overhead'")
         return self._page("compute#operationList", list(self._operations(zone)), request)
 
     def _get_operation(self, request, zone, name):
@@ -204,11 +256,19 @@ class Gce(StandIn):
             about = {"targetId": vm["id"], "targetLink": f"{vm['zone']}/instances/{vm['name']}"}
             failed = {"error": {"errors": [{"code": "ZONE_RESOURCE_POOL_EXHAUSTED"}]}}
             outcome = failed if truth.reason == "capacity" else {}
-            yield _operation(zone, "insert", operationGroupId=truth.token, **about, **outcome)
+            yield _operation(
+                zone,
+                "insert",
+                operationGroupId=truth.token,
+                creationTimestamp=vm["creationTimestamp"],
+                **about,
+                **outcome,
+            )
+            about |= dict.fromkeys(("creationTimestamp", "endTime"), _time(truth.ended_at or 0))
             if truth.reason == "preempted":
-                yield _operation(zone, "compute.instances.preempted", endTime=_time(truth.ended_at), **about)
+                yield _operation(zone, "compute.instances.preempted", **about)
             elif not truth.alive and not outcome:
-                yield _operation(zone, "delete", endTime=_time(truth.ended_at), **about)
+                yield _operation(zone, "delete", **about)
 
     def _listed(self):
         try:
@@ -238,6 +298,10 @@ class Gce(StandIn):
                 "zone": f"{_LINK}/zones/{_zone(truth)}",
                 "status": _STATUSES.get(truth.state),
                 "labels": labels,
+                "machineType": f"{_LINK}/zones/{_zone(truth)}/machineTypes/{truth.offering.type}",
+                "scheduling": {
+                    "provisioningModel": "SPOT" if truth.offering.market == "spot" else "STANDARD"
+                },
                 "creationTimestamp": _time(truth.launched_at),
                 "networkInterfaces": [
                     {"name": "nic0"} | ({"networkIP": truth.address} if truth.address else {})
@@ -282,9 +346,10 @@ def _operation(zone, kind, **more):
     } | more
 
 
-def _checked(body):
-    if not body["sourceInstanceTemplate"].endswith(f"/instanceTemplates/{TEMPLATE}"):
-        raise GceRefusal(404, "notFound", f"The resource '{body['sourceInstanceTemplate']}' was not found")
+def _check(body, template):
+    merged = template.get("scheduling", {}) | body["instanceProperties"].get("scheduling", {})
+    if merged.get("provisioningModel") == "SPOT" and merged.get("preemptible") is False:
+        raise GceRefusal(400, "invalid", "preemptible=false and provisioning_model=SPOT is contradicting.")
     labels = body["instanceProperties"]["labels"]
     valid = (
         all(re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name) for name in body["perInstanceProperties"])
@@ -294,7 +359,6 @@ def _checked(body):
     )
     if not valid:
         raise GceRefusal(400, "invalid")
-    return body
 
 
 @functools.cache

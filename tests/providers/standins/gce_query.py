@@ -1,10 +1,13 @@
 """The two little languages of Google's list calls: `filter` and `fields`."""
 
 import re
+from datetime import datetime
 
 
 def matches(resource, question):
-    """Only comparisons for equality, joined by OR."""
+    """Only a later time, or comparisons for equality that are joined by OR."""
+    if later := re.fullmatch(r'(\w+) > "([^"]*)"', question):
+        return datetime.fromisoformat(resource[later[1]]) > datetime.fromisoformat(later[2])
     for term in question.split(" OR "):
         path, wanted = re.fullmatch(r'\(?([\w.-]+) = "([^"]*)"\)?', term).groups()
         value = resource

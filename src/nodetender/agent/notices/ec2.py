@@ -10,7 +10,6 @@ _TOKEN_REQUEST = {"X-aws-ec2-metadata-token-ttl-seconds": "21600", "Content-Leng
 _SURVIVES = {
     "instance-reboot": True,
     "system-reboot": True,
-    "system-maintenance": True,
     "instance-stop": False,
     "instance-retirement": False,
 }
@@ -92,6 +91,8 @@ def _scheduled_event(event: object) -> Notice | None:
     if state in ("completed", "canceled"):
         return None
     code = replies.text_field(event, "Code")
+    if code == "system-maintenance":
+        return None  # a short loss of network, which jobs run on through, or a reboot, which evacuates them
     if state != "active" or code not in _SURVIVES:
         raise NoAnswer(f"unknown event {code[:40]!r} in state {state[:40]!r}")
     deadline = replies.parse_time(replies.text_field(event, "NotBefore"))

@@ -8,14 +8,19 @@ from nodetender.agent.notices.watcher import READ_SECONDS, Notice, NoticeKind, N
 
 # Neither key names a time, so deadlines count from first sight and assume the shortest warning. A VM with
 # GPUs hears of maintenance about an hour ahead, but nothing says how much of that hour is left.
-_WARNING_SECONDS = {NoticeKind.PREEMPTION: 30.0, NoticeKind.MAINTENANCE: 60.0}
+_SHUTDOWN_SECONDS, _MAINTENANCE_SECONDS = 30.0, 60.0
 
 
 class GceSource:
     DEFAULT_URL = "http://169.254.169.254"  # metadata.google.internal, without depending on DNS
     period = 1.0
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, preemption_notice: float = 0) -> None:
+        """`preemption_notice` is the VM's preemptionNoticeDuration, after which its shutdown begins."""
+        self._warning_seconds = {
+            NoticeKind.PREEMPTION: max(preemption_notice, _SHUTDOWN_SECONDS),
+            NoticeKind.MAINTENANCE: _MAINTENANCE_SECONDS,
+        }
         self._endpoint = MetadataService(url)
         self._first_seen: dict[NoticeKind, float] = {}
 
@@ -42,7 +47,7 @@ class GceSource:
         raise NoAnswer(f"unknown value {value[:40]!r}")
 
     def _announced(self, kind: NoticeKind, summary: str) -> NoticeReading:
-        deadline = self._first_seen.setdefault(kind, time.time()) + _WARNING_SECONDS[kind]
+        deadline = self._first_seen.setdefault(kind, time.time()) + self._warning_seconds[kind]
         return NoticeReading((Notice(f"gce-{kind}", kind, deadline, survives=False, summary=summary),))
 
     def _quiet(self, kind: NoticeKind) -> NoticeReading:

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import suppress
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,6 +26,18 @@ _FOLLOW_SECONDS = 0.5
 _WEEK = 7 * 86400
 
 
+class Split(StrEnum):
+    POOL = "pool"
+    USER = "user"
+    ACCOUNT = "account"
+    NODE = "node"
+
+
+def _one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise UsageError("choose --csv or --json, not both")
+
+
 @commands.command()
 def history(
     context: typer.Context,
@@ -44,8 +57,7 @@ def history(
     from nodetender.settings.loading import load_settings
     from nodetender.views.data import instance_data, write_history_csv
 
-    if as_csv and as_json:
-        raise UsageError("choose --csv or --json, not both")
+    _one_format(as_csv, as_json)
     jobs = [job] if job else []
     which = queries.Selection(*filters.period(since, until), filters.node_names(nodes), jobs, instance, pool)
     with open_for_reading(load_settings(context.obj)) as ledger:
@@ -169,19 +181,27 @@ def report(
     since: filters.Since = None,
     until: filters.Until = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How long each ranking is.")] = 10,
+    by: Annotated[Split, typer.Option(help="How the spend is split.")] = Split.POOL,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the spend as CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Sum up the last week's interruptions, recoveries and drains."""
+    """Sum up the last week's spend, interruptions, recoveries and drains."""
     from nodetender.cli.screens import report_page
     from nodetender.ledger.opening import open_for_reading
     from nodetender.settings.loading import load_settings
     from nodetender.views import report as view
+    from nodetender.views.bill import bill
+    from nodetender.views.data import as_data, write_bill_csv
 
+    _one_format(as_csv, as_json)
     start, end = filters.period(since, until)
     end = time.time() if end is None else end
+    start = end - _WEEK if start is None else start
     with open_for_reading(load_settings(context.obj)) as ledger:
-        found = view.report(ledger, end - _WEEK if start is None else start, end, top)
+        found, spend = view.report(ledger, start, end, top), bill(ledger, start, min(end, time.time()), by)
     if as_json:
-        print_json(found)
+        print_json({**as_data(found), "bill": spend})
+    elif as_csv:
+        write_bill_csv(spend, sys.stdout)
     else:
-        report_page(found).show()
+        report_page(found, spend).show()

@@ -4,9 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from nodetender.ledger import tables
-
-HEAD = "0001"  # known here so that opening a current ledger need not load Alembic
+HEAD = "0002"  # known here so that opening a current ledger need not load Alembic
 
 
 def revision_of(connection: sa.Connection) -> str | None:
@@ -19,15 +17,15 @@ def revision_of(connection: sa.Connection) -> str | None:
 def upgrade(connection: sa.Connection) -> None:
     """Runs inside the caller's transaction, so a crash half-way leaves the old format."""
     from alembic import command
-    from alembic.autogenerate import compare_metadata
     from alembic.config import Config
-    from alembic.migration import MigrationContext
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     # Whoever empties every table empties the one that names the format too.
-    emptied = revision_of(connection) is None and sa.inspect(connection).has_table("alembic_version")
-    if emptied and not compare_metadata(MigrationContext.configure(connection), tables.metadata):
-        command.stamp(config, "head")
-    else:
-        command.upgrade(config, "head")
+    emptied = revision_of(connection) is None and all(
+        map(sa.inspect(connection).has_table, ("alembic_version", "instances"))
+    )
+    if emptied:
+        priced = any(each["name"] == "prices" for each in sa.inspect(connection).get_columns("instances"))
+        command.stamp(config, "0002" if priced else "0001")
+    command.upgrade(config, "head")

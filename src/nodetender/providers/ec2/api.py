@@ -1,9 +1,11 @@
 """The EC2 calls that nodetender makes, with their paging, time limits, rate limits and errors."""
 
+import re
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -24,6 +26,8 @@ from nodetender.text import printable
 
 _THROTTLED = {"RequestLimitExceeded", "RequestResourceCountExceeded", "Throttling", "ThrottlingException"}
 _QUOTA = {"VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded"}
+# Only a person can mend these. Many other refusals pass by themselves, as a limit on volumes does.
+_INVALID = ("Invalid", "MissingParameter", "TagLimitExceeded", "UnauthorizedOperation", "UnknownParameter")
 _CAPACITY = {
     "InsufficientCapacity",
     "InsufficientFreeAddressesInSubnet",
@@ -56,7 +60,7 @@ class Ec2Error(ProviderError):
         details = error.response.get("Error", {})
         self.code = str(details.get("Code") or "an error")
         said = "" if self.code.startswith(_ABOUT_SIGNATURES) else str(details.get("Message") or "")
-        said = said.partition("Encoded authorization failure message")[0].strip()
+        self.said = said = said.partition("Encoded authorization failure message")[0].strip()
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         message = f"{error.operation_name}: {self.code}" + (f": {said}" if said else "")
         super().__init__(printable(message, 400), _refusal(self.code, status))
@@ -72,7 +76,7 @@ def _refusal(code: str, status: int) -> Refusal | None:
     from_a_proxy = code.isdigit()  # botocore's stand-in for a code when the reply is not EC2's
     if status >= 500 or from_a_proxy or code.startswith(_UNDECIDED):
         return None
-    return Refusal.CONFIG
+    return Refusal.CONFIG if code.startswith(_INVALID) else Refusal.OTHER
 
 
 def explain(error: Exception) -> ProviderError:
@@ -95,7 +99,7 @@ def explain(error: Exception) -> ProviderError:
     return ProviderError(f"EC2 gave no usable answer ({type(error).__name__})")
 
 
-# The four EC2 calls that nodetender makes, with paging and time limits.
+# The EC2 calls that nodetender makes, with paging and time limits.
 
 
 class Ec2Api:
@@ -104,11 +108,12 @@ class Ec2Api:
         self._session: boto3.Session | None = None
         self._clients: dict[int, Any] = {}
         self._connecting = threading.Lock()
+        self.zones: dict[str, str] = {}  # the Availability Zone of each instance that has been seen
 
     def run(self, request: Record) -> list[Record]:
         # One try only. botocore would repeat a capacity error, and hide that an earlier try went unanswered.
         instances: list[Record] = self._call("run_instances", "Instances", 1, request)["Instances"]
-        return instances
+        return list(map(self._placed, instances))
 
     def terminate(self, ids: Sequence[str], *, at_once: bool) -> None:
         """EC2 waits minutes for a hung system to shut down, unless botocore knows how to tell it not to."""
@@ -119,24 +124,92 @@ class Ec2Api:
 
     def instances(self, filters: Filters) -> Iterator[Record]:
         for reservation in self._pages("describe_instances", "Reservations", filters):
-            yield from reservation.get("Instances", ())
+            yield from map(self._placed, reservation.get("Instances", ()))
 
     def instances_by_id(self, ids: Collection[str], filters: Filters | None = None) -> Iterator[Record]:
         """By filter, because among `InstanceIds` one id that is too new or too old fails the call."""
         for batch in batches(sorted(ids), IDS_PER_FILTER):
             yield from self.instances({"instance-id": batch, **(filters or {})})
 
+    def within_reach(self, failure: ProviderError, ids: Iterable[str], filters: Filters) -> list[Record]:
+        """After a listing has failed: these instances, zone by zone. Raises the failure if no zone answers.
+
+        While a zone is disrupted, every call fails that does not name instances of other zones only.
+        """
+        by_zone = defaultdict(list)
+        for each in sorted(ids) if isinstance(failure, Ec2Error) and failure.refusal is None else ():
+            by_zone[self.zones.get(each)].append(each)
+        answers = []
+        for theirs in by_zone.values():
+            with suppress(Ec2Error):
+                answers.append(
+                    [each for batch in batches(theirs, _PAGE) for each in self._named(batch, filters)]
+                )
+        if not answers:
+            raise failure
+        return [each for answer in answers for each in answer]
+
+    def _named(self, ids: Sequence[str], filters: Filters) -> list[Record]:
+        while ids:
+            try:
+                reply = self._call(
+                    "describe_instances", "Reservations", 1, {"InstanceIds": ids, **_filtered(filters)}
+                )
+            except Ec2Error as error:
+                unknown = (
+                    set(re.findall(r"i-\w+", error.said))
+                    if error.code == "InvalidInstanceID.NotFound"
+                    else set()
+                )
+                if unknown.isdisjoint(ids):
+                    raise
+                ids = [each for each in ids if each not in unknown]
+            else:
+                return [each for group in reply["Reservations"] for each in group.get("Instances", ())]
+        return []
+
+    def _placed(self, record: Record) -> Record:
+        self.zones[record["InstanceId"]] = record.get("Placement", {}).get("AvailabilityZone", "")
+        return record
+
     def statuses(self, filters: Filters) -> Iterator[Record]:
         return self._pages("describe_instance_status", "InstanceStatuses", filters)
 
-    def _pages(self, operation: str, key: str, filters: Filters) -> Iterator[Record]:
-        request: dict[str, Any] = {
-            "Filters": [{"Name": name, "Values": list(values)} for name, values in filters.items()],
-            "MaxResults": _PAGE,
+    def template(self, name: str, version: str) -> Record:
+        request = {**naming_template(name), "Versions": [version]}
+        reply = self._call("describe_launch_template_versions", "LaunchTemplateVersions", 1, request)
+        for each in reply["LaunchTemplateVersions"]:
+            data: Record = each.get("LaunchTemplateData", {})
+            return data
+        raise ProviderError("EC2's answer holds no such version")
+
+    def subnets(self, ids: Collection[str]) -> list[Record]:
+        return list(self._pages("describe_subnets", "Subnets", {"subnet-id": sorted(ids)}, tries=1))
+
+    def instance_type(self, name: str) -> Record:
+        for each in self._call("describe_instance_types", "InstanceTypes", 1, {"InstanceTypes": [name]})[
+            "InstanceTypes"
+        ]:
+            found: Record = each
+            return found
+        raise ProviderError("EC2's answer holds no such type")
+
+    def spot_prices(self, types: Collection[str]) -> list[Record]:
+        """With a start time, the history begins with the prices that were in force then."""
+        asked = {
+            "InstanceTypes": sorted(types),
+            "ProductDescriptions": ["Linux/UNIX"],
+            "StartTime": time.time(),
         }
+        return list(self._pages("describe_spot_price_history", "SpotPriceHistory", {}, asked, tries=1))
+
+    def _pages(
+        self, operation: str, key: str, filters: Filters, more: Record | None = None, tries: int = 3
+    ) -> Iterator[Record]:
+        request: dict[str, Any] = {**_filtered(filters), **(more or {}), "MaxResults": _PAGE}
         deadline = time.monotonic() + _LONGEST_LISTING
         while time.monotonic() < deadline:
-            page = self._call(operation, key, 3, request)
+            page = self._call(operation, key, tries, request)
             yield from page[key]
             if not page.get("NextToken"):  # an empty page need not be the last
                 return
@@ -176,6 +249,16 @@ class Ec2Api:
                 )
                 self._clients[tries] = self._session.client("ec2", config=config)
             return self._clients[tries]
+
+
+def naming_template(template: str) -> dict[str, str]:
+    return {
+        "LaunchTemplateId" if re.fullmatch(r"lt-[0-9a-f]{8,}", template) else "LaunchTemplateName": template
+    }
+
+
+def _filtered(filters: Filters) -> Record:
+    return {"Filters": [{"Name": name, "Values": list(values)} for name, values in filters.items()]}
 
 
 @cache

@@ -3,23 +3,27 @@
 One launch is one RunInstances call, which may be repeated but never makes a second set of instances.
 """
 
-import re
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from nodetender.batches import batches
-from nodetender.model.instances import Instance, Refusal
+from nodetender.model.instances import SPOT, Instance, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch
 from nodetender.providers.ec2 import records
-from nodetender.providers.ec2.api import Ec2Api, Ec2Error, Filters, Pace, Record
+from nodetender.providers.ec2.api import Ec2Api, Ec2Error, Filters, Pace, Record, naming_template
 from nodetender.providers.ec2.records import TOKEN, instance_from, tags_for, tags_of
 from nodetender.providers.ec2.settings import Ec2Options
 from nodetender.providers.launch_idempotency import UnconfirmedLaunches, proving_nothing
 
 LISTED_WITHIN = 300  # seconds; until then a listing may lack a new instance
+
+_TEMPLATE_SECONDS = 30
+_UNREAD_METADATA_OPTIONS = {"HttpTokens": "required"}  # rather than quietly allow IMDSv1
 
 _BATCH = 200
 _MOST_CALLS = 50  # half of EC2's burst; the controller asks again for what is left
@@ -31,11 +35,32 @@ class Ec2Launcher:
         self._api = api
         self._unconfirmed = UnconfirmedLaunches()
         self._pace = Pace(burst=5, per_second=2)
+        self._metadata_options: dict[tuple[str, str], tuple[Record, float]] = {}  # by template, and when read
+        self._reading = threading.Lock()
 
     def launch(self, cluster: str, launch: Launch) -> list[Instance]:
-        request = _request(cluster, launch)
+        request = _request(cluster, launch) | self._metadata(launch)
         with self._unconfirmed.attempt(launch) as in_doubt:
             return self._run_again(request, launch) if in_doubt else self._run(request)
+
+    def dry_run(self, cluster: str, launch: Launch) -> None:
+        try:
+            self._run(_request(cluster, launch) | self._metadata(launch) | {"DryRun": True})
+        except Ec2Error as error:
+            if error.code != "DryRunOperation":  # its way to say yes
+                raise
+
+    def _metadata(self, launch: Launch) -> dict[str, Record]:
+        """The boot script reads the tags there. These options overwrite the template's, so repeat those."""
+        template = template_of(launch)
+        with self._reading:
+            options, read_at = self._metadata_options.get(template, (_UNREAD_METADATA_OPTIONS, float("-inf")))
+            if time.monotonic() - read_at > _TEMPLATE_SECONDS:
+                with suppress(ProviderError):
+                    options = self._api.template(*template).get("MetadataOptions", {})
+                self._metadata_options[template] = options, time.monotonic()
+        repeated = {key: value for key, value in options.items() if key != "State"}
+        return {"MetadataOptions": repeated | {"InstanceMetadataTags": "enabled"}}
 
     def _run(self, request: Record) -> list[Instance]:
         with self._pace.turn():
@@ -71,25 +96,30 @@ def _as_requested(records: list[Record], request: Record) -> list[Instance]:
     return [instance_from({**record, "Tags": asked}) for record in records]
 
 
-def _request(cluster: str, launch: Launch) -> Record:
-    """Made from the launch alone, since a repeated token must come with the same parameters."""
+def template_of(launch: Launch) -> tuple[str, str]:
+    """Its name or id, and its version."""
     options = Ec2Options.model_validate(launch.options)
-    template = options.template or launch.pool
-    by = "LaunchTemplateId" if re.fullmatch(r"lt-[0-9a-f]{8,}", template) else "LaunchTemplateName"
+    if launch.offering.template:
+        return launch.offering.template, "$Default"
+    return options.template or launch.pool, options.template_version
+
+
+def _request(cluster: str, launch: Launch) -> dict[str, Any]:
+    """Made from the launch alone, since a repeated token must come with the same parameters."""
+    template, version = template_of(launch)
     tagged = [{"Key": key, "Value": value} for key, value in tags_for(cluster, launch).items()]
     request: dict[str, Any] = {
         "ClientToken": launch.token,
-        "LaunchTemplate": {by: template, "Version": options.template_version},
-        "MinCount": 1,
+        "LaunchTemplate": {**naming_template(template), "Version": version},
+        "MinCount": len(launch.nodes) if launch.job else 1,
         "MaxCount": len(launch.nodes),
         "TagSpecifications": [{"ResourceType": "instance", "Tags": tagged}],
-        "MetadataOptions": {"InstanceMetadataTags": "enabled"},  # for the boot script
     }
     if launch.offering.type:
         request["InstanceType"] = launch.offering.type
     if launch.offering.zone:
         request["SubnetId"] = launch.offering.zone
-    if launch.offering.market == "spot":
+    if launch.offering.market == SPOT:
         once = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": once}
     return request
@@ -125,7 +155,11 @@ class Ec2Terminator:
     def _sort_out(self, cluster: str, ids: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         """An id that EC2 does not list is in neither: it is long gone, or too new to be checked."""
         ours, errors = [], {}
-        for record in self._api.instances_by_id(set(ids)):
+        try:
+            listed = list(self._api.instances_by_id(set(ids)))
+        except ProviderError as error:
+            listed = self._api.within_reach(error, set(ids), {})
+        for record in listed:
             if record.get("State", {}).get("Name") in ("shutting-down", "terminated"):
                 continue
             if tags_of(record).get(records.CLUSTER) == cluster:

@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from nodetender.model.instances import NO_CAPACITY, PREEMPTED, Instance, InstanceState, Refusal
+from nodetender.model.instances import (
+    NO_CAPACITY,
+    ON_DEMAND,
+    PREEMPTED,
+    SPOT,
+    Instance,
+    InstanceState,
+    Offering,
+    Refusal,
+)
 from nodetender.model.ports import ProviderError
 from nodetender.model.records import Launch
 from nodetender.providers.ec2.api import Record
@@ -26,6 +35,7 @@ _STATES = {
     "stopping": InstanceState.STOPPED,
     "stopped": InstanceState.STOPPED,
     # There is no way back and no more to pay, and a large instance can linger here for many minutes.
+    # Its jobs may still be saving their work, so the guard gives up its node only once the host is silent.
     "shutting-down": InstanceState.TERMINATED,
     "terminated": InstanceState.TERMINATED,
 }
@@ -115,12 +125,28 @@ def instance_from(record: Record) -> Instance:
         node=None if index is None else node_at(index, tagged),
         pool=tagged.get(POOL),
         token=tagged.get(TOKEN) or record.get("ClientToken") or None,
-        address=record.get("PrivateIpAddress") or record.get("Ipv6Address") or None,
+        address=_address(record),
         reason=_REASONS.get(code, printable(code, 200)) if code else None,
         launched_at=record["LaunchTime"].timestamp() if "LaunchTime" in record else None,
         ended_at=_moment(record.get("StateTransitionReason", "")) if state.ended else None,
         ending=record.get("State", {}).get("Name") in ("shutting-down", "stopping"),
+        offering=Offering(
+            record.get("InstanceType", ""),
+            record.get("SubnetId", ""),
+            SPOT if record.get("InstanceLifecycle") == SPOT else ON_DEMAND,
+        ),
     )
+
+
+def _address(record: Record) -> str | None:
+    """With several network cards, the instance's own field may give that of any."""
+    for interface in record.get("NetworkInterfaces", ()):
+        place = interface.get("Attachment", {})
+        if (place.get("NetworkCardIndex", 0), place.get("DeviceIndex")) == (0, 0) and interface.get(
+            "PrivateIpAddress"
+        ):
+            return str(interface["PrivateIpAddress"])
+    return record.get("PrivateIpAddress") or record.get("Ipv6Address") or None
 
 
 def _moment(transition: str) -> float | None:

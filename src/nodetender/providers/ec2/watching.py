@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nodetender.model.instances import Instance, InstanceState
@@ -109,11 +110,15 @@ class Ec2Watch:
         if len(strangers) <= _MOST_BY_ID:
             changing |= strangers
         steady = set(known).difference(changing, (each.id for each in unsettled))
-        self._note([*self._api.instances_by_id(changing), *self._no_longer_running(steady)], began)
+        try:
+            records = [*self._api.instances_by_id(changing), *self._no_longer_running(steady)]
+        except ProviderError as error:
+            records = self._within_reach(error, changing, steady)
+        self._note(records, began)
         return self._news(known)
 
     def census(self, known: Collection[str]) -> list[Instance]:
-        began = time.monotonic()
+        began, placed = time.monotonic(), set(self._api.zones)
         self._note(self._api.instances({**self._ours, _STATE: _EXISTING}), began)
         gone = {each.id for each in self._recall(known) if _is_gone(each)}
         with self._lock:
@@ -128,9 +133,21 @@ class Ec2Watch:
                 if key in gone or sighting.at >= began - (0 if sighting.listed else LISTED_WITHIN)
             }
             ids = list(self._latest)
+        for each in placed.difference(ids):
+            self._api.zones.pop(each, None)
         counted = self._recall(ids)
         self._well = {each.id: each for each in counted if _is_steady(each) and not each.trouble}
         return counted
+
+    def _within_reach(self, failure: ProviderError, changing: set[str], steady: set[str]) -> list[Record]:
+        """So that one zone's outage hides no news from the others."""
+        answers = []
+        for ids, filters in ((changing, {}), (steady, {_STATE: (*_ENDING, "terminated")})):
+            with suppress(ProviderError):
+                answers.append(self._api.within_reach(failure, ids, filters))
+        if not answers:
+            raise failure
+        return [each for answer in answers for each in answer]
 
     def _no_longer_running(self, ids: Collection[str]) -> Iterator[Record]:
         if len(ids) <= _MOST_BY_ID:

@@ -17,7 +17,7 @@ from nodetender import lease_check
 from nodetender.model.instances import Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce.settings import GceSettings
-from nodetender.text import printable
+from nodetender.text import printable, rfc3339
 
 Record = Mapping[str, Any]
 
@@ -35,12 +35,28 @@ _MEANINGS = {
 }
 _PASSING = (_SHORTFALL, "INTERNAL_ERROR", "SERVICE_UNAVAILABLE", "RESOURCE_NOT_READY", "TIMEOUT")
 
+# Only a person can mend these. Any other refusal may pass by itself.
+_INVALID = (
+    "invalid",
+    "badRequest",
+    "notFound",
+    "forbidden",
+    "required",
+    "INVALID_",
+    "RESOURCE_NOT_FOUND",
+    "PERMISSIONS_ERROR",
+)
+
 _SCOPE = "https://www.googleapis.com/auth/compute"
 # In this version a listing names the zones that it could not reach, where it used to fail as a whole.
 _HEADERS = {"x-goog-api-version": "2026-11-01", "user-agent": "nodetender (gzip)"}
+_CLOCKS_DIFFER = 300  # seconds, at most, between ours and Google's
 _LONGEST_LISTING = 600
+_OPERATION_FIELDS = (
+    "name,status,operationType,operationGroupId,clientOperationId,targetId,targetLink,endTime,error"
+)
 _VM_FIELDS = (
-    "id,name,zone,status,labels,creationTimestamp,lastStopTimestamp,networkInterfaces/networkIP,"
+    "id,name,zone,status,labels,machineType,scheduling/provisioningModel,creationTimestamp,lastStopTimestamp,networkInterfaces/networkIP,"
     "scheduling/onHostMaintenance,resourceStatus/upcomingMaintenance"
 )
 
@@ -59,7 +75,7 @@ class GceError(ProviderError):
         elif status == 400 and "Machine type" in said and "does not exist in zone" in said:
             refusal = Refusal.CAPACITY  # no zone offers every type
         elif details and status in (400, 403, 404, 412, 413):  # without details it is some proxy's answer
-            refusal = refusal or Refusal.CONFIG
+            refusal = refusal or _invalid_or_other(reasons)
         words = filter(None, (f"Compute Engine answered {status}", ", ".join(reasons), said))
         super().__init__(printable(": ".join(words), 400), refusal)
         self.status = status
@@ -86,7 +102,13 @@ def failed_launch(errors: Sequence[Record]) -> ProviderError:
         refusal = Refusal.CAPACITY
     causes = [each for each in errors if each.get("code") != _SHORTFALL] or errors
     said = "; ".join(dict.fromkeys(f"{each.get('code')}: {each.get('message', '')}" for each in causes))
-    return ProviderError(printable(said or "Compute Engine made no VM", 400), refusal or Refusal.CONFIG)
+    return ProviderError(
+        printable(said or "Compute Engine made no VM", 400), refusal or _invalid_or_other(codes)
+    )
+
+
+def _invalid_or_other(codes: Sequence[str]) -> Refusal:
+    return Refusal.CONFIG if any(code.startswith(_INVALID) for code in codes) else Refusal.OTHER
 
 
 def _meaning(codes: Sequence[str]) -> Refusal | None:
@@ -133,12 +155,19 @@ class GceApi:
     def operation(self, zone: str, name: str) -> Record:
         return self._call("GET", f"zones/{zone}/operations/{name}")
 
-    def operations(self, zone: str, field: str, *values: str) -> list[Record]:
-        """Those whose field has one of these values."""
-        question = " OR ".join(f'({field} = "{value}")' for value in values)
-        pages = self._pages(f"zones/{zone}/operations", question)
-        found = (operation for page in pages for operation in page.get("items", ()))
-        return [operation for operation in found if operation.get(field) in values]
+    def operations(self, zone: str, since: float) -> list[Record]:
+        """Those begun since then. Filters on other fields draw on a small quota of their own."""
+        question = f'creationTimestamp > "{rfc3339(since - _CLOCKS_DIFFER)}"'
+        pages = self._pages(
+            f"zones/{zone}/operations", question, f"kind,nextPageToken,items({_OPERATION_FIELDS})"
+        )
+        return [operation for page in pages for operation in page.get("items", ())]
+
+    def resource(self, path: str) -> Record:
+        """By its URL, by a path that begins with its project, or by one within our own."""
+        _, elsewhere, rest = path.partition("projects/")
+        project, _, within = rest.partition("/")
+        return self._call("GET", within, project=project) if elsewhere else self._call("GET", path)
 
     def _pages(self, path: str, question: str, fields: str | None = None) -> Iterator[Record]:
         query = {"filter": question, "maxResults": "500"} | ({"fields": fields} if fields else {})
@@ -152,15 +181,20 @@ class GceApi:
         raise ProviderError("Compute Engine's listing did not come to an end")
 
     def _call(
-        self, method: str, path: str, query: Mapping[str, str] | None = None, body: Record | None = None
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Record | None = None,
+        project: str = "",
     ) -> Record:
         # Only an error's kind is passed on: its text can quote a key, a token or a proxy's password.
         try:
-            session, base = self._connect()
+            session, ours = self._connect()
             lease_check.require()
             reply = session.request(
                 method,
-                f"{base}/{path}",
+                f"{self._settings.endpoint}/compute/v1/projects/{project or ours}/{path}",
                 params=query,
                 json=body,
                 headers=_HEADERS,
@@ -179,7 +213,7 @@ class GceApi:
         return _answer(reply)
 
     def _connect(self) -> tuple[requests.Session, str]:
-        """On first use, because looking for credentials can be a network call."""
+        """The session and the project. Made on first use: looking for credentials can be a network call."""
         with self._connecting:
             if self._connection is None:
                 credentials, their_project = google.auth.default(scopes=[_SCOPE])
@@ -187,7 +221,7 @@ class GceApi:
                     problem = "the Google credentials name no project; add `project` to the provider"
                     raise ProviderError(problem, Refusal.CONFIG)
                 session = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
-                self._connection = session, f"{self._settings.endpoint}/compute/v1/projects/{project}"
+                self._connection = session, project
             return self._connection
 
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nodetender import lease_check
-from nodetender.model.instances import Instance, InstanceState
+from nodetender.model.instances import SPOT, Instance, InstanceState, Offering
 from nodetender.model.ports import ProviderError
-from nodetender.model.records import Launch
+from nodetender.model.records import Data, Launch
 from nodetender.providers.gce import records
 from nodetender.providers.gce.api import GceApi, GceError, Record, errors_of, failed_launch
 from nodetender.providers.gce.records import instance_from, instance_id, zone_and_number
@@ -21,6 +21,7 @@ from nodetender.providers.launch_idempotency import UnconfirmedLaunches, proving
 _LONGEST_WAIT = 300  # then the outcome is unknown, and the next call waits for the same operation
 _SPOT = {
     "provisioningModel": "SPOT",
+    "preemptible": True,  # or the template's `false` stays, and is refused beside SPOT
     "instanceTerminationAction": "DELETE",
     "automaticRestart": False,
     "onHostMaintenance": "TERMINATE",
@@ -55,8 +56,9 @@ class GceLauncher:
             return made
 
     def _earlier_operation(self, launch: Launch) -> Record | None:
-        found = self._api.operations(launch.offering.zone, "clientOperationId", launch.token)
-        return next((each for each in found if each.get("operationType") == "bulkInsert"), None)
+        found = self._api.operations(launch.offering.zone, launch.created_at)
+        ours = (each for each in found if each.get("clientOperationId") == launch.token)
+        return next((each for each in ours if each.get("operationType") == "bulkInsert"), None)
 
     def _wait(self, zone: str, operation: Record) -> Record:
         deadline = time.monotonic() + _LONGEST_WAIT
@@ -75,7 +77,9 @@ class GceLauncher:
         if len(made) < len(launch.nodes) and "operationGroupId" in operation:
             # Each VM has an operation of its own, which knows of one that is not listed yet, or not any more.
             zone = launch.offering.zone
-            for each in self._api.operations(zone, "operationGroupId", operation["operationGroupId"]):
+            for each in self._api.operations(zone, launch.created_at):
+                if each.get("operationGroupId") != operation["operationGroupId"]:
+                    continue
                 errors.extend(errors_of(each))
                 if each.get("operationType") == "insert" and not errors_of(each):
                     key = instance_id(zone, each["targetId"])
@@ -90,21 +94,31 @@ class GceLauncher:
         return [instance for instance in map(instance_from, vms) if instance.node]
 
 
+def template_of(pool: str, options: Data, offering: Offering) -> str:
+    template = offering.template or GceOptions.model_validate(options).template or pool
+    return template if "/" in template else f"global/instanceTemplates/{template}"
+
+
 def _body(cluster: str, launch: Launch) -> Record:
-    template = GceOptions.model_validate(launch.options).template or launch.pool
     labels = {records.CLUSTER: cluster, records.POOL: launch.pool, records.TOKEN: launch.token}
     # Merged into the template key by key. A list would replace the template's, so `metadata` is left alone.
     properties: dict[str, Any] = {"labels": {key: records.to_label(value) for key, value in labels.items()}}
     if launch.offering.type:
         properties["machineType"] = launch.offering.type
-    if launch.offering.market == "spot":
-        properties["scheduling"] = _SPOT
+    if launch.offering.market == SPOT:
+        notice = round(GceOptions.model_validate(launch.options).preemption_notice)
+        properties["scheduling"] = _SPOT | (
+            {"preemptionNoticeDuration": {"seconds": str(notice)}} if notice else {}
+        )
     return {
         "count": str(len(launch.nodes)),
-        "minCount": "1",
-        "sourceInstanceTemplate": template if "/" in template else f"global/instanceTemplates/{template}",
+        "minCount": str(len(launch.nodes) if launch.job else 1),
+        "sourceInstanceTemplate": template_of(launch.pool, launch.options, launch.offering),
         "instanceProperties": properties,
-        "perInstanceProperties": {records.vm_name(node, launch.token): {} for node in launch.nodes},
+        # Google's scripts set the host name anew at each renewal of the lease, to the first part of this.
+        "perInstanceProperties": {
+            records.vm_name(node, launch.token): {"hostname": f"{node}.localdomain"} for node in launch.nodes
+        },
     }
 
 

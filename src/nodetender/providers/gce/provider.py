@@ -1,14 +1,14 @@
 """Compute Engine as the controller sees it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from nodetender.model.instances import Instance, Listing, Offering
+from nodetender.model.instances import Instance, LaunchProblem, Listing, MachineSize, Offering
 from nodetender.model.records import Data, Launch
 from nodetender.providers.gce.api import GceApi
 from nodetender.providers.gce.calls import GceLauncher, delete
+from nodetender.providers.gce.checks import check_pool
 from nodetender.providers.gce.settings import GceOptions, GceSettings
 from nodetender.providers.gce.watching import GceWatch
-from nodetender.providers.offerings import in_order
 
 
 class GceProvider:
@@ -20,8 +20,10 @@ class GceProvider:
         self._watches: dict[str, GceWatch] = {}
 
     def offerings(self, options: Data) -> tuple[Offering, ...]:
-        chosen = GceOptions.model_validate(options)
-        return in_order(chosen.markets, chosen.machine_types, chosen.zones)
+        return GceOptions.model_validate(options).all_offerings
+
+    def check(self, cluster: str, pool: str, options: Data) -> Iterable[LaunchProblem | MachineSize]:
+        return check_pool(self._api, pool, options, self.offerings(options))
 
     def status(self, cluster: str, known: Collection[str]) -> Listing:
         return self.census(cluster, known)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from datetime import datetime
 
-from nodetender.model.instances import Instance, InstanceState, Refusal
+from nodetender.model.instances import ON_DEMAND, SPOT, Instance, InstanceState, Offering, Refusal
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce.api import Record
 
@@ -57,7 +57,7 @@ def from_label(label: str) -> str:
 
 
 def vm_name(node: str, token: str) -> str:
-    if len(node) > _LONGEST_NODE or not re.fullmatch(r"[a-z][a-z0-9-]*", node):
+    if len(node) > _LONGEST_NODE or not re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", node):
         raise ProviderError(
             f"Compute Engine cannot name a VM after node {node}: that takes a small letter, "
             f"then small letters, digits and hyphens, {_LONGEST_NODE} at most",
@@ -109,6 +109,11 @@ def instance_from(vm: Record) -> Instance:
         ended_at=moment(vm.get("lastStopTimestamp")) if state.ended else None,
         ending=vm.get("status") == "STOPPING",
         trouble=None if state.ended else _TROUBLES.get(vm.get("status", "")) or _maintenance(vm),
+        offering=Offering(
+            vm.get("machineType", "").rpartition("/")[2],
+            vm["zone"].rpartition("/")[2],
+            SPOT if vm.get("scheduling", {}).get("provisioningModel") == "SPOT" else ON_DEMAND,
+        ),
     )
 
 

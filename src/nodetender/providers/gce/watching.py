@@ -1,29 +1,36 @@
 """Following one cluster's VMs. A listing cut down to our fields is cheap, so every read is a census."""
 
 import logging
-import random
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from nodetender.batches import batches
-from nodetender.model.instances import NO_CAPACITY, PREEMPTED, Instance, InstanceState, Listing
+from nodetender.model.instances import (
+    NO_CAPACITY,
+    ON_DEMAND,
+    PREEMPTED,
+    SPOT,
+    Instance,
+    InstanceState,
+    Listing,
+)
 from nodetender.model.ports import ProviderError
 from nodetender.providers.gce import records
 from nodetender.providers.gce.api import GceApi, Record, errors_of, lacked_capacity
 from nodetender.providers.gce.records import instance_from, instance_id, moment, zone_and_number
+from nodetender.text import DAY
 
-# A VM is STOPPING from when its system is told to shut down, and a preempted one then has this long.
+# A VM is STOPPING from when its system is told to shut down, and then has this long.
 # Its jobs are writing their checkpoints, and must not be started elsewhere yet.
-SHUTDOWN_SECONDS = 30
+SHUTDOWN_SECONDS = {SPOT: 30, ON_DEMAND: 120}
 _GOING = "Compute Engine is shutting it down"
 
 log = logging.getLogger(__name__)
 
-_PER_CALL = 50
-_MOST_PER_READ = 1000
+_LONGEST_AWAY = 7 * DAY  # how far back a controller that has just started looks for the end of a VM
+_LONGEST_LAUNCH = 600
 # The operations after which a VM that is no longer listed is surely gone, the most telling first.
 _ENDINGS = {
     "compute.instances.preempted": PREEMPTED,
@@ -39,6 +46,8 @@ class GceWatch:
         self._endings: dict[str, VmEnding] = {}
         self._stopping_since: dict[str, float] = {}
         self._deleting: set[str] = set()
+        self._since: dict[str, float] = {}  # for each VM: no operation before this can tell of its end
+        self._counted_at = time.time() - _LONGEST_AWAY
         self._lock = threading.Lock()
 
     def deleting(self, ids: Collection[str]) -> None:
@@ -46,7 +55,12 @@ class GceWatch:
 
     def census(self, known: Collection[str]) -> Listing:
         with self._lock:
+            began = time.time()
             instances, unreachable = self._list()
+            self._since = {each: self._since.get(each, self._counted_at - _LONGEST_LAUNCH) for each in known}
+            well = (each.id for each in instances if each.state is InstanceState.RUNNING and not each.trouble)
+            self._since |= dict.fromkeys(well, began)
+            self._counted_at = began
             # To ask such a zone about its VMs would hold up the news from all the others.
             within_reach = {each for each in known if zone_and_number(each)[0] not in unreachable}
             return Listing(tuple(self._with_endings(instances, within_reach)), complete=not unreachable)
@@ -62,7 +76,7 @@ class GceWatch:
             instance = instance_from(vm)
             if vm.get("status") == "STOPPING" and instance.id not in self._deleting:
                 since = stopping_since[instance.id] = self._stopping_since.get(instance.id, now)
-                if now - since < SHUTDOWN_SECONDS:
+                if now - since < SHUTDOWN_SECONDS[instance.offering.market]:
                     instance = replace(
                         instance, state=InstanceState.RUNNING, ended_at=None, ending=False, trouble=_GOING
                     )
@@ -75,13 +89,34 @@ class GceWatch:
         stopped = known.intersection(each.id for each in listed if each.state.ended)
         self._deleting &= known
         self._endings = {key: each for key, each in self._endings.items() if key in missing or key in stopped}
-        self._endings.update(endings(self._api, (missing | stopped).difference(self._endings)))
+        self._find_endings((missing | stopped).difference(self._endings))
         for instance in listed:
             ending = self._endings.get(instance.id)
             yield replace(instance, reason=ending.reason) if ending else instance
         for key in missing.intersection(self._endings):
             ending = self._endings[key]
             yield Instance(key, InstanceState.TERMINATED, reason=ending.reason, ended_at=ending.at)
+
+    def _find_endings(self, ids: Collection[str]) -> None:
+        """A zone that does not answer gives no evidence, and spoils no other's."""
+        by_zone = defaultdict(list)
+        for each in ids:
+            zone, number = zone_and_number(each)
+            if number.isdecimal():
+                by_zone[zone].append(each)
+        for zone, theirs in by_zone.items():
+            history = defaultdict(list)
+            try:
+                for operation in self._api.operations(zone, min(self._since[each] for each in theirs)):
+                    history[instance_id(zone, operation.get("targetId", ""))].append(operation)
+            except ProviderError as error:
+                log.warning("cannot find out what became of VMs in %s: %s", zone, error)
+                continue
+            for each in theirs:
+                if ending := _ending(history[each]):
+                    self._endings[each] = ending
+                elif all(operation.get("status") == "DONE" for operation in history[each]):
+                    self._since[each] = self._counted_at
 
 
 # Whether a VM has ended, and why. A deleted VM just vanishes, but the zone's operations remember it.
@@ -91,25 +126,6 @@ class GceWatch:
 class VmEnding:
     reason: str
     at: float | None
-
-
-def endings(api: GceApi, ids: Collection[str]) -> Mapping[str, VmEnding]:
-    """Those for which there is evidence. A zone that does not answer gives none, and spoils no other's."""
-    by_zone = defaultdict(list)
-    # Drawn by lot if there are too many, so that those with no evidence cannot crowd out the rest.
-    for each in random.sample(sorted(ids), min(len(ids), _MOST_PER_READ)):
-        zone, number = zone_and_number(each)
-        if number.isdecimal():
-            by_zone[zone].append(number)
-    history = defaultdict(list)
-    for zone, numbers in by_zone.items():
-        try:
-            for batch in batches(numbers, _PER_CALL):
-                for operation in api.operations(zone, "targetId", *batch):
-                    history[instance_id(zone, operation["targetId"])].append(operation)
-        except ProviderError as error:
-            log.warning("cannot find out what became of VMs in %s: %s", zone, error)
-    return {each: ending for each, operations in history.items() if (ending := _ending(operations))}
 
 
 def _ending(operations: Sequence[Record]) -> VmEnding | None:

@@ -144,10 +144,15 @@ def move(edits: JobEdits, moves: Sequence[Move]) -> None:
 
 
 def move_back(edits: JobEdits, moves: Sequence[MoveBack]) -> None:
-    edits.require(moves, lambda call, job: _still_waits(call, job) and job.stall)
+    edits.require(moves, lambda call, job: _still_waits(call, job) and job.stall == call.job.stall)
     edits.update(moves, lambda call: f"partition={','.join(call.partitions)}")
-    edits.annotate(moves, lambda _, text: marks.without_move(text))
-    edits.command(moves, "release")
+    unmark_move(edits, moves)
+    edits.command([call for call in moves if call.job.stall], "release")
+
+
+def unmark_move(edits: JobEdits, unmarks: Sequence[JobCall]) -> None:
+    edits.require(unmarks, lambda call, job: True)
+    edits.annotate(unmarks, lambda _, text: marks.without_move(text))
 
 
 def _still_waits(call: JobCall, job: Job) -> bool:
@@ -331,6 +336,7 @@ _STEPS: Mapping[type[JobCall], Callable[[JobEdits, Sequence[Any]], None]] = {
     calls.RequeueRest: _requeue_rest,
     calls.Move: move,
     calls.MoveBack: move_back,
+    calls.UnmarkMove: unmark_move,
     calls.Unstall: unstall,
     calls.Resubmit: resubmit,
     calls.StartNow: _start_now,

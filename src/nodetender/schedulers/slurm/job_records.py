@@ -1,4 +1,4 @@
-"""A job from its row in `squeue`. No field carries a user's text: a newline in a name can forge a row."""
+"""A job from its row in `squeue`. Free text stands between fences: a newline in it could forge a row."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
 from nodetender.schedulers.slurm.marks import read_mark
+from nodetender.text import printable
 
 T = TypeVar("T")
 
@@ -31,10 +32,13 @@ FIELDS = (
     "StartTime",
     "EndTime",
     "exit_code",
+    "NumCPUs",
+    "NumNodes",
+    "ReqSwitch",
     "Dependency",  # Slurm rebuilds it from what it parsed, so none of the owner's wording is left
     "Reason",  # last, as the only one that may hold the separator
 )
-DETAILS = ("BatchHost", "NumCPUs")  # which only an evacuation needs
+DETAILS = ("BatchHost",)  # which only an evacuation needs
 SEVERAL_TASKS = "_*"  # ends the id of a row that stands for an array's pending tasks
 
 _PENDING = "EXPEDITING PENDING REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT"
@@ -63,18 +67,21 @@ _TASKS = re.compile(r"N/A|[0-9][0-9,:.%-]*")
 _RANGE = re.compile(r"([0-9]{1,7})-([0-9]{1,7})(?::([1-9][0-9]{0,6}))?(?:%[0-9]+)?")
 _FURTHER_REASON = re.compile(r",(?! )")
 _FLAG = re.compile(r"[0-9]{1,5}")
+_COUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([KM]?)")
+_SCALES = {"": 1, "K": 2**10, "M": 2**20}
 _STATE = re.compile(r"[A-Z_]{1,30}")
 _EXIT_CODE = re.compile(r"(?:-?[0-9]{1,10}|[0-9]{1,3}:[0-9]{1,3})?")
 
 
 def parse_job(record: str, fence: str, requeue_delay: int, now: float, names: Sequence[str] = FIELDS) -> Job:
     """Never raises. A record that cannot be understood gives a job in Phase.UNKNOWN, perhaps with no id."""
-    line, fenced, comment = record.partition(f"|{fence}=")
+    line, fenced, texts = record.partition(f"|{fence}=")
+    comment, _, account = ("" if text == "(null)" else text for text in texts.partition(f"{fence}+"))
     fields = dict(zip(names, line.split("|", len(names) - 1), strict=False))
     try:
         if len(fields) < len(names) or not fenced:
             raise GarbledField((*names, "AdminComment")[len(fields)], None)
-        return _job(fields, "" if comment == "(null)" else comment, requeue_delay, now)
+        return _job(fields, comment, account, requeue_delay, now)
     except Exception as error:
         return _unknown_job(fields, error)
 
@@ -120,7 +127,7 @@ def _unknown_job(fields: Mapping[str, str], error: Exception) -> Job:
     )
 
 
-def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float) -> Job:
+def _job(fields: Mapping[str, str], comment: str, account: str, requeue_delay: int, now: float) -> Job:
     id, state = _id(fields), fields["State"]
     phase = _PHASES.get(state)
     if phase is None:
@@ -158,7 +165,10 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         array=fields["ArrayJobID"] if "_" in id else None,
         has_script=has_script,
         batch_host=None if batch_host == "n/a" else field.text(fields, "BatchHost"),
-        cpus=int(cpus) if (cpus := fields.get("NumCPUs", "")).isdecimal() else 0,
+        cpus=_count(fields["NumCPUs"]),
+        node_count=_count(fields["NumNodes"]) or 1,
+        one_zone=_count(fields["ReqSwitch"]) == 1,
+        account=printable(account, 100),
         suspended=suspended,
         stopped=state in ("SIGNALING", "STOPPED"),
         requeueable=field.text(fields, "Requeue", _FLAG) == "1" and has_script,
@@ -175,7 +185,7 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         takes_notes=True,
         interruptions=marks.read_interruptions(comment),
         eviction=marks.read_eviction(comment) if comment else None,
-        moved=marks.was_moved(comment),
+        moved=marks.read_move(comment) if comment else None,
         not_before=eligible if pending and deferred else None,
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
@@ -189,6 +199,12 @@ def _job(fields: Mapping[str, str], comment: str, requeue_delay: int, now: float
         annotation=comment,
         tasks=_tasks(fields) if id.endswith(SEVERAL_TASKS) else (),
     )
+
+
+def _count(text: str) -> int:
+    """The least of a range. Slurm 22.05 writes 2048 as "2K". No repair rests on these, so nonsense is 0."""
+    found = _COUNT.match(text)
+    return round(float(found[1]) * _SCALES[found[2]]) if found else 0
 
 
 def _tasks(fields: Mapping[str, str]) -> Sequence[int]:

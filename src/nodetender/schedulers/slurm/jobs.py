@@ -76,9 +76,12 @@ class JobReader:
         return [*listed, *self._parse(records), *unreadable]
 
     def _records(self, *options: str) -> list[str]:
-        # A site's own tools may put anything into AdminComment, so it ends at a fence that it cannot contain.
+        # AdminComment and Account may hold anything, so each ends at a fence that it cannot contain.
         fence = new_fence()
-        layout = ",".join(f"{field}:|" for field in self._names) + f"{fence}=,admin_comment:{fence}"
+        layout = (
+            ",".join(f"{field}:|" for field in self._names)
+            + f"{fence}=,admin_comment:{fence}+,Account:{fence}"
+        )
         finished = self._tools.attempt(
             "squeue", "--noheader", "--local", "--all", "--states=all", f"--Format={layout}", *options
         )

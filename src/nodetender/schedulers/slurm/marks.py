@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from nodetender.model.evacuations import Eviction, Occasion, Progress
-from nodetender.model.jobs import Claim, Interruptions
+from nodetender.model.jobs import Claim, Interruptions, Moved
 from nodetender.model.nodes import OUR_PREFIX, Cause, DrainedBy, DrainReason, Purpose
 from nodetender.model.reports import NodeReport, decode_report
 
@@ -33,6 +33,10 @@ _NEVER_INTERRUPTED = Interruptions()
 _KEY = "nodetender"
 _MEMBER = re.compile(rf'"{_KEY}"\s*:\s*"([^"\\]*)"')
 
+_JSON_OPENING = re.compile(r"(?:\[\s*)?\{")
+_MARKS = '"nodetender-marks":"'
+_NO_MARKS = re.compile(f'{_MARKS} ",?')
+
 _REGISTRATION = (
     r"Low (?:RealMemory|CPUs|TmpDisk|socket\*core(?:\*thread)? count)(?: \(.*\))?"
     r"|\S+ count (?:reported lower than configured|too low)(?: \(.*\))?"
@@ -51,6 +55,7 @@ _CAUSES = (
         Cause.LAUNCH_FAILED,
     ),
 )
+_SLURM_GCP = ("Preempted instance", "Instance terminated")
 REBOOT_TIMED_OUT = "reboot timed out"
 _REBOOT_NOTES = ("reboot issued", "reboot complete", REBOOT_TIMED_OUT)
 
@@ -63,10 +68,25 @@ def read_mark(comment: str, name: str) -> str | None:
 
 def with_mark(comment: str, name: str, value: str | None) -> str:
     """The comment with the mark set, or taken out if `value` is None. A value holds no white space."""
-    rest = _pattern(name).sub("", comment).strip()
+    rest = _NO_MARKS.sub("", _pattern(name).sub("", comment)).strip()
     if value is None:
         return rest
-    return f"{rest} nodetender:{name}{'=' if value else ''}{value}".lstrip()
+    mark = f" nodetender:{name}{'=' if value else ''}{value}"
+    return _within_json(rest, mark) or (rest + mark).lstrip()
+
+
+def _within_json(comment: str, mark: str) -> str | None:
+    """CycleCloud keeps a JSON list of objects in AdminComment, and `azslurm cost` drops a job without one.
+
+    So there the marks are one more member's text. With spaces around them, they are read as anywhere else.
+    """
+    opening = _JSON_OPENING.match(comment)
+    if opening is None or _json(comment) is None or json.dumps(mark) != f'"{mark}"':
+        return None
+    head, tail = opening[0], comment[opening.end() :]
+    if tail.startswith(_MARKS):
+        return head + _MARKS + mark + tail.removeprefix(_MARKS)
+    return f'{head}{_MARKS}{mark} "{"" if tail.lstrip().startswith("}") else ","}{tail}'
 
 
 def _pattern(name: str) -> re.Pattern[str]:
@@ -120,8 +140,11 @@ def with_interruption(comment: str, run: int, cause: str) -> str:
     return with_mark(comment, _INTERRUPTED, f"{before.count + 1}x,last-run={run + 1},why={as_word(cause)}")
 
 
-def was_moved(comment: str) -> bool:
-    return read_mark(comment, _MOVED) is not None
+def read_move(comment: str) -> Moved | None:
+    found = re.fullmatch(r"(.+)>(.+),why=(.*)", read_mark(comment, _MOVED) or "")
+    if found is None:
+        return None
+    return Moved(tuple(found[1].split("+")), tuple(found[2].split("+")), as_word(found[3]).replace("-", " "))
 
 
 def with_move(comment: str, source: Iterable[str], destination: Iterable[str], cause: str) -> str:
@@ -167,8 +190,8 @@ def read_report(extra: str) -> NodeReport | None:
 def with_report(extra: str, report: NodeReport) -> str:
     """The site's text is spliced, not printed anew, so that its numbers and its spacing stay as they are."""
     rest = with_mark(extra, REPORT, None) or "{}"
-    members = _json_object(rest)
-    if members is None:
+    members = _json(rest)
+    if not isinstance(members, dict):
         return with_mark(rest, REPORT, report.encode())
     member = f'"{_KEY}":"{report.encode()}"'
     if _MEMBER.search(rest):
@@ -176,12 +199,11 @@ def with_report(extra: str, report: NodeReport) -> str:
     return f"{rest.removesuffix('}')}{',' if members else ''}{member}}}"
 
 
-def _json_object(text: str) -> dict[str, object] | None:
+def _json(text: str) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
 
 
 # Who drained a node, judged by its Reason. The signature proves nothing: slurmd signs as root.
@@ -197,7 +219,9 @@ def parse_reason(reason: str, since: float | None) -> DrainReason:
         # Somebody who rebooted it with nextstate=DOWN wants it to stay down.
         if (cause := _cause(first)) and "reboot complete" not in appended:
             return DrainReason(DrainedBy.SCHEDULER, reason, since, cause=cause)
-    return DrainReason(DrainedBy.OTHER, reason, since)
+    return DrainReason(
+        DrainedBy.OTHER, reason, since, cause=Cause.VM_STOPPED if reason in _SLURM_GCP else None
+    )
 
 
 def as_reason(text: str) -> str:

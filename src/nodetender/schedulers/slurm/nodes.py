@@ -27,6 +27,8 @@ _MOST_NAMED = 2000  # beyond this, listing them all is quicker
 _WORDS = re.compile(r"\n   (NodeAddr|State|Partitions|BootTime|LastBusyTime)=(\S*)")
 _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
 _PORT = re.compile(r"\n   NodeAddr=.* Port=(?P<Port>\S*)")
+_CPUS = re.compile(r"\n   CPUAlloc=(\d{1,9}) CPU(?:Efctv|Tot)=(\d{1,9})")
+_MEMORY = re.compile(r"\n   RealMemory=(\d{1,12}) AllocMem=(\d{1,12})")
 _NAME = re.compile(r"NodeName=([^\s\ufffd]+)(?= +\w+=| *\n)")
 _HOST_NAME = re.compile(r"\n   NodeAddr=.* NodeHostName=([\w.-]+)\s")
 _STATE = re.compile(r"[A-Z_]+(?:\+[A-Z0-9_]+)*")
@@ -188,7 +190,14 @@ def _node(name: str, record: str, port: int | None) -> Node:
     own_port = _PORT.search(record)
     if own_port and (port := field.number(own_port.groupdict(), "Port")) > 0xFFFF:
         raise GarbledField("Port", own_port[1])
-    return _from_fields(name, fields, since, port)
+    return replace(_from_fields(name, fields, since, port), free_cpus=_free_cpus(record))
+
+
+def _free_cpus(record: str) -> int | None:
+    cpus, memory = _CPUS.search(record), _MEMORY.search(record)
+    if memory and 0 < int(memory[1]) <= int(memory[2]):
+        return 0
+    return max(int(cpus[2]) - int(cpus[1]), 0) if cpus else None
 
 
 def _from_fields(name: str, fields: Mapping[str, str], since: float | None, port: int | None) -> Node:

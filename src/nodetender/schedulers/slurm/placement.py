@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodetender import hostlists
@@ -209,15 +209,27 @@ def read_partitions(tools: SlurmTools) -> dict[str, Partition]:
     return parse_partitions(listing, tools.run("scontrol", "--all", "show", "nodes"))
 
 
-def parse_partitions(partitions: str, nodes: str) -> dict[str, Partition]:
-    members = defaultdict(list)
+def read_hardware(tools: SlurmTools) -> dict[str, Hardware]:
+    return {
+        machine.name: machine for machine, _ in _machines(tools.run("scontrol", "--all", "show", "nodes"))
+    }
+
+
+def _machines(nodes: str) -> Iterator[tuple[Hardware, list[str]]]:
+    """Each with its partitions."""
     for record in f"\n\n{nodes}".split("\n\nNodeName=")[1:]:
         fields = dict(reversed(_HARDWARE.findall(record)))  # free text comes after the real fields
         try:
             machine = _machine(record.split(maxsplit=1)[0], fields)
         except (ValueError, IndexError):
             continue  # its partitions then lack a node, and in doubt a job fits
-        for name in fields.get("Partitions", "").split(","):
+        yield machine, fields.get("Partitions", "").split(",")
+
+
+def parse_partitions(partitions: str, nodes: str) -> dict[str, Partition]:
+    members = defaultdict(list)
+    for machine, names in _machines(nodes):
+        for name in names:
             members[name].append(machine)
     lines = (dict(re.findall(r"(?:^| )(\w+)=(\S*)", line)) for line in partitions.splitlines())
     named = {line["PartitionName"]: line for line in lines if "PartitionName" in line}
@@ -228,6 +240,7 @@ def _machine(name: str, fields: Mapping[str, str]) -> Hardware:
     resources = {
         **generic_resources(fields.get("Gres", ""), prefix=""),
         "cpu": int(fields.get("CPUEfctv") or fields.get("CPUTot") or 0),
+        "configured cpu": int(fields.get("CPUTot") or 0),  # with those kept for the system
         "mem": int(fields.get("RealMemory") or 0),
     }
     return Hardware(name, resources, frozenset(fields.get("AvailableFeatures", "").split(",")))

@@ -36,7 +36,8 @@ def kill_wait(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
     provisioner = find_provisioner(slurm)
     clouds = {site.settings.agent.cloud, provisioner and provisioner.cloud}
     clouds |= {provider.kind for provider in site.settings.providers.values()}
-    notices = [seconds for cloud, seconds in _NOTICE_SECONDS.items() if cloud in clouds]
+    longer = site.settings.agent.preemption_notice
+    notices = [int(max(seconds, longer)) for cloud, seconds in _NOTICE_SECONDS.items() if cloud in clouds]
     wait, notice = slurm.config.number("KillWait"), min(notices, default=max(_NOTICE_SECONDS.values()))
     if (notices or site.settings.pools) and wait >= notice:
         why = (

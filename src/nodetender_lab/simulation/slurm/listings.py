@@ -78,6 +78,7 @@ def _node(node: Node) -> str:
     }
     return (
         f"NodeName={node.name} CPUTot={node.cpus} RealMemory=1000\n"
+        f"   CPUAlloc={sum(job.cpus for job in node.jobs)} CPUTot={node.cpus}\n"
         f"   NodeAddr={node.address or node.name} NodeHostName={node.name}\n"
         f"   State={'+'.join(node.flags)}\n"
         f"   Partitions={node.partition}\n"
@@ -122,10 +123,12 @@ _FIELDS: dict[str, Callable[[Job], object]] = {
     "MinCpus": lambda job: job.cpus,
     "NumNodes": lambda job: job.node_count,
     "tres-alloc": lambda job: f"cpu={job.cpus * job.node_count},node={job.node_count}",
+    "ReqSwitch": lambda job: job.switches,
+    "Account": lambda job: job.account or "(null)",
     "BatchFlag": _always("1"),
     "TimeLimit": _always("UNLIMITED"),
     **dict.fromkeys(("MinMemory", "MaxNodes"), _always("0")),
     **dict.fromkeys(("ArrayTaskID", "HetJobID", "tres-per-node", "tres-per-task"), _always("N/A")),
-    **dict.fromkeys(("Account", "QOS", "Reservation", "AllocNodes", "Feature"), _always("(null)")),
+    **dict.fromkeys(("QOS", "Reservation", "AllocNodes", "Feature"), _always("(null)")),
     "tres-per-job": _always("N/A"),
 }

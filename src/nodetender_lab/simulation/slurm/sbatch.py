@@ -34,6 +34,8 @@ def submit(slurm: Slurmctld, script: str, options: Sequence[str], user: str) -> 
         dependency=given.dependency,
         awaited=slurm.queue.jobs.get(given.dependency.partition(":")[2]),
         comment=given.comment,
+        account=given.account,
+        switches=given.switches,
         can_wedge=given.exclusive,
         held=given.hold,
         reason="JobHeldUser" if given.hold else "None",
@@ -55,11 +57,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("sbatch", add_help=False, allow_abbrev=False)
     parser.add_argument("-N", "--nodes", type=int, default=1)
     parser.add_argument("-c", "--cpus-per-task", type=int, default=1)
+    parser.add_argument("--switches", type=int, default=0)
     for names in (
         "-p --partition",
         "-w --nodelist",
         "-d --dependency",
         "--comment",
+        "-A --account",
         "--signal",
         "-J --job-name",
     ):

@@ -131,6 +131,8 @@ class Job:
     dependency: str = ""  # such as "afterok:7", until it is fulfilled
     awaited: "Job | None" = None  # the job in its dependency, also once that is fulfilled
     comment: str = ""
+    account: str = ""
+    switches: int = 0
     can_wedge: bool = False  # it has the shape that 22.05 trips over
 
     state: str = "PENDING"  # while it is completing: what it will be afterwards
