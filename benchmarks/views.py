@@ -18,9 +18,10 @@ from nodetender.model.decisions import Target, TargetKind
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import DrainedBy, DrainReason, Node, Power, Purpose
-from nodetender.model.records import Alert, InstanceRecord, Outcome, Run
+from nodetender.model.records import Alert, InstanceRecord, Outcome, Price, Run
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
+from nodetender.views.bill import bill
 from nodetender.views.report import report
 from nodetender.views.status import status
 from nodetender.views.stories import story
@@ -70,6 +71,7 @@ def made_up_life(number, at, dice):
         "site", f"i-{number:08x}", InstanceState.TERMINATED, at, at, name, "spot", "", offering
     )
     row = replace(row, ended_at=end, end_reason="preempted" if preempted else "idle", open=False)
+    row = replace(row, up_at=at + 10, prices=(Price(at, 0.3, 0.7),))
     node, instance = Target.of_node(name, row), Target.of_instance(row)
     yield row
     yield Run("site", row.id, job, 0, "user1", "COMPLETED", at, end, 0, open=False)
@@ -113,6 +115,7 @@ def measure(source):
         "events --last 50": lambda: queries.events(ledger, last=50),
         "events --needs-person": lambda: queries.events(ledger, queries.Selection(needs_person=True)),
         "report (7 days)": lambda: report(ledger, now - 7 * DAY, now),
+        "its bill by user": lambda: bill(ledger, now - 7 * DAY, now, "user"),
         "/metrics": partial(generate_latest, Metrics(source)),
         **{f"/{n}": partial(pages.render, source, n, {}) for n in ("", "nodes", "jobs", "incidents")},
     }
