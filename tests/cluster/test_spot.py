@@ -46,6 +46,7 @@ def test_a_short_dry_spell_moves_one_of_five_jobs_to_the_one_on_demand_node_and_
     print(f"all ran {lab.now() - returned:.0f} s after spot was back")
     assert sorted(lab.job(job).partition for job in jobs) == ["od", "sp", "sp", "sp", "sp"]
     assert (len(done(lab, "fallback")), done(lab, "move-back")) == (1, [])
+    assert "resolve" not in lab.slurmctld.log()
 
 
 def test_a_moved_job_that_has_to_wait_goes_back_and_one_that_its_owner_moves_loses_the_mark(start_lab):
@@ -57,7 +58,13 @@ def test_a_moved_job_that_has_to_wait_goes_back_and_one_that_its_owner_moves_los
     lab.cloud.faults.capacity = [Capacity(0, pool="sp")]
     jobs = [lab.submit(*large) for _ in range(3)]
     by_hand = lab.wait_until("one is moved", lambda: done(lab, "fallback"))[0]
-    lab.run("scontrol", "update", f"jobid={by_hand}", "partition=sp", user="user1")
+    back = (
+        "scontrol",
+        "update",
+        f"jobid={by_hand}",
+        "partition=sp",
+    )  # which 26.05 often turns down with EAGAIN
+    lab.wait_until("its owner has moved it", lambda: not lab.run(*back, user="user1", check=False).returncode)
     lab.wait_until("its mark is gone", lambda: "moved=" not in note_on(lab, by_hand))
     moved = lab.wait_until("one is moved again", lambda: done(lab, "fallback")[1:])[0]
     lab.cloud.mend()

@@ -218,6 +218,8 @@ def report_page(report: PeriodReport, bill: Bill) -> Page:
         page.heading(f"Spend by {bill.by}")
         page.table([heading.upper() for heading in bill.headings], bill.cells)
         page.line(bill.footnote, "dim", "  ")
+    elif bill.by != "pool":
+        page.line(f"No instance of a pool ran, so there is no spend to split by {bill.by}.", lead="  ")
     if report.interruptions:
         page.heading("Interruptions by pool and instance type")
         page.table(

@@ -96,7 +96,7 @@ class Controls:
             {name for _, name in refused} - {memo.subject for memo in self._memos(Topic.POOL_STOPPED)}
         ):
             writes.append(self._event(Target.of_pool(name), Actions.RESET_BREAKER))
-            said.append(f"The offerings that pool {name} was refused are tried at its next launch.")
+            said.append(f"Pool {name} may try its refused offerings again.")
         self._ledger.write(writes)
         return " ".join(said) or "There was nothing to reset."
 

@@ -67,8 +67,7 @@ _TASKS = re.compile(r"N/A|[0-9][0-9,:.%-]*")
 _RANGE = re.compile(r"([0-9]{1,7})-([0-9]{1,7})(?::([1-9][0-9]{0,6}))?(?:%[0-9]+)?")
 _FURTHER_REASON = re.compile(r",(?! )")
 _FLAG = re.compile(r"[0-9]{1,5}")
-_COUNT = re.compile(r"([0-9]{1,10}(?:\.[0-9]{1,3})?)([KM]?)")
-_SCALES = {"": 1, "K": 2**10, "M": 2**20}
+_COUNT = re.compile(r"[0-9]{1,10}")
 _STATE = re.compile(r"[A-Z_]{1,30}")
 _EXIT_CODE = re.compile(r"(?:-?[0-9]{1,10}|[0-9]{1,3}:[0-9]{1,3})?")
 
@@ -202,9 +201,9 @@ def _job(fields: Mapping[str, str], comment: str, account: str, requeue_delay: i
 
 
 def _count(text: str) -> int:
-    """The least of a range. Slurm 22.05 writes 2048 as "2K". No repair rests on these, so nonsense is 0."""
+    """The least of a range, or 0. A count that cannot be read is no reason to leave a job unrepaired."""
     found = _COUNT.match(text)
-    return round(float(found[1]) * _SCALES[found[2]]) if found else 0
+    return int(found[0]) if found else 0
 
 
 def _tasks(fields: Mapping[str, str]) -> Sequence[int]:

@@ -17,6 +17,7 @@ from nodetender.schedulers.slurm.tools import SlurmTools
 _BATCH = 1000  # names in one command; the kernel limits an argument to 128 KiB
 # Slurm ignores an empty reason, and from 23.11 to 25.11 a resume clears the old one only with accounting.
 _NO_REASON = 'reason=" "'
+_NOWHERE = "255.255.255.255"  # a connection to it fails at once, and sends nothing
 _NO_INSTANCE = Purpose.LOST.reason("no instance is behind it")
 
 Updates = tuple[tuple[str, ...], ...]  # the arguments of one `scontrol update` after another
@@ -78,7 +79,7 @@ def _update(tools: SlurmTools, batch: Sequence[NodeCall], updates: Updates) -> N
     names = ",".join(call.node.name for call in batch)
     if isinstance(batch[0], calls.Reboot):
         tools.run("scontrol", "reboot", names)  # with ASAP, 22.05 would resume the node unchecked
-    addresses = [call.address for call in batch if isinstance(call, calls.GiveAddress)]
+    addresses = [call.address if isinstance(call, calls.GiveAddress) else _NOWHERE for call in batch]
     for arguments in updates:
         tools.run(
             "scontrol", "update", f"nodename={names}", *(arguments or ["nodeaddr=" + ",".join(addresses)])
@@ -103,7 +104,10 @@ def _updates(call: NodeCall, node: Node) -> Updates:
             drain = node.drain
             reason = drain.text if drain and drain.by is not DrainedBy.SCHEDULER else _NO_INSTANCE
             mark = _mark(node, marks.KEEP_DRAIN, quote(reason, safe="")) if keep_drain else ()
-            return ((*_state("power_down_force", reason), *mark),)
+            # Until power saving gets to it, slurmctld may ping it. From 24.11 it then tries for 10 s to
+            # resolve the name of each node that has no address, and answers nobody meanwhile.
+            unplaced = node.elastic and node.power is Power.POWERING_UP and node.address is None
+            return (*[()] * unplaced, (*_state("power_down_force", reason), *mark))
         case calls.PowerDownAgain():
             # The flag is set already. Setting it anew withholds the node from jobs, and unlike a drain
             # does nothing to one that has just got it.
