@@ -29,6 +29,7 @@ MEMOS = {
     "boots": {"good": 5.0, "bad": [6.0]},
     "avoided": {"seconds": 600, "refusal": "quota", "pool": "sp", "job": "7"},
     "offering record": {"hours": 5.0, "lost_hours": 1.0, "reclaims": 2.0, "passed_over_until": 9.0},
+    "spent": {"days": {"2027-01-31": 12.5}},
     "kept": {"booted_at": 5.0},
     "removed": {"instance": "i-1"},
     "given up with no row": {"address": "192.0.2.1", "booted_at": 5.0},
@@ -104,7 +105,7 @@ def test_actions_that_share_a_stored_name_share_their_wording():
 
 
 def test_the_stored_names_are_those_that_ledgers_hold():
-    assert set(TOPICS) == {*PLAIN_MEMOS, *MEMOS, "completing", "spent"}
+    assert set(TOPICS) == {*PLAIN_MEMOS, *MEMOS, "completing"}
     assert set(REPAIR_KINDS) == set(REPAIRS)
 
 

@@ -128,6 +128,11 @@ class OfferingRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class SpendTally:
+    days: Mapping[str, float] = field(default_factory=dict)  # what ended instances cost, by local date
+
+
+@dataclass(frozen=True, slots=True)
 class KeptInstance:
     booted_at: float | None = None  # before it was stopped
 
@@ -277,7 +282,7 @@ class Topic:
     BOOTS = _typed("boots", Boots)
     BACK_OFF = _typed("avoided", BackOff)  # the pool's name and one of its offerings
     OFFERING_RECORD = _typed("offering record", OfferingRecord)  # likewise
-    SPENT = MemoTopic[Mapping[str, float]]("spent", dict)  # on instances that have ended, by local date
+    SPENT = _typed("spent", SpendTally)
     CAPPED = _plain("capped")  # its spending cap is reached; with no subject, that of all pools
 
     # An instance

@@ -15,7 +15,7 @@ from nodetender.model.decisions import CLUSTER, Note, Report, Target, note
 from nodetender.model.instances import ON_DEMAND, SPOT, Instance, InstanceState, Offering
 from nodetender.model.records import Forget, InstanceRecord, Memo, Price
 from nodetender.model.snapshot import Snapshot
-from nodetender.model.state import Topic
+from nodetender.model.state import SpendTally, Topic
 from nodetender.settings.spend import TypePrices
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY, counted, money
@@ -128,7 +128,7 @@ def tallies(snapshot: Snapshot, records: Iterable[InstanceRecord]) -> Iterator[M
         for key, cost in _tally(snapshot, pool).items():
             costs[key] += cost
         kept = {key: cost for key, cost in costs.items() if key >= oldest.isoformat()}
-        yield Topic.SPENT.memo(pool, now, kept, until=now + _TALLIED_DAYS * DAY)
+        yield Topic.SPENT.memo(pool, now, SpendTally(kept), until=now + _TALLIED_DAYS * DAY)
 
 
 def spent(snapshot: Snapshot, since: date) -> Mapping[str, float]:
@@ -149,7 +149,7 @@ def spent(snapshot: Snapshot, since: date) -> Mapping[str, float]:
 
 
 def _tally(snapshot: Snapshot, pool: str) -> Mapping[str, float]:
-    return Topic.SPENT.read_if_whole(snapshot.memo(Topic.SPENT, pool)) or {}
+    return (snapshot.recall(Topic.SPENT, pool) or SpendTally()).days
 
 
 def _day_of(moment: float) -> date:
