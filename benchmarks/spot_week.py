@@ -1,6 +1,6 @@
 """A week on spot in the simulation: cost and interruptions under each way of choosing an offering.
 
-    python -m benchmarks.spot_week [--seeds 3] [--days 7]
+    python -m benchmarks.spot_week [--listed cba]
 
 The reclaim rates and prices are made up. The cheapest offering is the one that is reclaimed most.
 """
@@ -64,16 +64,17 @@ def week(way: str, types: tuple[str, ...], seed: int, days: float) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--listed", default="abc", choices=["".join(each) for each in permutations(TYPES)])
+    parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
     given = parser.parse_args()
     with ProcessPoolExecutor() as workers:
         weeks = {
             (way, seed): workers.submit(week, way, tuple(given.listed), seed, given.days)
-            for way, seed in product(WAYS, range(given.seeds))
+            for way, seed in product(given.ways, range(given.seeds))
         }
-        for way in WAYS:
+        for way in given.ways:
             spend, lost, hits, jobs = zip(
                 *(weeks[way, seed].result() for seed in range(given.seeds)), strict=True
             )

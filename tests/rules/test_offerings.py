@@ -50,6 +50,14 @@ def test_a_reclaim_buys_no_on_demand_and_of_those_that_had_one_the_longer_lastin
     assert next_launch(table) == B
 
 
+def test_one_that_has_lasted_long_does_not_give_way_to_one_that_is_known_to_be_worse():
+    table = Table(offerings=(A, B))
+    end(table, B)
+    table.now += 7200
+    end(table, A, "sp-2", hours=40)
+    assert next_launch(table) == A
+
+
 def test_a_reclaim_counts_once_and_from_its_notice_so_that_the_replacement_goes_elsewhere():
     table = Table(POOL, record(offering=A), offerings=(A, B))
     report = NodeReport("boot", NOW, NoticeReport("preemption", NOW + 120, False))

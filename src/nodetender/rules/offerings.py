@@ -52,7 +52,7 @@ def keep_records(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         writes += [Memo(Topic.RECLAIM_COUNTED, row.id, now, now + HOUR)] * row.alive
         rivals = [each for each in snapshot.offerings.get(row.pool, ()) if each.market == row.offering.market]
         if known.passed_over_until <= now and rivals[1:]:
-            why = f"{row.offering} has had a reclaim, so other offerings come first for {duration(seconds)}"
+            why = f"{row.offering} was reclaimed, so any that last longer come first for {duration(seconds)}"
             writes.append(Target.of_pool(row.pool).event(now, "passed-over", why))
     for (pool, offering), record in records.items():
         subject = subject_of(pool, offering)
@@ -91,7 +91,7 @@ def _recalled(snapshot: Snapshot, pool: str, offering: Offering) -> OfferingReco
 
 
 def best_first(snapshot: Snapshot, settings: Settings, pool: str) -> list[Offering]:
-    """One that is passed over gives its place only to others of its market: a reclaim buys no on-demand."""
+    """One that is passed over gives its place only to those of its market that have lasted longer."""
     listed = list(snapshot.offerings[pool])
     if len(listed) < 2:
         return listed
@@ -101,14 +101,14 @@ def best_first(snapshot: Snapshot, settings: Settings, pool: str) -> list[Offeri
         price, record = price_of(snapshot, settings, pool, offering), records[offering]
         return inf if price is None else price * record.hours / max(record.hours - record.lost_hours, 1)
 
-    def risk(offering: Offering) -> float:
-        record = records[offering]
-        return record.reclaims / record.hours if snapshot.now < record.passed_over_until else 0
+    rates = {offering: record.reclaims / record.hours for offering, record in records.items()}
+    passed_over = (each for each in listed if snapshot.now < records[each].passed_over_until)
+    to_beat = min((rates[each] for each in passed_over), default=inf)
 
     if settings.pools[pool].order == "price":
         listed.sort(key=useful_hour)
     by_market = defaultdict(list)
-    for offering in sorted(listed, key=risk):
+    for offering in sorted(listed, key=lambda each: 0 if rates[each] < to_beat else rates[each]):
         by_market[offering.market].append(offering)
     return [by_market[place.market].pop(0) for place in listed]
 
