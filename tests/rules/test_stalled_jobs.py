@@ -178,6 +178,16 @@ def failed_launch(run, at, **facts):
     return stalled(stall=Stall.LAUNCH_FAILED, restarts=run, submitted_at=at, **facts)
 
 
+def test_a_launch_that_fails_between_the_reading_of_the_nodes_and_of_the_jobs_still_blames_its_node():
+    table, held = Table(""), stalled(stall=Stall.LAUNCH_FAILED, restarts=1, submitted_at=NOW)
+    assert table.look([node("n-1")], [held], later=0.5) == []
+    drained = node("n-1", drain=DrainReason(DrainedBy.SCHEDULER, "", NOW, cause=Cause.SCRIPT_FAILED))
+    table.look([drained], [held], later=1)
+    assert [each.why for each in table.decided.verdict.allowed] == [
+        "the scheduler holds it because its launch failed on n-1"
+    ]
+
+
 def test_a_job_is_kept_off_a_node_only_when_that_fails_a_second_launch():
     table = Table("")
     for run, avoided in ((1, ()), (2, ("n-1",))):
@@ -209,7 +219,7 @@ def test_a_job_that_fails_everywhere_sits_out_the_delay_and_then_spends_its_budg
 def seconds_until_started(table, run, nodes=NODES, others=()):
     """From a failure until the job is let start, or None. It fails too quickly to be seen running."""
     failed_at = table.now
-    assert table.look(nodes, [failed_launch(run, failed_at)], later=1) == [("release", "1")]
+    assert table.look(nodes, [failed_launch(run, failed_at)], later=3) == [("release", "1")]
     waiting = pending(restarts=run, in_requeue_delay=True, submitted_at=failed_at)
     while table.now - failed_at < 120:
         if ("restart", "1") in table.look(nodes, [waiting, *others], later=1):
@@ -234,7 +244,7 @@ def spent():
 
 def test_each_try_waits_longer_than_the_last():
     table = Table("")
-    assert [seconds_until_started(table, run) for run in (1, 2, 3)] == [2, 16, 31]
+    assert [seconds_until_started(table, run) for run in (1, 2, 3)] == [4, 16, 31]
 
 
 @pytest.mark.parametrize(("worked", "seconds"), [("n-1", None), ("n-2", 16)])

@@ -53,6 +53,11 @@ class _Retries:
         drained = self._drained_with(job)
         yield from self._remember(job, drained)
         suspects = _suspects(job, drained) or self._left_idle_by(job)
+        if not suspects and 0 <= now - failed_at < _SAME_MOMENT:
+            yield LookAgain(
+                1
+            )  # nodes are read before jobs, so this reading may lack the drain that it caused
+            return
         if len(suspects) == 1:
             self._failures[suspects[0]].append((job.id, job.restarts - 1, failed_at))
         earlier = {name: snapshot.memo(Topic.LAUNCH_FAILED, name) for name in suspects}
