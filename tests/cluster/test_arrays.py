@@ -5,7 +5,7 @@ import time
 import pytest
 
 from nodetender.model.calls import Hold, Move, NoteInterruption, Release, Requeue, StartNow
-from nodetender.model.jobs import Holder, Phase
+from nodetender.model.jobs import Holder, Moved, Phase
 from nodetender.model.ports import OVERTAKEN
 from nodetender.schedulers.slurm.adapter import Slurm
 from nodetender_lab.spec import Spec
@@ -109,9 +109,9 @@ def test_one_task_of_a_group_is_moved_or_noted_alone(lab):
         id: (job.partitions, job.moved, job.interruptions.count) for id, job in listed(lab, array).items()
     }
     assert facts == {
-        "1": (("other",), True, 0),
-        "2": (("static",), False, 1),
-        "[3-40]": (("static",), False, 0),
+        "1": (("other",), Moved(("static",), ("other",), "test"), 0),
+        "2": (("static",), None, 1),
+        "[3-40]": (("static",), None, 0),
     }
 
 
