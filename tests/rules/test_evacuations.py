@@ -6,6 +6,7 @@ import pytest
 
 from nodetender.model.decisions import Probe
 from nodetender.model.evacuations import Eviction, Occasion, Progress
+from nodetender.model.instances import InstanceState
 from nodetender.model.jobs import Claim, Holder, Phase
 from nodetender.model.nodes import Power, Purpose
 from nodetender.model.reports import NodeReport, NoticeReport
@@ -99,6 +100,17 @@ def test_a_node_that_is_idle_ahead_of_a_scheduled_event_is_replaced_and_does_not
     assert (
         Table(POOL + "keep_stopped = true", record()).look([drained], [], [instance(trouble=trouble)]) == []
     )
+
+
+@pytest.mark.parametrize("facts", [{"understood": False}, {"drain": theirs()}, {"in_maintenance": True}])
+def test_it_is_not_replaced_in_an_unknown_state_or_in_a_persons_hands(table, facts):
+    drained = noticed(**{"drain": ours(Purpose.NOTICE), **facts})
+    assert table.look([drained], [], [instance(trouble="EC2 has scheduled instance-stop")]) == []
+
+
+@pytest.mark.parametrize("listing", [None, [instance(state=InstanceState.UNKNOWN)]])
+def test_nor_while_its_instance_is_unknown(table, listing):
+    assert table.look([noticed(drain=ours(Purpose.NOTICE))], [], listing) == []
 
 
 def test_after_the_deadline_a_job_that_exited_on_its_signal_is_requeued(table):

@@ -69,10 +69,11 @@ def test_a_node_that_a_person_has_resumed_stays_open_though_its_reason_is_left_o
 
 
 @pytest.mark.parametrize("drain", [ours(Purpose.EVACUATING, "preemption"), theirs("bad DIMM")])
-def test_the_reason_that_slurm_gcp_writes_over_for_a_preempted_vm_is_put_back(drain):
+@pytest.mark.parametrize("written", ["Preempted instance", "Instance terminated"])
+def test_the_reason_that_slurm_gcp_writes_over_for_a_preempted_vm_is_put_back(drain, written):
     table, report = Table(""), NodeReport("boot", NOW, NoticeReport("preemption", NOW + 30, False))
     table.look([node("vm-1", drain=drain, report=report)])
-    overwritten = node("vm-1", down=True, drain=parse_reason("Preempted instance", NOW + 8), report=report)
+    overwritten = node("vm-1", down=True, drain=parse_reason(written, NOW + 8), report=report)
     assert table.look([overwritten]) == [("restore-drain", "vm-1")]
     assert table.calls[0].reason == drain.text
     assert Table("").look([overwritten]) == []

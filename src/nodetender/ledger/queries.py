@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -80,9 +81,27 @@ def history(
     ledger: Ledger, which: Selection = EVERYTHING, *, last: int | None = None
 ) -> list[InstanceHistory]:
     """Instances with the jobs that they ran, oldest first."""
-    instances, runs = tables.instances, tables.runs
+    instances = tables.instances
     newest_first = instances.c.launched_at.desc(), instances.c.id.desc(), instances.c.provider
     chosen = instances.select().where(*_instance_conditions(which)).order_by(*newest_first).limit(last)
+    return _with_runs(ledger, chosen)[::-1]
+
+
+def all_history(ledger: Ledger, which: Selection) -> Iterator[InstanceHistory]:
+    """In no useful order, and a page at a time, so that a month of a large cluster need not fit in memory."""
+    instances = tables.instances
+    key, after = sa.tuple_(instances.c.provider, instances.c.id), ("", "")
+    in_order = instances.select().where(*_instance_conditions(which)).order_by(*key.clauses)
+    while True:
+        page = _with_runs(ledger, in_order.where(key > after).limit(_PAGE))
+        yield from page
+        if len(page) < _PAGE:
+            return
+        after = page[-1].record.key
+
+
+def _with_runs(ledger: Ledger, chosen: "sa.Select[*tuple[Any, ...]]") -> list[InstanceHistory]:
+    instances, runs = tables.instances, tables.runs
     keys = chosen.with_only_columns(instances.c.provider, instances.c.id)
     theirs = runs.select().where(sa.tuple_(runs.c.provider, runs.c.instance).in_(keys))
     with ledger.transaction() as connection:
@@ -90,32 +109,7 @@ def history(
         for row in connection.execute(theirs.order_by(runs.c.started_at, runs.c.job)):
             runs_of[row.provider, row.instance].append(Run(*row))
         records = [InstanceRecord(*row) for row in connection.execute(chosen)]
-    return [InstanceHistory(record, tuple(runs_of[record.key])) for record in reversed(records)]
-
-
-def all_history(ledger: Ledger, which: Selection) -> Iterator[InstanceHistory]:
-    """In no useful order, and a page at a time, so that a month of a large cluster need not fit in memory."""
-    instances, runs = tables.instances, tables.runs
-    key, after = sa.tuple_(instances.c.provider, instances.c.id), ("", "")
-    while True:
-        page = (
-            instances.select()
-            .where(key > after, *_instance_conditions(which))
-            .order_by(*key.clauses)
-            .limit(_PAGE)
-        )
-        keys = page.with_only_columns(instances.c.provider, instances.c.id)
-        with ledger.transaction() as connection:
-            runs_of = defaultdict(list)
-            for row in connection.execute(
-                runs.select().where(sa.tuple_(runs.c.provider, runs.c.instance).in_(keys))
-            ):
-                runs_of[row[:2]].append(Run(*row))
-            records = [InstanceRecord(*row) for row in connection.execute(page)]
-        yield from (InstanceHistory(record, tuple(runs_of[record.key])) for record in records)
-        if len(records) < _PAGE:
-            return
-        after = records[-1].key
+    return [InstanceHistory(record, tuple(runs_of[record.key])) for record in records]
 
 
 def events(

@@ -54,9 +54,8 @@ class _Retries:
         yield from self._remember(job, drained)
         suspects = _suspects(job, drained) or self._left_idle_by(job)
         if not suspects and 0 <= now - failed_at < _SAME_MOMENT:
-            yield LookAgain(
-                1
-            )  # nodes are read before jobs, so this reading may lack the drain that it caused
+            # Nodes are read before jobs, so this reading may lack the drain that it caused.
+            yield LookAgain(1)
             return
         if len(suspects) == 1:
             self._failures[suspects[0]].append((job.id, job.restarts - 1, failed_at))

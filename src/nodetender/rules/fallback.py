@@ -73,9 +73,8 @@ class _Fallbacks:
             yield from self._move_back(job, tried, tried_at)
         elif job.moved or tried.done or tried.returned:
             if tried.returned and set(job.partitions) <= set(tried.source):
-                yield from [
-                    note(Topic.FALLBACK.memo(job.id, tried_at, replace(tried, done=False)))
-                ] * tried.done
+                if tried.done:
+                    yield note(Topic.FALLBACK.memo(job.id, tried_at, replace(tried, done=False)))
             elif tried.destination:
                 yield self._start_afresh(job)
             if job.moved:

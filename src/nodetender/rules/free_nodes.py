@@ -27,7 +27,9 @@ class FreeNodes:
         self._fits: dict[tuple[str, int, int], bool] = {}
         for job in scheduler.jobs.values():  # those that wait there already come first
             if job.waits_for_nodes or (job.in_requeue_delay and not job.held):
-                all(self.take(job, job.partitions) for _ in range(job.size))
+                for _ in range(job.size):
+                    if not self.take(job, job.partitions):
+                        break
 
     def has_room(self, job: Job, partitions: Sequence[str]) -> bool:
         """For it alone, whatever else waits."""
@@ -86,7 +88,8 @@ def _usable(snapshot: Snapshot, scheduler: SchedulerView, settings: Settings) ->
             continue
         pool = settings.pool_of.get(node.name)
         if node.power is Power.ON:
-            yield from [] if snapshot.unreachable(node) else [node]
+            if not snapshot.unreachable(node):
+                yield node
         elif pool is None or (node.powered and not supplies[pool].obstacle):
             yield node
         elif room[pool] > 0:

@@ -49,7 +49,8 @@ def keep_records(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         seconds = min((known.reclaims + 1) * _PASSED_OVER_SECONDS, _LONGEST_PASSED_OVER)
         lost = known.lost_hours + _lost_hours(snapshot, row)
         records[row.pool, row.offering] = OfferingRecord(known.hours, lost, known.reclaims + 1, now + seconds)
-        writes += [Memo(Topic.RECLAIM_COUNTED, row.id, now, now + HOUR)] * row.alive
+        if row.alive:
+            writes.append(Memo(Topic.RECLAIM_COUNTED, row.id, now, now + HOUR))
         rivals = [each for each in snapshot.offerings.get(row.pool, ()) if each.market == row.offering.market]
         if known.passed_over_until <= now and rivals[1:]:
             why = f"{row.offering} was reclaimed, so any that last longer come first for {duration(seconds)}"

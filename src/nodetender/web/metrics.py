@@ -43,7 +43,9 @@ class Metrics(Collector):
         try:
             present = source.present()
             self._catch_up()
-            today = bill(source.ledger, spending.day_began(present.now), present.now)
+            today = (
+                None if status.standby else bill(source.ledger, spending.day_began(present.now), present.now)
+            )
         except LedgerError:
             present = None  # the rest is most wanted just now
         healthy = present is not None and source.problem() is None
@@ -57,7 +59,7 @@ class Metrics(Collector):
             yield from _conditions(present)
             yield from _census(present)
             yield from self._counters(present)
-            yield from _spend(today, present.settings)
+            yield from _spend(today, present.settings) if today else ()
             yield from _caps(status.snapshot, present.settings) if status.snapshot else ()
 
     def _catch_up(self) -> None:

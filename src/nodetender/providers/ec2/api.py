@@ -131,20 +131,23 @@ class Ec2Api:
         for batch in batches(sorted(ids), IDS_PER_FILTER):
             yield from self.instances({"instance-id": batch, **(filters or {})})
 
-    def within_reach(self, failure: ProviderError, ids: Iterable[str], filters: Filters) -> list[Record]:
-        """After a listing has failed: these instances, zone by zone. Raises the failure if no zone answers.
+    def within_reach(self, failure: ProviderError, *questions: tuple[Iterable[str], Filters]) -> list[Record]:
+        """After a listing has failed: each question's ids, zone by zone. Raises it if no zone answers.
 
         While a zone is disrupted, every call fails that does not name instances of other zones only.
         """
-        by_zone = defaultdict(list)
-        for each in sorted(ids) if isinstance(failure, Ec2Error) and failure.refusal is None else ():
-            by_zone[self.zones.get(each)].append(each)
+        if not isinstance(failure, Ec2Error) or failure.refusal:
+            raise failure
         answers = []
-        for theirs in by_zone.values():
-            with suppress(Ec2Error):
-                answers.append(
-                    [each for batch in batches(theirs, _PAGE) for each in self._named(batch, filters)]
-                )
+        for ids, filters in questions:
+            by_zone = defaultdict(list)
+            for each in sorted(ids):
+                by_zone[self.zones.get(each)].append(each)
+            for theirs in by_zone.values():
+                with suppress(ProviderError):
+                    answers.append(
+                        [each for batch in batches(theirs, _PAGE) for each in self._named(batch, filters)]
+                    )
         if not answers:
             raise failure
         return [each for answer in answers for each in answer]
@@ -177,22 +180,15 @@ class Ec2Api:
 
     def template(self, name: str, version: str) -> Record:
         request = {**naming_template(name), "Versions": [version]}
-        reply = self._call("describe_launch_template_versions", "LaunchTemplateVersions", 1, request)
-        for each in reply["LaunchTemplateVersions"]:
-            data: Record = each.get("LaunchTemplateData", {})
-            return data
-        raise ProviderError("EC2's answer holds no such version")
+        found = self._one("describe_launch_template_versions", "LaunchTemplateVersions", request)
+        data: Record = found.get("LaunchTemplateData", {})
+        return data
 
     def subnets(self, ids: Collection[str]) -> list[Record]:
         return list(self._pages("describe_subnets", "Subnets", {"subnet-id": sorted(ids)}, tries=1))
 
     def instance_type(self, name: str) -> Record:
-        for each in self._call("describe_instance_types", "InstanceTypes", 1, {"InstanceTypes": [name]})[
-            "InstanceTypes"
-        ]:
-            found: Record = each
-            return found
-        raise ProviderError("EC2's answer holds no such type")
+        return self._one("describe_instance_types", "InstanceTypes", {"InstanceTypes": [name]})
 
     def spot_prices(self, types: Collection[str]) -> list[Record]:
         """With a start time, the history begins with the prices that were in force then."""
@@ -202,6 +198,12 @@ class Ec2Api:
             "StartTime": time.time(),
         }
         return list(self._pages("describe_spot_price_history", "SpotPriceHistory", {}, asked, tries=1))
+
+    def _one(self, operation: str, key: str, request: Record) -> Record:
+        found: list[Record] = self._call(operation, key, 1, request)[key]
+        if not found:
+            raise ProviderError(f"EC2's answer holds no {key}")
+        return found[0]
 
     def _pages(
         self, operation: str, key: str, filters: Filters, more: Record | None = None, tries: int = 3

@@ -158,7 +158,7 @@ class Ec2Terminator:
         try:
             listed = list(self._api.instances_by_id(set(ids)))
         except ProviderError as error:
-            listed = self._api.within_reach(error, set(ids), {})
+            listed = self._api.within_reach(error, (set(ids), {}))
         for record in listed:
             if record.get("State", {}).get("Name") in ("shutting-down", "terminated"):
                 continue

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nodetender.model.instances import Instance, InstanceState
@@ -113,7 +112,9 @@ class Ec2Watch:
         try:
             records = [*self._api.instances_by_id(changing), *self._no_longer_running(steady)]
         except ProviderError as error:
-            records = self._within_reach(error, changing, steady)
+            records = self._api.within_reach(
+                error, (changing, {}), (steady, {_STATE: (*_ENDING, "terminated")})
+            )
         self._note(records, began)
         return self._news(known)
 
@@ -138,16 +139,6 @@ class Ec2Watch:
         counted = self._recall(ids)
         self._well = {each.id: each for each in counted if _is_steady(each) and not each.trouble}
         return counted
-
-    def _within_reach(self, failure: ProviderError, changing: set[str], steady: set[str]) -> list[Record]:
-        """So that one zone's outage hides no news from the others."""
-        answers = []
-        for ids, filters in ((changing, {}), (steady, {_STATE: (*_ENDING, "terminated")})):
-            with suppress(ProviderError):
-                answers.append(self._api.within_reach(failure, ids, filters))
-        if not answers:
-            raise failure
-        return [each for answer in answers for each in answer]
 
     def _no_longer_running(self, ids: Collection[str]) -> Iterator[Record]:
         if len(ids) <= _MOST_BY_ID:
