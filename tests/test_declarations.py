@@ -22,6 +22,7 @@ PLAIN_MEMOS = {
     *("boot failed", "released while keepable", "given up", "replaced", "ignored", "resting"),
     *("closed while off", "closed while busy", "set aside while on", "failed a launch", "eviction recorded"),
     *("fenced", "roll ended", "drained by others", "returning", "capped", "reclaim counted"),
+    "public jobs",
 }
 MEMOS = {
     "call begun": {"action": "down", "node": "n1", "instance": "i-1", "pool": "sp"},
@@ -69,7 +70,7 @@ MEMOS = {
 }
 REPAIRS = {
     "taking down": {"repair": "launches", "pool": "sp"},
-    "restart": {"node": "n1", "restarts": {"7": 0}, "alone": True, "unharmed": True},
+    "restart": {"node": "n1", "restarts": {"7": 0}, "alone": True},
     "cure": {"restarts": 1, "attempted": True},
     "drain care": {
         "cause": "kill failed",

@@ -41,6 +41,11 @@ def local_time(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
+def zoned_time(moment: float) -> str:
+    """For a reader who may be elsewhere."""
+    return datetime.fromtimestamp(moment, UTC).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
 def hours(amount: float) -> str:
     if 0 < amount < 0.01:
         return "<0.01"

@@ -23,7 +23,7 @@ class HeadTools(SlurmTools):
     def __init__(self, lab, before=lambda *command: None):
         self.lab, self.before = lab, before
 
-    def attempt(self, tool, *arguments, timeout=None):
+    def attempt(self, tool, *arguments, timeout=None, stdin=""):
         self.before(tool, *arguments)
         done = self.lab.run("env", "SLURM_TIME_FORMAT=%s", tool, *arguments, check=False)
         return Finished(tool, done.returncode, done.stdout, done.stderr)

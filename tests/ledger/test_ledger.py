@@ -80,6 +80,8 @@ def test_the_first_format_migrates_with_its_prices_unknown_and_then_takes_new_on
     with open_for_writing(settings) as ledger:
         ledger.write(ALL)
         with ledger.transaction(writing=True) as connection:
+            for table in ("incidents", "seen_runs", "lost_runs", "fleet_sizes"):
+                connection.execute(sa.text(f"DROP TABLE {table}"))
             for table, column in ADDED_SINCE_THE_FIRST_FORMAT:
                 connection.execute(sa.text(f"ALTER TABLE {table} DROP COLUMN {column}"))
             change = (

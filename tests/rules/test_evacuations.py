@@ -167,6 +167,7 @@ def test_dependents_stay_held_until_a_job_that_had_no_gate_is_requeued(table, wa
 
 @pytest.mark.parametrize(("facts", "interrupted"), [({"exit_code": 0}, False), ({"cancelled": True}, True)])
 def test_a_warned_job_that_really_finished_was_not_interrupted(table, facts, interrupted):
+    look(table, [noticed(survives=True)], replace(RUNNING, requeueable=False))
     look(table, [noticed(survives=True)], replace(EXITED, requeueable=False, **facts))
     assert any(event.action == "interrupted" for event in table.events) is interrupted
 

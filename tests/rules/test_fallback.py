@@ -56,6 +56,7 @@ def test_a_job_is_moved_before_it_is_restarted_and_then_told_why():
 
 def test_the_owner_is_told_although_no_fallback_is_set():
     table, lost = Table(""), requeued(past_run=PastRun(("sp-1",), NOW - 100), takes_notes=True)
+    table.look([node(busy=True)], [job("1", "sp-1")], later=0)
     table.look([down()], [lost])
     assert on_jobs(table, [down()], [lost]) == [("restart", "1")]
     assert on_jobs(table, [down()], [replace(lost, in_requeue_delay=False)]) == [("note", "1")]
@@ -94,7 +95,8 @@ def test_a_job_that_loses_two_nodes_at_once_is_interrupted_once():
     table, names = Table(POOL + FALLBACK, record(), record("sp-2")), ("sp-1", "sp-2")
     ended = [instance(name, InstanceState.TERMINATED) for name in names]
     table.look([node(name, busy=True) for name in names], [job("1", *names)], ended)
-    assert on_jobs(table, [], [requeued()]) == [("restart", "1")]
+    lost = [node(name, down=True, drain=ours(Purpose.LOST)) for name in names]
+    assert on_jobs(table, lost, [requeued(submitted_at=table.now)]) == [("restart", "1")]
     assert len(interruptions(table)) == 1
 
 

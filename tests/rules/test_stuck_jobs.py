@@ -113,6 +113,7 @@ FORCED_OFF = node(
 
 def test_a_node_that_its_provisioner_has_forced_off_is_cleared_at_once_under_their_reason():
     table = Table("")
+    table.look([node("n-1", elastic=True, busy=True)], [replace(ENDING, phase=Phase.RUNNING)], later=0)
     table.look([FORCED_OFF], [replace(ENDING, restarts=1)], probes=probed(table, False, "n-1"))
     assert [call.reason for call in table.calls] == ["unhealthy"]
     assert [event.action for event in table.events] == ["interrupted"]

@@ -77,7 +77,7 @@ def test_a_hung_server_is_switched_off_before_its_job_restarts_and_then_returns(
     story.inject("crash")
     assert AFTER <= story.restarted_after() <= AFTER + 15
     story.cluster.wait_until("it is back", lambda: story.cluster.node("n1").idle, 120)
-    assert [name for name in story.done if name not in ("note", "restart")] == [
+    assert [name for name in story.done if name not in ("note", "restart", "tell")] == [
         "fence",
         "down",
         "switch-on",

@@ -48,7 +48,7 @@ class CannedTools(SlurmTools):
     def now(self):
         return self.time
 
-    def attempt(self, tool, *arguments, timeout=None):
+    def attempt(self, tool, *arguments, timeout=None, stdin=""):
         self.commands.append((tool, *arguments))
         if tool == "squeue":
             layout = next(each for each in arguments if each.startswith("--Format=")).partition("=")[2]

@@ -179,8 +179,16 @@ def _followed(before: Contact | None, reply: ProbeReply, host: WatchedHost, at: 
     answer = reply.answer
     heard_at = at if answer >= ProbeAnswer.REFUSED else before.heard_at if before else None
     accepted = answer is ProbeAnswer.ACCEPTED or (before is not None and before.accepted)
+    lapses = before is not None and before.answer is ProbeAnswer.ACCEPTED and answer is not before.answer
+    rest = (
+        heard_at,
+        accepted,
+        reply.address,
+        host.port,
+        before and (before.probed_at if lapses else before.lapsed_at),
+    )
     if before is None or (before.answer is not answer and (before.answer.heard or answer.heard)):
-        return Contact(answer, at, at, at, heard_at, accepted, reply.address, host.port)
+        return Contact(answer, at, at, at, *rest)
     unbroken = before.answer is answer is not ProbeAnswer.NO_ROUTE and at - before.probed_at <= _LONGEST_GAP
     counted_from = before.counted_from if unbroken and not host.excused else at
-    return Contact(answer, before.since, at, counted_from, heard_at, accepted, reply.address, host.port)
+    return Contact(answer, before.since, at, counted_from, *rest)

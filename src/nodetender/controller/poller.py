@@ -191,7 +191,7 @@ class Poller:
         self._queries = self.power, self._daemons, self._scripts
         self._scheduler_is_fresh = False
         self.scheduler_is_away = False
-        self._scheduler_back_at = 0.0
+        self._scheduler_back_at = self._read_at = self._read_before_at = 0.0
         self._has_news = False
         self._files_changed_at = 0.0
 
@@ -295,6 +295,7 @@ class Poller:
             ledger=ledger,
             scheduler=self._scheduler.value if fresh else None,
             scheduler_back_at=self._scheduler_back_at,
+            read_before_at=self._read_before_at,
             providers={name: provider.view() for name, provider in self._providers.items()},
             offerings=self._offerings,
             membership=self._files.value if current else None,
@@ -334,6 +335,7 @@ class Poller:
         self._scheduler_is_fresh = True
         view = self._scheduler.value
         if view is not None:
+            self._read_before_at, self._read_at = self._read_at, self._scheduler.began_at
             self.cluster = self.cluster or view.cluster
             self._port = next((node.port for node in view.nodes.values() if node.port), None)
             if self.scheduler_is_away:

@@ -20,6 +20,7 @@ from nodetender.model.records import Event, Forget, InstanceRecord, Record, Writ
 from nodetender.model.snapshot import LedgerView
 
 _VERSION = sa.select(sa.func.coalesce(sa.func.max(tables.writes.c.count), 0))
+_LAST_INCIDENT = sa.select(sa.func.coalesce(sa.func.max(tables.incidents.c.id), 0))
 _FIRST_WRITE = tables.writes.insert().values(count=1)
 _NEXT_WRITE = tables.writes.update().values(count=tables.writes.c.count + 1)
 _ADD_EVENTS = tables.events.insert()
@@ -115,7 +116,8 @@ class Ledger:
             with self.transaction() as connection:
                 version = self._version(connection)
                 if cache is None or cache.version != version:
-                    cache = self._cache = RowCache(version, _open_records(connection))
+                    last_incident = connection.execute(_LAST_INCIDENT).scalar_one()
+                    cache = self._cache = RowCache(version, _open_records(connection), last_incident)
         view = cache.view()
         if not (others := [key for key in listed if key not in view.instances]):
             return view
@@ -214,7 +216,7 @@ def _key_getter(names: list[str]) -> Callable[[Record], Key]:
 KEY_OF = {kind: _key_getter(table.primary_key.columns.keys()) for kind, table in TABLE_OF.items()}
 
 
-def _by_name(rows: Mapping[Key, Any]) -> dict[str, Any]:
+def _by_name(rows: Mapping[Key, Any]) -> dict[Any, Any]:
     return {key[0]: row for key, row in rows.items()}
 
 
@@ -237,6 +239,10 @@ _PARTS: Mapping[type[Any], tuple[str, Callable[[Mapping[Key, Any]], Any]]] = {
     records.InstanceRecord: ("instances", dict),
     records.Launch: ("launches", _by_name),
     records.Run: ("runs", _by_instance),
+    records.Incident: ("incidents", _by_name),
+    records.SeenRun: ("seen_runs", dict),
+    records.LostRun: ("lost_runs", dict),
+    records.FleetSize: ("fleet", _by_name),
     records.Repair: ("repairs", _nested),
     records.Memo: ("memos", _nested),
     records.BudgetUse: ("budget_uses", _by_name),
@@ -246,17 +252,19 @@ _PARTS: Mapping[type[Any], tuple[str, Callable[[Mapping[Key, Any]], Any]]] = {
 
 
 class RowCache:
-    def __init__(self, version: int, rows: Iterable[Record]) -> None:
+    def __init__(self, version: int, rows: Iterable[Record], last_incident: int) -> None:
         self.version = version  # of the ledger, which counts its writes
         self._rows: dict[type[Any], dict[Key, Record]] = {kind: {} for kind in TABLE_OF}
         for row in rows:
             self._rows[type(row)][KEY_OF[type(row)](row)] = row
-        self._view = LedgerView()
+        self._view = LedgerView(last_incident=last_incident)
         self._changed = set(TABLE_OF)
 
     def apply(self, changes: Changes) -> None:
         """Follow one write of our own."""
         self.version += 1
+        if ids := [key[0] for key in changes.get(records.Incident, ())]:
+            self._view = replace(self._view, last_incident=max(self._view.last_incident, *ids))
         for kind, rows in changes.items():
             self._changed.add(kind)
             for key, row in rows.items():

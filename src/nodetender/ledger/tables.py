@@ -136,6 +136,73 @@ runs = sa.Table(
     _optional("cpus", sa.Double),
 )
 
+incidents = sa.Table(
+    "incidents",
+    metadata,
+    _key("id", sa.BigInteger),
+    _required("node", index=True),
+    _required("cause"),
+    _required("detail"),
+    _required("failed_at", sa.Double, index=True),
+    _required("noticed_at", sa.Double),
+    _optional("pool"),
+    _optional("instance", index=True),
+    _required("offering", _Offering),
+    _required("gpus", sa.Integer),
+    _optional("idle_at", sa.Double),
+    _optional("lost_at", sa.Double),
+    _optional("returned_at", sa.Double, index=True),
+    _optional("closed_at", sa.Double),
+    _optional("ending"),
+    _required("failure_estimated", sa.Boolean),
+    _required("return_estimated", sa.Boolean),
+    _required("open", sa.Boolean, index=True),
+)
+
+seen_runs = sa.Table(
+    "seen_runs",
+    metadata,
+    _key("job"),
+    _key("run", sa.BigInteger),
+    _key("started_at", sa.Double),
+    _required("raw_id"),
+    _required("user"),
+    _required("account"),
+    _required("nodes", _Tuple),
+    _optional("ended_at", sa.Double),
+    _optional("noticed_at", sa.Double),
+    _required("state"),
+)
+
+lost_runs = sa.Table(
+    "lost_runs",
+    metadata,
+    _key("incident", sa.BigInteger),
+    sa.Column("job", sa.Text, primary_key=True, index=True),
+    _key("run", sa.BigInteger),
+    _required("raw_id", index=True),
+    _required("user"),
+    _required("account"),
+    _required("nodes", sa.Integer),
+    _required("started_at", sa.Double),
+    _required("ended_at", sa.Double, index=True),
+    _required("counted", sa.Boolean),
+    _required("fate"),
+    _required("state"),
+    _optional("restarted_at", sa.Double),
+    _optional("restarted_on"),
+    _required("told", sa.Boolean),
+    _required("open", sa.Boolean, index=True),
+)
+
+fleet_sizes = sa.Table(
+    "fleet_sizes",
+    metadata,
+    _key("since", sa.Double),
+    _required("nodes", sa.Integer),
+    _required("open", sa.Boolean, index=True),
+)
+
 repairs = sa.Table(
     "repairs",
     metadata,
@@ -218,6 +285,10 @@ TABLE_OF: dict[type[Any], sa.Table] = {
     records.Launch: launches,
     records.InstanceRecord: instances,
     records.Run: runs,
+    records.Incident: incidents,
+    records.SeenRun: seen_runs,
+    records.LostRun: lost_runs,
+    records.FleetSize: fleet_sizes,
     records.Repair: repairs,
     records.Memo: memos,
     records.BudgetUse: budget_uses,

@@ -130,6 +130,9 @@ class Actions:
     RESTART = ActionType("restart", "restarts", "let {} start at once", "Let {} start at once", routine=True)
     REQUEUE_REST = REQUEUE.under("restarts")
     NOTE_INTERRUPTED = NOTE_EVACUATED.under("restarts")
+    TELL = ActionType(
+        "tell", "restarts", "tell {} why it was restarted", "Told {} why it was restarted", routine=True
+    )
     RELEASE = ActionType("release", "held_jobs", "release {}", "Released {}")
     PREPARE_REQUEUE = ActionType(
         "prepare-requeue", "cancel_and_requeue", "prepare to requeue {}", "Prepared to requeue {}"

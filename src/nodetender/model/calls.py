@@ -172,6 +172,13 @@ class NoteInterruption(JobCall):
 
 
 @dataclass(frozen=True, slots=True)
+class TellJob(JobCall):
+    """Have the scheduler put a line into a running job's output. We never open that file ourselves."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Unstall(JobCall):
     """End the scheduler's own hold. The job is kept off the nodes in `avoid`, if it can do without them."""
 

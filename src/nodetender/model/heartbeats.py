@@ -50,6 +50,7 @@ class Contact(NamedTuple):
     accepted: bool = False  # it has, at some time
     address: str = ""  # the numeric one, if it answered
     port: int = 0
+    lapsed_at: float | None = None  # when it last accepted, before the latest time that it did not
 
     @property
     def lasted(self) -> float:

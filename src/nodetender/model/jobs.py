@@ -103,6 +103,7 @@ class Job:
     not_before: float | None = None  # while it is pending, and that time is still to come
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free
+    reason: str = ""  # why it is pending, in the scheduler's word; for people only
     submitted_at: float | None = None  # or last requeued
     started_at: float | None = None
     time_limit_at: float | None = None  # while it runs: when its time limit ends
@@ -142,6 +143,21 @@ class Job:
     def held_until(self) -> float | None:
         """When our hold expires."""
         return max(claim.until for claim in self.claims) if self.holder is Holder.US else None
+
+
+@dataclass(frozen=True, slots=True)
+class AccountedRun:
+    """One run, or a job that never had one, as the scheduler's accounting has it."""
+
+    job: str  # as in "7", "7_3" or "7+1"
+    raw_id: str
+    user: str
+    state: str
+    nodes: str  # a host list
+    submitted_at: float  # or requeued
+    started_at: float | None
+    ended_at: float | None
+    exit_code: int | None
 
 
 def dependents_of(jobs: Iterable[Job], queue: Iterable[Job]) -> list[Job]:

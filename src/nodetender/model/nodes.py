@@ -90,6 +90,7 @@ class Node:
     # 0 if no job is starting or running. Only `read_node_state` gives another count, which may be old.
     allocated_cpus: int | None = None
     free_cpus: int | None = field(default=None, compare=False)  # 0 if its memory is all taken
+    gpus: int = field(default=0, compare=False)
     completing: bool = False
     down: bool = False  # the scheduler has given up on it and on its jobs
     timed_out: bool = False  # it says that it did so because it could not reach it
@@ -152,6 +153,14 @@ class Node:
 
     def drained_because(self, *causes: Cause) -> bool:
         return self.drain is not None and self.drain.cause in causes
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceWindow:
+    name: str
+    since: float
+    until: float | None
+    nodes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from nodetender.model.calls import SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
 from nodetender.model.instances import Instance, LaunchProblem, Listing, MachineSize, Offering, Refusal
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import AccountedRun, Job
 from nodetender.model.members import Member, MembershipView
 from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.records import Data, Launch
@@ -48,6 +48,15 @@ class Scheduler(Protocol):
 
     def read_job(self, raw_id: str) -> Sequence[Job]:
         """A job's components, the first one first; none if it is forgotten. The queue is not read."""
+
+    def read_accounting(self, job: str) -> Sequence[AccountedRun] | None:
+        """The runs under that id, however old. None if the scheduler keeps no accounts that we can read."""
+
+    def hides_jobs(self) -> bool:
+        """Whether it keeps each user's jobs from the others."""
+
+    def seal(self, text: str) -> str:
+        """The text in a form that only a controller's `read` can open. Empty if there is no such form."""
 
     def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
         """For each job, given as its components: those that wait for it, or None if more than `most` do."""

@@ -96,6 +96,85 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
+class Incident:
+    """A node's time out of service, whoever took it out or put it back."""
+
+    id: int
+    node: str
+    cause: str
+    detail: str  # the node's reason, or its provider's
+    failed_at: float
+    noticed_at: float
+    pool: str | None = None
+    instance: str | None = None
+    offering: Offering = field(default_factory=Offering)
+    gpus: int = 0
+    idle_at: float | None = None  # from then on no job was at work on it
+    lost_at: float | None = None  # when its machine stopped, or was last heard
+    returned_at: float | None = None
+    closed_at: float | None = None  # when that was noticed
+    ending: str | None = None
+    failure_estimated: bool = False  # nobody saw it happen
+    return_estimated: bool = False
+    open: bool = True  # until it has ended, and nothing more can be learnt of its jobs
+
+
+@dataclass(frozen=True, slots=True)
+class SeenRun:
+    """A run that is under way, or has just ended badly. The scheduler forgets it at a requeue."""
+
+    job: str
+    run: int  # the job's `restarts`
+    started_at: float
+    raw_id: str
+    user: str
+    account: str
+    nodes: tuple[str, ...]
+    ended_at: float | None = None
+    noticed_at: float | None = None  # of that end
+    state: str = ""  # in which it ended
+
+
+@dataclass(frozen=True, slots=True)
+class LostRun:
+    """A run that an incident cut short."""
+
+    incident: int
+    job: str
+    run: int
+    raw_id: str
+    user: str
+    account: str
+    nodes: int  # how many it had
+    started_at: float
+    ended_at: float  # when its work stopped, which may be long before the scheduler knew
+    counted: bool  # a run that loses several nodes counts in the first of their incidents
+    fate: str
+    state: str = ""  # the scheduler's word, if the job has ended
+    restarted_at: float | None = None
+    restarted_on: str | None = None
+    told: bool = False  # its output has had a line about this
+    open: bool = True  # for as long as its incident is
+
+    @property
+    def node_seconds(self) -> float:
+        return max(self.ended_at - self.started_at, 0) * self.nodes
+
+    @property
+    def recovery_seconds(self) -> float | None:
+        return None if self.restarted_at is None else max(self.restarted_at - self.ended_at, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class FleetSize:
+    """How many nodes outside the pools should have been in service, from a moment on."""
+
+    since: float
+    nodes: int
+    open: bool = True  # the latest
+
+
+@dataclass(frozen=True, slots=True)
 class Repair:
     """A repair of several steps, written before the first. Its rule derives the next step from this."""
 
@@ -178,7 +257,20 @@ class Event:
     facts: Data = field(default_factory=dict)  # figures for reports
 
 
-Record = Launch | InstanceRecord | Run | Repair | Memo | BudgetUse | Attempt | Alert
+Record = (
+    Launch
+    | InstanceRecord
+    | Run
+    | Incident
+    | SeenRun
+    | LostRun
+    | FleetSize
+    | Repair
+    | Memo
+    | BudgetUse
+    | Attempt
+    | Alert
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ fields to it, which older ones skip; any other change needs a new version.
 import base64
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any
@@ -90,6 +90,20 @@ class Health:
     findings: tuple[Finding, ...] = ()  # the worst few of those that have a subject
     passed: tuple[str, ...] = ()  # the subjects that were seen well for this answer
     in_service: bool = False  # it has faults, which stood while the agent saw the node undrained
+    sealed: str = ""  # where jobs are private: `private_text`, for the controller alone
+
+    @property
+    def private_text(self) -> str:
+        """The parts that may name a job, its owner or its command."""
+        return json.dumps({"gist": self.gist, "culprits": list(map(asdict, self.culprits))})
+
+    def with_private(self, text: str) -> "Health":
+        try:
+            fields = json.loads(text)
+            culprits = tuple(map(_culprit, _exactly(list, fields["culprits"])))
+            return replace(self, gist=_text(fields["gist"]), culprits=culprits)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return self
 
     @property
     def faults(self) -> list[Finding]:
@@ -171,6 +185,7 @@ def _health(fields: Any) -> Health:
         findings=tuple(map(_finding, _exactly(list, fields.get("findings", [])))),
         passed=tuple(map(_text, _exactly(list, fields.get("passed", [])))),
         in_service=_exactly(bool, fields.get("in_service", False)),
+        sealed=_exactly(str, fields.get("sealed", "")),
     )
 
 

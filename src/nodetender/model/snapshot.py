@@ -12,8 +12,21 @@ from nodetender.model.heartbeats import DaemonReply, Heartbeats, QueryResult
 from nodetender.model.instances import Instance, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.members import MembershipView
-from nodetender.model.nodes import Node
-from nodetender.model.records import Alert, Attempt, BudgetUse, InstanceRecord, Launch, Memo, Repair, Run
+from nodetender.model.nodes import MaintenanceWindow, Node
+from nodetender.model.records import (
+    Alert,
+    Attempt,
+    BudgetUse,
+    FleetSize,
+    Incident,
+    InstanceRecord,
+    Launch,
+    LostRun,
+    Memo,
+    Repair,
+    Run,
+    SeenRun,
+)
 from nodetender.model.state import MemoTopic, RepairKind, Topic
 
 D = TypeVar("D")
@@ -35,6 +48,8 @@ class SchedulerView:
     needs_names: bool = False  # it looks its nodes up by name, even to give one up
     keeps_reasons: bool = True  # a drain's reason goes when a person resumes the node
     keeps_evictions: bool = False  # without that, an evacuation leaves no record beside its jobs
+    private_jobs: bool = False  # it hides each user's jobs from the others
+    maintenance: Sequence[MaintenanceWindow] = ()  # reservations, under way or to come
     garbled: Sequence[str] = ()  # a sentence for each record that could not be understood
 
     @cached_property
@@ -168,6 +183,19 @@ class LedgerView:
     budget_uses: Mapping[str, BudgetUse] = field(default_factory=dict)
     attempts: Mapping[tuple[str, str], Attempt] = field(default_factory=dict)
     alerts: Mapping[tuple[str, str, str], Alert] = field(default_factory=dict)
+    incidents: Mapping[int, Incident] = field(default_factory=dict)
+    last_incident: int = 0  # the highest id in use, open or not
+    seen_runs: Mapping[tuple[str, int, float], SeenRun] = field(default_factory=dict)
+    lost_runs: Mapping[tuple[int, str, int], LostRun] = field(default_factory=dict)
+    fleet: Mapping[float, FleetSize] = field(default_factory=dict)
+
+    @cached_property
+    def incidents_on(self) -> Mapping[str, Sequence[Incident]]:
+        """By node, the oldest first. Only the last can be under way."""
+        index = defaultdict(list)
+        for _, incident in sorted(self.incidents.items()):
+            index[incident.node].append(incident)
+        return dict(index)
 
     @cached_property
     def backing(self) -> Mapping[str, InstanceRecord]:
@@ -189,6 +217,7 @@ class Snapshot:
     ledger: LedgerView = field(default_factory=LedgerView)
     scheduler: SchedulerView | None = None  # read for this very pass, after our last call to it; else None
     scheduler_back_at: float = 0  # when it last came back from being away
+    read_before_at: float = 0  # when the reading before this one began; 0 if this controller has had none
     providers: Mapping[str, ProviderView] = field(default_factory=dict)
     offerings: Mapping[str, tuple[Offering, ...]] = field(default_factory=dict)  # by pool, as listed
     membership: MembershipView | None = None

@@ -266,6 +266,7 @@ class Topic:
     # The cluster: the subject is empty
     INSTALLATION = _plain("installation")
     PAUSED = _plain("paused")
+    PUBLIC_JOBS = _plain("public jobs")  # when last read, the scheduler showed every job to every user
     BREAKER = _plain("breaker")
     BREAKER_RESET = _plain("breaker reset")
     ROLL = _typed("roll", RollOrder)  # the latest; the text is who asked
@@ -359,7 +360,6 @@ class Restart:
     node: str | None
     restarts: Mapping[str, int]  # of each component, during the run that was cut short
     alone: bool  # it ran on that node only, so no survivor can refuse a quick relaunch
-    unharmed: bool = _flag()  # it lost no work, so its start is no recovery
 
 
 class CureStep(StrEnum):
@@ -407,7 +407,7 @@ TAKING_DOWN = RepairKind(
     "taking down", TakingDown, "node", "no instance is behind it, so it is being powered down"
 )
 NODE_REPAIR = RepairKind("drain care", NodeRepair, "node", "it is in trouble, and is being watched")
-RESTART = RepairKind("restart", Restart, "job", "it was interrupted, and has yet to start again")
+RESTART = RepairKind("restart", Restart, "job", "it was requeued, and has yet to start again")
 CURE = RepairKind(
     "cure", Cure, "job", "the scheduler found no place for it; it is watched until it has nodes"
 )

@@ -19,13 +19,14 @@ from nodetender.model.calls import (
     Resume,
 )
 from nodetender.model.decisions import Action, Decision, LookAgain, Note, Probe, Target, note
-from nodetender.model.evacuations import Eviction, Occasion, Progress
+from nodetender.model.evacuations import Occasion, Progress
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Forget, Memo
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.model.state import RESTART, OutlivedWarning, Topic
-from nodetender.rules.interruptions import LostRun, interrupt_jobs, record_interruption
+from nodetender.rules.interruptions import interrupt_jobs, restart_row
+from nodetender.rules.lost_runs import requeued_at
 from nodetender.rules.supply import nodes_of, supply_of
 from nodetender.rules.terminations import terminate
 from nodetender.settings.tables import Settings
@@ -39,7 +40,8 @@ _WHY = "its node's evacuation was left unfinished"
 _REMEMBERED = 900
 
 
-def record_evictions(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+def restart_evicted(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
+    """The agent may not live to do that."""
     scheduler = snapshot.scheduler
     if scheduler is None:
         return
@@ -47,32 +49,18 @@ def record_evictions(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
         job, run, until = scheduler.jobs[name], f"{name} run {eviction.run}", eviction.deadline + AFTERMATH
         if snapshot.now >= until or snapshot.memo(Topic.EVICTION_RECORDED, run):
             continue
-        # A warned job that turns its requeue off and exits 0 has finished.
-        cut_short = eviction.progress is Progress.DISMISSED or (job.cancelled or bool(job.exit_code))
-        ended_by_us = (
-            not job.requeueable
-            and not job.holds_nodes
-            and eviction.progress is not Progress.CLAIMED
-            and cut_short
-        )
-        if job.restarts > eviction.run or ended_by_us:
-            writes = record_interruption(
-                snapshot, _lost_run(snapshot, job, eviction), restart=job.restarts == eviction.run + 1
+        if job.restarts > eviction.run:
+            memo, ended = (
+                Memo(Topic.EVICTION_RECORDED, run, snapshot.now, until),
+                requeued_at(job, eviction.since, snapshot.now),
             )
-            yield note(Memo(Topic.EVICTION_RECORDED, run, snapshot.now, until), *writes)
+            rows = [restart_row(snapshot, job, eviction.node, ended, eviction)] * (
+                job.restarts == eviction.run + 1
+            )
+            yield note(memo, *rows)
             yield LookAgain(0)
         elif job.requeueable and job.holds_nodes and snapshot.now < eviction.deadline:
             yield LookAgain(_WATCH_SECONDS)
-
-
-def _lost_run(snapshot: Snapshot, job: Job, eviction: Eviction) -> LostRun:
-    # A requeue resets the time of submission, once the old run is over.
-    ended = job.ended_at if job.restarts == eviction.run else job.submitted_at
-    ended = min(ended, snapshot.now) if ended and ended >= eviction.since else snapshot.now
-    target = Target.of_job(job.id, eviction.node, snapshot.ledger.backing.get(eviction.node))
-    occasion = "by hand" if eviction.occasion is Occasion.BY_HAND else f"({eviction.occasion})"
-    why = f"it was evacuated from {eviction.node} {occasion}"
-    return LostRun(job, target, why, eviction.started_at, ended, eviction=eviction)
 
 
 # An evacuation is finished by the controller once its deadline has passed or its node is lost.
@@ -166,7 +154,7 @@ def _give_up_on(snapshot: Snapshot, node: Node) -> Action:
     """Mark down a node outside the pools, whose end no provider confirms. Slurm would take minutes."""
     assert node.drain
     why = "the deadline of its notice has passed, and it does not answer"
-    jobs = interrupt_jobs(snapshot, node.name, None, why)
+    jobs = interrupt_jobs(snapshot, node.name, None)
     return Action(
         Actions.DOWN_EVACUATED, Target.of_node(node.name), why, MarkDown(node, node.drain.text), jobs
     )
@@ -191,11 +179,7 @@ def _requeue_stragglers(
                 snapshot.ledger.backing.get(node.name),
                 job.id in snapshot.ledger.repairs_of(RESTART),
             )
-            writes = (
-                ()
-                if recorded
-                else interrupt_jobs(snapshot, node.name, record, "its notice has run out", job.id)
-            )
+            writes = () if recorded else interrupt_jobs(snapshot, node.name, record, job.id)
             yield Action(Actions.REQUEUE, target, _WHY, Requeue(job), writes)
 
 

@@ -1,12 +1,12 @@
-"""Jobs that lost their node: recording that, and restarting them without the scheduler's requeue delay."""
+"""Jobs that lost their node: counting that, and restarting them without the scheduler's requeue delay."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nodetender.model.actions import Actions
 from nodetender.model.calls import NoteInterruption, RequeueRest, StartNow
 from nodetender.model.decisions import Action, Budget, Decision, LookAgain, Target, note
-from nodetender.model.evacuations import Eviction, Progress
+from nodetender.model.evacuations import Eviction
 from nodetender.model.jobs import Interruptions, Job, PastRun, Phase
 from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo, Repair, Write
@@ -15,7 +15,6 @@ from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import RESTART, Restart, Topic
 from nodetender.rules.isolation import each
 from nodetender.settings.tables import Settings
-from nodetender.text import duration
 
 _REQUEUE_SLACK = 3  # between the scheduler's giving up on a node and its requeueing the jobs
 _SURVIVED_SECONDS = 600
@@ -53,60 +52,13 @@ def was_lost_with(job: Job, node: Node) -> bool:
     return later >= -_REQUEUE_SLACK if node.down else not node.powered and abs(later) <= _REQUEUE_SLACK
 
 
-@dataclass(frozen=True, slots=True)
-class LostRun:
-    """A job's latest run, which was cut short."""
-
-    job: Job
-    target: Target  # the job, on the node that it lost
-    why: str
-    began: float | None
-    ended: float | None = None  # if that was before now
-    cause: str = ""  # a few words for the job's owner
-    eviction: Eviction | None = None  # if an evacuation ended it; the job no longer shows that run
-
-
-def record_interruption(snapshot: Snapshot, lost: LostRun, *, restart: bool = True) -> list[Write]:
-    """Every interruption is recorded here, once: its count, its event, and the row that restarts the job."""
-    job, eviction, now = lost.job, lost.eviction, snapshot.now
-    writes: list[Write] = []
-    facts: dict[str, object] = {}
-    if eviction:  # the evacuation counts it, in the job's note
-        if not _is_restarting_since(snapshot, job, eviction.since):
-            facts = {
-                "lost_seconds": max((lost.ended or now) - eviction.started_at, 0),
-                "nodes": eviction.width,
-                "run": eviction.run,
-                "occasion": str(eviction.occasion),
-                "warned": eviction.progress is not Progress.CLAIMED,
-            }
-    elif _recorded(snapshot, job).last_run < last_run(job) and _is_first_loss(
-        snapshot, job, lost.target.node
-    ):
+def count_interruption(snapshot: Snapshot, job: Job, cause: str) -> Iterator[Memo]:
+    """Once for a run, however many nodes it loses. `cause` is a few words for the job's owner."""
+    if _recorded(snapshot, job).last_run < last_run(job):
         count = interruptions_of(snapshot, job)
         if count.last_run < last_run(job):
-            count = Interruptions(count.count + 1, last_run(job), lost.cause)
-        writes.append(Topic.INTERRUPTIONS.memo(job.id, now, count))
-        nodes = job.nodes or (job.past_run.nodes if job.past_run else (lost.target.node,))
-        facts = {
-            "lost_seconds": now - lost.began if lost.began else 0,
-            "nodes": len(nodes),
-            "run": last_run(job),
-        }
-    if facts:
-        writes.append(lost.target.event(now, "interrupted", lost.why, facts=facts))
-    if restart:
-        writes.append(
-            _restart_row(snapshot, job, _restart_of(snapshot, job, lost.target.node, eviction), lost.ended)
-        )
-    return writes
-
-
-def _is_restarting_since(snapshot: Snapshot, job: Job, since: float) -> bool:
-    """True if a node that was lost under the running job has had this interruption recorded already."""
-    row = snapshot.ledger.repairs_of(RESTART).get(job.id)
-    restart = RESTART.read_if_whole(row)
-    return row is not None and row.stepped_at >= since and not (restart and restart.unharmed)
+            count = Interruptions(count.count + 1, last_run(job), cause)
+        yield Topic.INTERRUPTIONS.memo(job.id, snapshot.now, count)
 
 
 def keep_interruption_counts(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:
@@ -158,9 +110,8 @@ def notice_other_losses(snapshot: Snapshot, settings: Settings) -> Iterator[Deci
         if (eviction := snapshot.scheduler.evictions.get(job.id)) and eviction.run == job.restarts - 1:
             continue  # `evacuations` records those
         if node := _lost_node(snapshot, job, run):
-            target, why = Target.of_job(job.id, node.name), f"it was on {node.name}: the node went down"
-            lost = LostRun(job, target, why, run.started_at, job.submitted_at, "node lost")
-            yield note(*record_interruption(snapshot, lost))
+            row = restart_row(snapshot, job, node.name, job.submitted_at)
+            yield note(*count_interruption(snapshot, job, "node lost"), row)
             yield LookAgain(0)
 
 
@@ -176,7 +127,7 @@ def _lost_node(snapshot: Snapshot, job: Job, run: PastRun) -> Node | None:
 
 
 def interrupt_jobs(
-    snapshot: Snapshot, node: str, record: InstanceRecord | None, why: str, only: str | None = None
+    snapshot: Snapshot, node: str, record: InstanceRecord | None, only: str | None = None
 ) -> tuple[Write, ...]:
     """Begin the restart of a node's jobs, and of those that the scheduler has only just requeued from it.
 
@@ -185,21 +136,21 @@ def interrupt_jobs(
     scheduler = snapshot.scheduler
     if scheduler is None:
         return ()
-    began = {job.id: job.started_at for job in scheduler.jobs_on(node)}
+    jobs = {job.id: job for job in scheduler.jobs_on(node)}
     for run in snapshot.ledger.runs.get(record.key, ()) if record else ():
         job = scheduler.jobs.get(run.job)
         if job and job.in_requeue_delay and job.restarts == run.restarts + 1:
-            began[job.id] = run.started_at
+            jobs[job.id] = job
     writes: list[Write] = []
-    for job in (scheduler.jobs[id] for id in began if only in (None, id)):
+    for job in (job for id, job in jobs.items() if only in (None, id)):
         under_way = (job.leader or job.id) in snapshot.ledger.repairs_of(RESTART)
         if under_way and job.phase in (Phase.COMPLETING, Phase.PENDING):
             continue
         if _loses_work(snapshot, job, node, record):
-            target, ended = Target.of_job(job.id, node, record), _failed_at(snapshot, node, record)
             cause = f"node lost: {record.end_reason}" if record and record.end_reason else "node lost"
-            lost = LostRun(job, target, f"it was on {node}: {why}", began[job.id], ended, cause)
-            writes += record_interruption(snapshot, lost, restart=job.requeueable)
+            writes += count_interruption(snapshot, job, cause)
+            if job.requeueable:
+                writes.append(restart_row(snapshot, job, node, _failed_at(snapshot, node, record)))
         elif job.requeueable:
             writes.append(hasten(snapshot, job, node))
     return tuple(writes)
@@ -218,22 +169,21 @@ def _loses_work(snapshot: Snapshot, job: Job, name: str, record: InstanceRecord 
     return bool(record and record.up_at is not None and node and was_lost_with(job, node))
 
 
-def _is_first_loss(snapshot: Snapshot, job: Job, node: str | None) -> bool:
-    """True for one of the job's lost nodes only, so that losing several is one interruption."""
-    records = (snapshot.ledger.backing.get(name) for name in job.nodes)
-    return next((record.node for record in records if record and not record.alive), node) == node
-
-
 def hasten(snapshot: Snapshot, job: Job, node: str | None = None) -> Repair:
-    """The row that restarts a job which lost no work, so that its start counts as no recovery."""
-    row = snapshot.ledger.repairs_of(RESTART).get(job.leader or job.id)
-    restart, earlier = _restart_of(snapshot, job, node), RESTART.read_if_whole(row)
-    if earlier:
-        restart = replace(restart, node=node or earlier.node, unharmed=earlier.unharmed)
-    return _restart_row(snapshot, job, restart if row else replace(restart, unharmed=True))
+    """The row that restarts a job which lost no work now. If it lost a node before, that still counts."""
+    earlier = RESTART.read_if_whole(snapshot.ledger.repairs_of(RESTART).get(job.leader or job.id))
+    restart = _restart_of(snapshot, job, node, None)
+    return _row(snapshot, job, replace(restart, node=node or (earlier.node if earlier else None)), None)
 
 
-def _restart_of(snapshot: Snapshot, job: Job, node: str | None, eviction: Eviction | None = None) -> Restart:
+def restart_row(
+    snapshot: Snapshot, job: Job, node: str, ended: float | None = None, eviction: Eviction | None = None
+) -> Repair:
+    """The row that restarts a job which lost that node. An evicted job no longer shows that run."""
+    return _row(snapshot, job, _restart_of(snapshot, job, node, eviction), ended)
+
+
+def _restart_of(snapshot: Snapshot, job: Job, node: str | None, eviction: Eviction | None) -> Restart:
     assert snapshot.scheduler
     parts = snapshot.scheduler.components_of(job)
     runs = {part.id: eviction.run if eviction else last_run(part) for part in parts}
@@ -242,7 +192,7 @@ def _restart_of(snapshot: Snapshot, job: Job, node: str | None, eviction: Evicti
     )
 
 
-def _restart_row(snapshot: Snapshot, job: Job, restart: Restart, ended: float | None = None) -> Repair:
+def _row(snapshot: Snapshot, job: Job, restart: Restart, ended: float | None) -> Repair:
     subject, now = job.leader or job.id, snapshot.now
     earlier = snapshot.ledger.repairs_of(RESTART).get(subject)
     return RESTART.row(
@@ -273,10 +223,11 @@ def _next_restart_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: 
     phases = {part.phase for part in parts}
     if any(part.cancelled_by_us for part in parts):
         return  # it is about to be requeued
-    if phases == {Phase.ENDED} or (len(requeued) == len(parts) and Phase.RUNNING in phases):
-        recovered = requeued and job.nodes and not restart.unharmed
-        yield note(Forget(row), *(_recovery(now, job, target, row) if recovered else ()))
-    elif not requeued and Phase.PENDING not in phases and now - row.stepped_at > _REQUEUE_SECONDS:
+    if (
+        phases == {Phase.ENDED}
+        or (len(requeued) == len(parts) and Phase.RUNNING in phases)
+        or (not requeued and Phase.PENDING not in phases and now - row.stepped_at > _REQUEUE_SECONDS)
+    ):
         yield note(Forget(row))
     elif requeued and any(p not in requeued and p.phase in (Phase.RUNNING, Phase.CONFIGURING) for p in parts):
         # Slurm requeues only the component that lost a node, and an early start would then fail the job.
@@ -321,9 +272,3 @@ def _start(now: float, parts: Sequence[Job], target: Target, restart: Restart) -
             budget = Budget(f"restarts of job {part.id}", _RESTARTS_AN_HOUR, 3600)
             own = Target.of_job(part.id, target.node)
             yield Action(Actions.RESTART, own, why, StartNow(part), continues=True, budget=budget)
-
-
-def _recovery(now: float, job: Job, target: Target, row: Repair) -> Iterator[Write]:
-    seconds = max(min((job.started_at or now) + 1, now) - row.started_at, 0)  # Slurm rounds its times down
-    why = f"it started again on {job.nodes[0]} {duration(seconds)} after it was interrupted"
-    yield target.event(now, "recovered", why, facts={"seconds": seconds})

@@ -11,15 +11,16 @@ from nodetender.text import printable
 RULE_FAILED = "rule-failed"
 
 T = TypeVar("T")
+D = TypeVar("D", bound=Decision)
 
 
 def each(
-    items: Iterable[T], decide: Callable[[T], Iterable[Decision]], target_of: Callable[[T], Target]
-) -> Iterator[Decision]:
+    items: Iterable[T], decide: Callable[[T], Iterable[D]], target_of: Callable[[T], Target]
+) -> Iterator[D | Report]:
     """Decide about each item. One that raises gets only a report, since half a decision is unsafe."""
     for item in items:
         try:
-            decisions = list(decide(item))
+            decisions: list[D | Report] = list(decide(item))
         except Exception as error:
             decisions = [failure(error, target_of(item))]
         yield from decisions

@@ -87,7 +87,7 @@ def take_down(
     """Mark down a pool node that has no live instance, and begin the repair that powers it down."""
     kept = kept_reason(node.drain)
     row = taking_down(snapshot, node, what, target.pool)
-    jobs = interrupt_jobs(snapshot, node.name, snapshot.ledger.backing.get(node.name), why)
+    jobs = interrupt_jobs(snapshot, node.name, snapshot.ledger.backing.get(node.name))
     call = MarkDown(node, reason if kept is None else kept)
     return Action(what, target, why, call, (row, *jobs), inference=inference)
 

@@ -337,7 +337,7 @@ def _mark_down(case: _SilentNodeCase) -> Action:
     """It is switched on again unless it was drained for something that an inspection would not find."""
     snapshot, node, fenced = case.snapshot, case.node, case.silence.known.fencings > 0
     why = f"{case.why}, and has been switched off" if fenced else "it lost its power"
-    jobs = interrupt_jobs(snapshot, node.name, None, why)
+    jobs = interrupt_jobs(snapshot, node.name, None)
     if node.drain and not _is_ours_to_mend(snapshot, node):
         call, rows = MarkDown(node, node.drain.text, drain=True), jobs
     else:

@@ -13,7 +13,7 @@ from nodetender.model.nodes import Node, Power, Purpose
 from nodetender.model.records import Forget, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.model.state import StuckRuns, Topic
-from nodetender.rules.interruptions import LostRun, hasten, record_interruption
+from nodetender.rules.interruptions import count_interruption, hasten, restart_row
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY, counted, duration
 
@@ -105,11 +105,7 @@ def _restart(snapshot: Snapshot, job: Job, node: Node, given_up: bool) -> Sequen
     """A job that its node's provisioner requeued has lost its work. Any other was ending anyway."""
     if not (given_up and job.may_be_requeueing):
         return [hasten(snapshot, job, node.name)]
-    began = job.past_run.started_at if job.past_run else job.started_at
-    why = f"it was on {node.name}: its provisioner gave the node up"
-    return record_interruption(
-        snapshot, LostRun(job, Target.of_job(job.id, node.name), why, began, cause="node lost")
-    )
+    return [*count_interruption(snapshot, job, "node lost"), restart_row(snapshot, job, node.name)]
 
 
 def return_cleared_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decision]:

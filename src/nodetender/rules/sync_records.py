@@ -14,6 +14,7 @@ from nodetender.model.records import Attempt, Forget, InstanceRecord, Launch, Me
 from nodetender.model.snapshot import CLOCK_SLACK, SchedulerView, Snapshot
 from nodetender.model.state import Boots, Topic
 from nodetender.rules import supply
+from nodetender.rules.lost_runs import FORGOTTEN, REQUEUED, requeued_at
 from nodetender.rules.stopped_instances import is_stopped_for_keeping
 from nodetender.settings.tables import Settings
 from nodetender.text import DAY, duration
@@ -21,8 +22,6 @@ from nodetender.text import DAY, duration
 _MOST_FAILED_LAUNCHES = 3
 _REST_SECONDS = 60
 
-REQUEUED = "REQUEUED"
-FORGOTTEN = "UNKNOWN"  # the scheduler dropped the job before we saw how it ended
 
 _TERMINATING_SECONDS = 120  # by then a termination that was accepted shows in the listing
 
@@ -118,7 +117,9 @@ def record_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         return
     for key, runs in snapshot.ledger.runs.items():
         for run in runs:
-            updated = _followed(run, scheduler.jobs.get(run.job), snapshot.now)
+            updated = _followed(
+                run, scheduler.jobs.get(run.job), snapshot.ledger.instances.get(key), snapshot.now
+            )
             still_seen = key in snapshot.ledger.instances and run.job in scheduler.jobs
             if updated.ended_at is not None and not still_seen:
                 updated = replace(updated, open=False)
@@ -131,7 +132,7 @@ def record_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
                 started = job.started_at or snapshot.now
                 run = Run(record.provider, record.id, job.id, job.restarts, job.user, job.state, started)
                 run = replace(run, account=job.account or None, cpus=job.cpus / len(job.nodes) or None)
-                yield note(_followed(run, job, snapshot.now))
+                yield note(_followed(run, job, record, snapshot.now))
 
 
 def _ran_on(job: Job, record: InstanceRecord, recorded: set[tuple[str, int]]) -> bool:
@@ -145,18 +146,27 @@ def _ran_on(job: Job, record: InstanceRecord, recorded: set[tuple[str, int]]) ->
     return job.ended_at is None or job.ended_at >= floor(record.launched_at)
 
 
-def _followed(run: Run, job: Job | None, now: float) -> Run:
-    if run.ended_at is not None:
+def _followed(run: Run, job: Job | None, record: InstanceRecord | None, now: float) -> Run:
+    """No run outlasts its instance, however late the scheduler learns of that."""
+    if run.ended_at is not None or (job and job.phase is Phase.UNKNOWN):
         return run
+    latest = max(min(now, (record and record.ended_at) or now), run.started_at)
     if job is None:
-        return replace(run, state=FORGOTTEN, ended_at=now)
-    if job.phase is Phase.UNKNOWN:
-        return run
+        return replace(run, state=FORGOTTEN, ended_at=latest)
     if job.restarts != run.restarts or job.phase is Phase.PENDING:
-        return replace(run, state=REQUEUED, ended_at=now)
+        return replace(run, state=REQUEUED, ended_at=min(requeued_at(job, run.started_at, now), latest))
     if job.phase is Phase.ENDED:
-        return replace(run, state=job.state, ended_at=job.ended_at or now, exit_code=job.exit_code)
+        return replace(
+            run, state=job.state, ended_at=min(job.ended_at or now, latest), exit_code=job.exit_code
+        )
     return run if job.state == run.state else replace(run, state=job.state)
+
+
+def record_privacy(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
+    """For a dashboard that has no reading of the scheduler, such as a standby's."""
+    public = snapshot.memo(Topic.PUBLIC_JOBS)
+    if snapshot.scheduler and snapshot.scheduler.private_jobs == bool(public):
+        yield note(Forget(public) if public else Memo(Topic.PUBLIC_JOBS, "", snapshot.now))
 
 
 # Closing the rows that need no more watching, and forgetting what has expired.

@@ -166,6 +166,7 @@ class JobSettings(Table):
     max_fallback_jobs: Count = 100
     max_releases_per_day: PositiveCount = 3
     stuck_after: Duration = 300
+    tell_in_output: Switch = True
 
     def fallback_of(self, partition: str) -> str:
         """Where its jobs go; the partition itself if nowhere. A full name comes before any pattern."""

@@ -57,7 +57,7 @@ class SimulatedTools(SlurmTools):
     def elapsed(self) -> float:
         return self._slurm.timeline.now()
 
-    def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
+    def attempt(self, tool: str, *arguments: str, timeout: float | None = None, stdin: str = "") -> Finished:
         if not self._linked():
             return Finished(tool, 1, "", "Unable to contact slurm controller (connect failure)")
         if commands.is_read(tool, arguments):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-HEAD = "0002"  # known here so that opening a current ledger need not load Alembic
+HEAD = "0003"  # known here so that opening a current ledger need not load Alembic
 
 
 def revision_of(connection: sa.Connection) -> str | None:
@@ -26,6 +26,11 @@ def upgrade(connection: sa.Connection) -> None:
         map(sa.inspect(connection).has_table, ("alembic_version", "instances"))
     )
     if emptied:
-        priced = any(each["name"] == "prices" for each in sa.inspect(connection).get_columns("instances"))
-        command.stamp(config, "0002" if priced else "0001")
+        command.stamp(config, _format_by_shape(sa.inspect(connection)))
     command.upgrade(config, "head")
+
+
+def _format_by_shape(inspector: sa.Inspector) -> str:
+    if inspector.has_table("incidents"):
+        return "0003"
+    return "0002" if any(each["name"] == "prices" for each in inspector.get_columns("instances")) else "0001"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
-from nodetender.model.jobs import Job
+from nodetender.model.jobs import AccountedRun, Job
 from nodetender.model.nodes import Node, NodeLayout
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
@@ -68,6 +68,15 @@ class GridEngine:
 
     def read_job(self, raw_id: str) -> Sequence[Job]:
         return list(self.read_some((), [raw_id]).jobs.values())
+
+    def read_accounting(self, job: str) -> Sequence[AccountedRun] | None:
+        return None
+
+    def hides_jobs(self) -> bool:
+        return False
+
+    def seal(self, text: str) -> str:
+        return ""
 
     def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
         """None are read, since no job is signalled before it is rescheduled."""

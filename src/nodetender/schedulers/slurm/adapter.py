@@ -1,17 +1,19 @@
 """Slurm as a `model.ports.Scheduler`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from hashlib import sha256
 
 from nodetender.model.calls import JobCall, NodeCall, SchedulerCall
 from nodetender.model.evacuations import Declarations, JobSignal
 from nodetender.model.heartbeats import DaemonReply
-from nodetender.model.jobs import Job, JobsById, Phase
-from nodetender.model.nodes import Node, NodeLayout
+from nodetender.model.jobs import AccountedRun, Job, JobsById, Phase
+from nodetender.model.nodes import MaintenanceWindow, Node, NodeLayout
 from nodetender.model.ports import SchedulerError
 from nodetender.model.snapshot import SchedulerView
 from nodetender.schedulers.garbled import fill_in_jobs
+from nodetender.schedulers.slurm.accounting import read_accounting
 from nodetender.schedulers.slurm.config import FEWEST_NODES, ShortConfTools, SlurmConfig, read_config
 from nodetender.schedulers.slurm.job_calls import change_jobs
 from nodetender.schedulers.slurm.job_signals import read_declarations, read_script, signal_in_script
@@ -26,6 +28,8 @@ from nodetender.schedulers.slurm.jobs import (
 from nodetender.schedulers.slurm.layout import read_layout, read_time
 from nodetender.schedulers.slurm.node_calls import change_nodes
 from nodetender.schedulers.slurm.nodes import AllNodes, names_of_this_host, read_node_states, read_nodes
+from nodetender.schedulers.slurm.reservations import read_maintenance
+from nodetender.schedulers.slurm.sealing import Unsealer, seal
 from nodetender.schedulers.slurm.slurmd import query_slurmd
 from nodetender.schedulers.slurm.tools import SlurmTools, moment
 
@@ -43,6 +47,8 @@ class Slurm:
         self._jobs: Mapping[str, Job] = {}
         self._config: SlurmConfig | None = None
         self._config_read_at = 0.0
+        self._unsealer = Unsealer(tools)
+        self._maintenance: tuple[SlurmConfig | None, Sequence[MaintenanceWindow]] = None, ()
 
     def read(self) -> SchedulerView:
         with self._current_config() as config:
@@ -55,7 +61,9 @@ class Slurm:
             self._jobs = jobs
             recalled = JobsById(jobs)
             recalled.update(self._memory.recall(jobs))
-            return _view(config, nodes, recalled, garbled)
+            if config.private_jobs:
+                nodes |= self._unsealer.unsealed(config, nodes)
+            return replace(_view(config, nodes, recalled, garbled), maintenance=self._windows(config))
 
     def read_some(self, nodes: Collection[str], jobs: Collection[str] = ()) -> SchedulerView:
         with self._current_config() as config:
@@ -83,6 +91,16 @@ class Slurm:
         if config is None and any(part.phase is Phase.PENDING for part in parts):
             return read_components(self._tools, self.config().requeue_delay, raw_id)
         return parts
+
+    def read_accounting(self, job: str) -> Sequence[AccountedRun] | None:
+        kept = self.config().text("AccountingStorageType").endswith("slurmdbd")
+        return list(read_accounting(self._tools, job)) if kept else None
+
+    def hides_jobs(self) -> bool:
+        return self.config().private_jobs
+
+    def seal(self, text: str) -> str:
+        return seal(self._tools, self.config(), text)
 
     def read_dependents(self, jobs: Sequence[Sequence[Job]], most: int) -> list[Sequence[Job] | None]:
         pending = read_pending(self._tools)
@@ -117,6 +135,13 @@ class Slurm:
             self._config, self._config_read_at = read_config(self._tools), self._tools.elapsed()
         return self._config
 
+    def _windows(self, config: SlurmConfig) -> Sequence[MaintenanceWindow]:
+        """They are read as often as the configuration. No repair depends on them."""
+        if self._maintenance[0] is not config:
+            with suppress(SchedulerError):
+                self._maintenance = config, read_maintenance(self._listing_tools)
+        return self._maintenance[1]
+
     @contextmanager
     def _current_config(self) -> Iterator[SlurmConfig]:
         try:
@@ -141,5 +166,6 @@ def _view(
         hearing_time=(config.number("SlurmdTimeout") or 300) / 2,  # it pings thrice in a time-out
         boot_timeout=config.number("ResumeTimeout", 60),
         keeps_evictions=True,
+        private_jobs=config.private_jobs,
         garbled=tuple(garbled),
     )

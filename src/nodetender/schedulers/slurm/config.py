@@ -43,6 +43,16 @@ class SlurmConfig:
         return int(found[1]) if found else None
 
     @property
+    def private_jobs(self) -> bool:
+        return "jobs" in self.text("PrivateData").split(",")
+
+    @property
+    def slurm_uid(self) -> int:
+        """From "slurm(64030)"."""
+        found = re.search(r"\((\d{1,10})\)", self.text("SlurmUser"))
+        return int(found[1]) if found else 0
+
+    @property
     def requeue_delay(self) -> int:
         """How long a requeued job is kept waiting."""
         delay = self.option("SchedulerParameters", "requeue_delay")
@@ -105,8 +115,8 @@ class ShortConfTools(SlurmTools):
     def elapsed(self) -> float:
         return self._usual.elapsed()
 
-    def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
-        return self._current.attempt(tool, *arguments, timeout=timeout)
+    def attempt(self, tool: str, *arguments: str, timeout: float | None = None, stdin: str = "") -> Finished:
+        return self._current.attempt(tool, *arguments, timeout=timeout, stdin=stdin)
 
     def refresh(self, config: SlurmConfig) -> None:
         """Make the copy anew for each reading of the configuration. It is used only if it works."""

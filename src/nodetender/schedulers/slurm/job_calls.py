@@ -249,6 +249,16 @@ def _note(edits: JobEdits, notes: Sequence[calls.NoteInterruption]) -> None:
     edits.annotate(notes, lambda call, text: marks.with_interruption(text, call.run, call.cause))
 
 
+def _tell(edits: JobEdits, lines: Sequence[calls.TellJob]) -> None:
+    """slurmstepd writes it to the standard error that it opened as the job's owner."""
+    edits.require(lines, _still_runs)
+    for call in edits.sound(lines):
+        try:
+            edits.tools.run("scontrol", "notify", call.job.raw_id, call.text, timeout=_SIGNAL_SECONDS)
+        except SchedulerError as error:
+            edits.errors[call] = str(error)
+
+
 def _hold(edits: JobEdits, holds: Sequence[calls.Hold]) -> None:
     def claimed(call: calls.Hold, comment: str) -> str:
         key = marks.as_word(call.key)
@@ -326,6 +336,7 @@ def _same_run(call: JobCall, job: Job) -> bool:
 
 _STEPS: Mapping[type[JobCall], Callable[[JobEdits, Sequence[Any]], None]] = {
     calls.NoteInterruption: _note,
+    calls.TellJob: _tell,
     calls.Hold: _hold,
     calls.RecordEviction: record,
     calls.ResumeJob: resume,

@@ -188,11 +188,12 @@ def _job(fields: Mapping[str, str], comment: str, account: str, requeue_delay: i
         not_before=eligible if pending and deferred else None,
         in_requeue_delay=pending and deferred and delayed,
         waits_for_nodes=pending and not held and not deferred and reason.startswith(_WANTS_NODES),
+        reason=printable(reason, 200) if pending and reason != "None" else "",
         submitted_at=submitted,
         started_at=None if pending else field.time(fields, "StartTime"),
         time_limit_at=field.time(fields, "EndTime") if phase is Phase.RUNNING and not suspended else None,
         ended_at=ended_at,
-        exit_code=_exit_code(field.text(fields, "exit_code", _EXIT_CODE)) if ended else None,
+        exit_code=exit_code_in(field.text(fields, "exit_code", _EXIT_CODE)) if ended else None,
         cancelled=cancelled,
         cancelled_by_us=cancelled and marks.is_our_cancellation(comment, ended_at),
         annotation=comment,
@@ -226,7 +227,7 @@ def _stall(reason: str) -> Stall | None:
     return _STALLS.get(reason.replace("_", " "))
 
 
-def _exit_code(text: str) -> int | None:
+def exit_code_in(text: str) -> int | None:
     """Slurm prints a raw wait status or, in later releases, "code:signal"; from 23.02, nothing if unset."""
     if not text:
         return None

@@ -14,6 +14,7 @@ from nodetender.model.reports import Question
 from nodetender.schedulers.garbled import GarbledField, sentence
 from nodetender.schedulers.slurm import fields as field
 from nodetender.schedulers.slurm import marks
+from nodetender.schedulers.slurm.layout import count_gpus
 from nodetender.schedulers.slurm.marks import NOT_RESPONDING, REBOOT_TIMED_OUT, parse_reason, read_report
 from nodetender.schedulers.slurm.tools import SlurmTools, moment, new_fence
 from nodetender.text import printable
@@ -29,6 +30,7 @@ _TEXTS = re.compile(r"\n   (Reason|Comment|Extra)=(.*(?:\n(?!   \w+=).+)*)")
 _PORT = re.compile(r"\n   NodeAddr=.* Port=(?P<Port>\S*)")
 _CPUS = re.compile(r"\n   CPUAlloc=(\d{1,9}) CPU(?:Efctv|Tot)=(\d{1,9})")
 _MEMORY = re.compile(r"\n   RealMemory=(\d{1,12}) AllocMem=(\d{1,12})")
+_GRES = re.compile(r"\n   Gres=(\S*)")
 _NAME = re.compile(r"NodeName=([^\s\ufffd]+)(?= +\w+=| *\n)")
 _HOST_NAME = re.compile(r"\n   NodeAddr=.* NodeHostName=([\w.-]+)\s")
 _STATE = re.compile(r"[A-Z_]+(?:\+[A-Z0-9_]+)*")
@@ -190,7 +192,8 @@ def _node(name: str, record: str, port: int | None) -> Node:
     own_port = _PORT.search(record)
     if own_port and (port := field.number(own_port.groupdict(), "Port")) > 0xFFFF:
         raise GarbledField("Port", own_port[1])
-    return replace(_from_fields(name, fields, since, port), free_cpus=_free_cpus(record))
+    gres, node = _GRES.search(record), _from_fields(name, fields, since, port)
+    return replace(node, free_cpus=_free_cpus(record), gpus=count_gpus(gres[1]) if gres else 0)
 
 
 def _free_cpus(record: str) -> int | None:

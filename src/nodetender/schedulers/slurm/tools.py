@@ -16,7 +16,16 @@ _USUAL_PLACES = "/usr/bin:/usr/local/bin:/opt/slurm/bin"
 CONFIGLESS_CONF = "/run/slurm/conf/slurm.conf"  # where slurmd keeps what it fetched from slurmctld
 
 # A user's defaults change what these commands list, and how.
-_PERSONAL = ("SQUEUE_", "SINFO_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML")
+_PERSONAL = (
+    "SQUEUE_",
+    "SINFO_",
+    "SCONTROL_",
+    "SCANCEL_",
+    "SACCT_",
+    "SLURM_CLUSTERS",
+    "SLURM_JSON",
+    "SLURM_YAML",
+)
 
 _EMPTY = ("(null)", "N/A")
 
@@ -49,7 +58,7 @@ class SlurmTools:
     def elapsed(self) -> float:
         return time.monotonic()
 
-    def attempt(self, tool: str, *arguments: str, timeout: float | None = None) -> Finished:
+    def attempt(self, tool: str, *arguments: str, timeout: float | None = None, stdin: str = "") -> Finished:
         """Raises SchedulerError only if the tool is missing or does not end in time."""
         program = shutil.which(tool, path=self._path)
         if program is None:
@@ -58,7 +67,7 @@ class SlurmTools:
             )
         try:
             return run_program(
-                [program, *arguments], timeout=timeout or self._timeout, env=self._environment()
+                [program, *arguments], timeout=timeout or self._timeout, env=self._environment(), stdin=stdin
             )
         except ProgramError as error:
             raise SchedulerError(str(error)) from None

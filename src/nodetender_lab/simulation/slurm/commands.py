@@ -44,6 +44,8 @@ def _show(slurm: Slurmctld, words: Sequence[str]) -> str:
     match words:
         case ["show", "config"]:
             return listings.show_config(slurm)
+        case ["show", "reservations"]:
+            return "No reservations in the system\n"
         case ["show", "partitions"]:
             return listings.show_partitions(slurm)
         case ["show", "nodes", *names]:
