@@ -18,7 +18,7 @@ from nodetender.model.decisions import Target, TargetKind
 from nodetender.model.instances import InstanceState, Offering
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import DrainedBy, DrainReason, Node, Power, Purpose
-from nodetender.model.records import Alert, InstanceRecord, Outcome, Price, Run
+from nodetender.model.records import Alert, FleetSize, Incident, InstanceRecord, LostRun, Outcome, Price, Run
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.views.bill import bill
@@ -26,6 +26,7 @@ from nodetender.views.report import report
 from nodetender.views.status import status
 from nodetender.views.stories import story
 from nodetender.web import pages
+from nodetender.web.login import Visitor
 from nodetender.web.metrics import Metrics
 from nodetender.web.source import ControllerView
 
@@ -82,10 +83,16 @@ def made_up_life(number, at, dice):
         yield instance.event(end, "terminate", "the scheduler powered its node down", Outcome.DONE)
         return
     its_job, seconds = Target(TargetKind.JOB, job, name, row.id, "spot"), dice.lognormvariate(3.5, 1)
-    yield its_job.event(end, "interrupted", f"it was on {name}", facts={"lost_seconds": 60, "nodes": 1})
-    yield node.event(end, "down", f"its instance {row.id} has ended (preempted)", Outcome.DONE)
+    incident = Incident(number, name, "reclaimed", "", end, end + 2, "spot", row.id, offering, idle_at=end)
+    yield replace(
+        incident, lost_at=end, returned_at=end + 3, closed_at=end + 3, ending="returned", open=False
+    )
+    run = LostRun(number, job, 0, job, "user1", "", 1, at, end, True, "restarted", "", end + seconds, name)
+    yield replace(run, open=False)
+    yield its_job.event(end, "interrupted", f"its node {name} was reclaimed by the cloud")
+    yield node.event(end, "down", f"its instance {row.id} has ended: preempted", Outcome.DONE)
     yield node.event(end + 1, "return", "its pool can launch", Outcome.DONE)
-    yield its_job.event(end + 2, "recovered", "it started again", facts={"seconds": seconds})
+    yield its_job.event(end + 2, "recovered", "it started again")
     if number % 100 == 0:
         culprit = {"user": f"user{dice.randrange(9)}", "command": f"solver{dice.randrange(5)} --fast"}
         facts = {"cause": "kill failed", "culprits": [culprit]}
@@ -97,6 +104,7 @@ def fill(settings, now, dice):
         for start in range(0, LIVES, 5000):
             lives = ((n, now - 100 - 30 * DAY * (1 - n / LIVES)) for n in range(start, start + 5000))
             ledger.write(write for number, at in lives for write in made_up_life(number, at, dice))
+        ledger.write([FleetSize(now - 31 * DAY, 4000)])
         stuck = (f"r{dice.randrange(100):02}n{dice.randrange(40):02}" for _ in range(9))
         why = "set aside after 3 reboots in a day; pid {} of user1 is still stuck"
         ledger.write(
@@ -116,8 +124,12 @@ def measure(source):
         "events --needs-person": lambda: queries.events(ledger, queries.Selection(needs_person=True)),
         "report (7 days)": lambda: report(ledger, now - 7 * DAY, now),
         "its bill by user": lambda: bill(ledger, now - 7 * DAY, now, "user"),
+        "report (30 days)": lambda: report(ledger, now - 30 * DAY, now),
         "/metrics": partial(generate_latest, Metrics(source)),
-        **{f"/{n}": partial(pages.render, source, n, {}) for n in ("", "nodes", "jobs", "incidents")},
+        **{
+            f"/{n}": partial(pages.render, source, Visitor(), n, {})
+            for n in ("", "nodes", "jobs", "incidents")
+        },
     }
     for name, work in works.items():
         work()

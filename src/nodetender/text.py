@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 DAY = 86400
 
@@ -19,6 +19,15 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST:
         raise ValueError(f"{text!r} is longer than ten years")
     return seconds
+
+
+def parse_month(text: str) -> tuple[float, float]:
+    """From its first midnight to the next month's, in local time. Raises ValueError."""
+    try:
+        first = datetime.fromisoformat(f"{text}-01")
+        return first.timestamp(), (first + timedelta(days=31)).replace(day=1).timestamp()
+    except (ValueError, OverflowError):
+        raise ValueError(f'{text!r} is not a month such as "2026-03"') from None
 
 
 def duration(seconds: float) -> str:

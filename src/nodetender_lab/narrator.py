@@ -1,23 +1,31 @@
-"""Tells a scenario as it happens: its own words, and between them what nodetender did."""
+"""Tells a scenario as it happens: its own words, and between them the turns that nodetender gave it."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
 
 from nodetender.controller.event_log import sentence
-from nodetender.model.records import Event
+from nodetender.model.actions import Actions
+from nodetender.model.records import Event, Outcome
+from nodetender.redaction import harmless
+from nodetender.views.sentences import gathered
 from nodetender_lab.errors import LabError
 from nodetender_lab.stage import Record
 
 _PAUSE = 3.0  # seconds between looks at the event log
-_TOGETHER = 2.0  # like events within so many seconds share a line
+# The story leaves out a pool's everyday work, and what the scenario says in its own words.
+_EVERYDAY = (
+    *(Actions.LAUNCH, Actions.POWER_UP, Actions.PUBLISH, Actions.RETIRE, Actions.PARK, Actions.CLEAR_REASON),
+    *(Actions.PREPARE_REQUEUE, Actions.HOLD),
+)
+_SIGHTS = ("drained", "interrupted")
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,11 @@ class _Line:
 class Narrator:
     """Lines wait for the next look at the event log, so that all come in order and no scenario is slowed."""
 
-    def __init__(self, console: Console, now: Callable[[], float] = time.time) -> None:
-        self._console, self._now = console, now
+    def __init__(
+        self, console: Console, now: Callable[[], float] = time.time, *, verbose: bool = False
+    ) -> None:
+        self._console, self._now, self._verbose = console, now, verbose
+        self._turns: set[str] = set()  # each kind is told once
         self._began = now()
         self._said: deque[_Line] = deque()
         self._told: set[tuple[int, str]] = set()
@@ -62,7 +73,7 @@ class Narrator:
             known = {(record["id"], record["at"]): _event(record) for record in events()}
             new = {key: event for key, event in known.items() if key not in self._told and event.at <= until}
             self._told.update(new)
-            lines += [_fold(alike) for alike in _grouped(list(new.values()))]
+            lines += self._lines(list(new.values()))
         for line in sorted(lines, key=lambda line: line.at):
             margin = f"{line.at - self._began:5.0f} s  "
             for part in line.text.wrap(self._console, self._console.width - len(margin)):
@@ -70,27 +81,22 @@ class Narrator:
                 self._console.print(Text.assemble((margin, "dim"), part))
                 margin = " " * len(margin)
 
+    def _lines(self, events: list[Event]) -> list[_Line]:
+        if self._verbose:
+            said = [(event.at, sentence(event)) for event in events]
+        else:
+            turns = [event for event in events if _is_a_turn(event) and event.action not in self._turns]
+            self._turns.update(event.action for event in turns)
+            said = [(each.at, harmless(each.text)) for each in gathered(turns, most_apart=1)]
+        return [_Line(at, Text.assemble(("nodetender: ", "cyan"), text)) for at, text in said]
+
 
 def _event(record: Record) -> Event:
     values = {field.name: record[field.name] for field in fields(Event)}
     return Event(**{**values, "at": datetime.fromisoformat(record["at"]).timestamp()})
 
 
-def _grouped(events: list[Event]) -> list[list[Event]]:
-    groups: list[list[Event]] = []
-    latest: dict[tuple[str, str], list[Event]] = {}
-    for event in events:
-        kind = (event.action, event.outcome)
-        if kind not in latest or event.at - latest[kind][0].at > _TOGETHER:
-            latest[kind] = []
-            groups.append(latest[kind])
-        latest[kind].append(event)
-    return groups
-
-
-def _fold(events: list[Event]) -> _Line:
-    first = events[0]
-    if any(event.why != first.why for event in events):
-        first = replace(first, why=f"{first.why}, and so on")
-    text = sentence(first, (event.target for event in events))
-    return _Line(first.at, Text.assemble(("nodetender: ", "cyan"), text))
+def _is_a_turn(event: Event) -> bool:
+    if event.outcome != Outcome.DONE:
+        return event.needs_person or event.action in _SIGHTS
+    return all(event.action != each.name for each in _EVERYDAY)

@@ -281,7 +281,7 @@ def test_what_the_door_refuses_is_recorded_with_its_ground():
     table = Table(POOL, record())
     table.look([BUSY], [RUNNING], [ENDED], probes=probed(table, True, "sp-1"))
     table.ledger.write(announce(table.decided.snapshot, table.decided.verdict))
-    assert table.events[-1].detail == "it is not safe (it answers at 192.0.2.1)"
+    assert table.events[-1].detail == "it is not safe: it answers at 192.0.2.1"
 
 
 def test_a_persons_consent_covers_only_the_jobs_that_they_were_shown():

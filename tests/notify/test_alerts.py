@@ -56,7 +56,7 @@ def test_a_trouble_that_comes_back_to_stay_is_told_again_later():
 
 
 def test_a_trouble_that_ended_before_anybody_heard_says_so():
-    assert "it keeps failing (this is over)" in send(having(began(0), ended(500)), 600)
+    assert "it keeps failing\n  That is over by now." in send(having(began(0), ended(500)), 600)
 
 
 def test_ten_thousand_different_reasons_make_a_short_message():

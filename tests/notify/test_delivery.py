@@ -90,7 +90,7 @@ def test_a_thousand_troubles_reach_mail_and_webhook_as_one_message_each(site, ma
         until(lambda: mail.received and hook.received)
     ((recipients, letter),) = mail.received
     assert recipients == ["admin@example.org"]
-    assert letter["Subject"] == "nodetender on hpc: a person is needed (set-aside)"
+    assert letter["Subject"] == "nodetender on hpc: a person is needed for n[1-1000] (1,000 nodes)"
     for body in (letter.get_content(), *hook.bodies):
         assert "set-aside n[1-1000] (1,000 nodes): it keeps failing" in body
         assert "quiet1" not in body
@@ -193,7 +193,7 @@ def test_routine_work_comes_as_a_digest(site, hook):
         site.write(*moved, CLUSTER.event(time.time(), "bookkeeping", "of no interest"))
         until(lambda: hook.received)
     assert "digest of 3 events" in hook.received[0]["title"]
-    assert hook.bodies[0].startswith("3 x fallback: job 1, 2, 3. The latest: to od\n\n")
+    assert hook.bodies[0].startswith("3 x let them fall back: job 1, 2, 3: to od\n\n")
 
 
 def test_each_owner_hears_once_of_their_own_command_alone(site, mail):

@@ -5,12 +5,15 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from nodetender.ledger import queries
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.decisions import Target, TargetKind
-from nodetender.model.records import Alert, Outcome, Run
+from nodetender.model.instances import Offering
+from nodetender.model.records import Alert, Incident, LostRun, Outcome, Run
 from nodetender.model.snapshot import SchedulerView
 from nodetender.settings.loading import load_settings
 from nodetender.views.present import CurrentState
@@ -56,18 +59,47 @@ def present(table, nodes=(), jobs=(), running=True):
     )
 
 
-def reclaim(at, node="sp-1", job="7", *, instance=None, seconds=6, lost=3600, nodes=1):
-    """The events of a preemption from which the job recovers."""
+def incident(number, at, node="sp-1", cause="reclaimed", *, out=60, **facts):
+    """One that was noticed after 2 s. With None for `out`, it is still open."""
+    ended = (
+        {}
+        if out is None
+        else {"returned_at": at + out, "closed_at": at + out, "ending": "returned", "open": False}
+    )
+    usual = {"idle_at": at, "pool": "sp" if node.startswith("sp-") else None}
+    return replace(Incident(number, node, cause, "", at, at + 2), **{**usual, **ended, **facts})
+
+
+def lost_run(of, job="7", *, seconds=6, lost=3600, nodes=1, **facts):
+    """A run that this incident cut short. With None for `seconds`, it was not requeued."""
+    at = of.failed_at
+    run = LostRun(
+        of.id, job, 0, job, "user1", "", nodes, at - lost, at, True, "ended", "NODE_FAIL", open=of.open
+    )
+    if seconds is not None:
+        run = replace(run, fate="restarted", state="", restarted_at=at + seconds, restarted_on="sp-40")
+    return replace(run, **facts)
+
+
+_NUMBERS = count(1000)
+
+
+def reclaim(at, node="sp-1", job="7", *, instance=None, offering=Offering(), **run):  # noqa: B008
+    """The rows and events of a preemption from which the job recovers."""
     row = record(node, id=instance or f"i-{node}")
     target, its_job = Target.of_node(node, row), Target(TargetKind.JOB, job, node, row.id, row.pool)
+    its = incident(
+        next(_NUMBERS), at, node, out=1, instance=row.id, lost_at=at, offering=offering, noticed_at=at
+    )
+    lost = lost_run(its, job, **run)
     return [
+        its,
+        lost,
         Target.of_instance(row).event(at, "ended", "preempted"),
-        its_job.event(at, "interrupted", f"it was on {node}", facts={"lost_seconds": lost, "nodes": nodes}),
+        its_job.event(at, "interrupted", f"its node {node} was reclaimed by the cloud"),
         target.event(at, "down", "its instance has ended", Outcome.DONE),
         target.event(at + 1, "return", "its pool can launch", Outcome.DONE),
-        Target.of_job(job, node).event(
-            at + seconds, "recovered", "it started again", facts={"seconds": seconds}
-        ),
+        Target.of_job(job, node).event(lost.restarted_at, "recovered", "it started again"),
     ]
 
 
@@ -85,6 +117,8 @@ def hostile_rows():
     return [
         row,
         Run("site", row.id, "7", 0, HOSTILE, "FAILED", now - 5, now, 1),
+        its := incident(1, now, cause="stuck processes", detail=HOSTILE, out=None),
+        lost_run(its, user=HOSTILE),
         drain(now, "sp-1", (HOSTILE, HOSTILE), cause=HOSTILE),
         Target.of_node("sp-1").event(now, "return", HOSTILE, Outcome.FAILED, HOSTILE),
         Alert("set-aside", "node", "sp-1", HOSTILE, now, True),

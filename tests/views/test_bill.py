@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 from nodetender.ledger import queries
 from nodetender.ledger.opening import in_memory
-from nodetender.model.decisions import Target
 from nodetender.model.instances import InstanceState
 from nodetender.model.records import Price, Run
 from nodetender.views.bill import bill
 from tests.rules.builders import record
-from tests.views.site import HOSTILE, Site
+from tests.views.site import HOSTILE, Site, incident, lost_run
 
 BEGIN = datetime(2026, 6, 1).astimezone().timestamp()
 MONTH = "--since", "2026-06-01", "--until", "2026-07-01"
@@ -50,7 +49,7 @@ def run(node, job, user, began, ended, cpus, account=None, restarts=0):
 
 
 def interrupted(job, at):
-    return Target.of_job(job).event(hour(at), "interrupted", "", facts={"run": 0})
+    return lost_run(incident(1, hour(at)), job)
 
 
 ROWS = [

@@ -23,8 +23,8 @@ def test_interruptions_are_added_up_by_pool_and_type():
             **ended | {"end_reason": "evacuating: preemption"},
         ),
         record("sp-3", offering=LARGE, launched_at=NOW - 100 * HOUR),
-        *reclaim(NOW - HOUR, "sp-1", "1", seconds=4),
-        *reclaim(NOW - HOUR, "sp-2", "2", seconds=40, nodes=2),
+        *reclaim(NOW - HOUR, "sp-1", "1", offering=SMALL, seconds=4),
+        *reclaim(NOW - HOUR, "sp-2", "2", offering=SMALL, seconds=40, nodes=2),
         *reclaim(NOW - 30 * HOUR, "sp-3", "3"),
     )
     small, large = found.interruptions
@@ -42,8 +42,8 @@ def test_interruptions_are_added_up_by_pool_and_type():
 
 def test_a_job_that_lost_two_nodes_at_once_lost_its_work_once():
     first = reclaim(NOW - 100, "sp-1", nodes=2)
-    second = reclaim(NOW - 98, "sp-2", nodes=2, lost=HOUR + 2)
-    again = reclaim(NOW - 50, "sp-3", nodes=2, lost=36)
+    second = reclaim(NOW - 98, "sp-2", nodes=2, counted=False)
+    again = reclaim(NOW - 50, "sp-3", nodes=2, lost=36, run=1)
     found = last_day(*first, *second, *again)
     assert (found.jobs_interrupted, found.node_hours_lost) == (2, pytest.approx(2.02))
 

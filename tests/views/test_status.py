@@ -63,7 +63,7 @@ def test_a_refused_action_is_shown_with_its_ground():
     )
     found = look(Table(POOL, refused, Memo(Topic.PAUSED, "", NOW, text="upgrade")), [node()])
 
-    assert found.left_alone[0].why == "would mark it down (it is lost), but nodetender is paused"
+    assert found.left_alone[0].why == "it is lost. nodetender would mark it down, but nodetender is paused"
     assert found.paused
     assert "(upgrade), until `nodetender unpause`" in found.warnings[0]
 
@@ -112,5 +112,6 @@ def test_ten_thousand_troubled_nodes_fit_on_a_screen():
     assert len(lines) <= 30
     assert lines[2] == "Needs a person"
     assert "(1,111 nodes)" in lines[3]
-    assert all(moment.text.startswith("(1 of 300) ") for moment in found.lately)
+    assert "Marked each of rack0-[0-39]" in found.lately[2].text
+    assert not any("pid 0" in line or "ticket 0" in line for line in lines)  # which are one node's details
     assert len(found.needs_person[0].targets) == 1111

@@ -6,10 +6,9 @@ from nodetender.model.decisions import Target
 from nodetender.model.nodes import Cause
 from nodetender.model.records import Alert, Memo, Outcome, Run
 from nodetender.model.state import Topic
-from nodetender.views.incidents import incident, recent_incidents
 from nodetender.views.stories import NoStory, story
 from tests.rules.builders import NOW, POOL, Table, job, node, record, schedulers, theirs
-from tests.views.site import drain, present, reclaim
+from tests.views.site import present, reclaim
 
 
 def tell(table, name, *cluster, last=30):
@@ -18,14 +17,15 @@ def tell(table, name, *cluster, last=30):
 
 def test_a_job_that_the_scheduler_has_forgotten_still_has_its_story():
     run = Run("site", "i-sp-1", "7", 0, "user1", "REQUEUED", NOW - 500, NOW - 99)
-    told = tell(Table(POOL, record(), run, *reclaim(NOW - 100), *reclaim(NOW - 50, "sp-2", "8")), "7")
+    told = tell(
+        Table(POOL, record(), run, *reclaim(NOW - 100, lost=400), *reclaim(NOW - 50, "sp-2", "8")), "7"
+    )
 
     assert told.now == ("The scheduler no longer lists job 7.",)
     assert [moment.text for moment in told.moments] == [
         "Job 7 of user1 was given sp-1 (i-sp-1).",
-        "Job 7 was interrupted: it was on sp-1.",
-        "Job 7 left sp-1 as REQUEUED.",
-        "Job 7 started again.",
+        "Job 7 of user1 was interrupted after 7 min: its node sp-1 was reclaimed by the cloud. It was requeued.",
+        "Job 7 started again on sp-40, 6 s after it was interrupted.",
     ]
 
 
@@ -53,7 +53,7 @@ def test_an_array_is_told_by_its_tasks():
             {"drain": schedulers(Cause.KILL_FAILED)},
             "off in the settings: drains",
         ),
-        ("", [Memo(Topic.IGNORED, "sp-1", NOW, text="firmware")], {}, "Ignored (firmware)"),
+        ("", [Memo(Topic.IGNORED, "sp-1", NOW, text="firmware")], {}, "unignore`: firmware"),
         ("", [Memo(Topic.PAUSED, "", NOW)], {}, "Paused since"),
         ("", [Alert("pool-stopped", "pool", "sp", "quota is used up", NOW, True)], {}, "Pool sp: quota"),
     ],
@@ -68,13 +68,17 @@ def test_a_job_is_told_what_is_not_done_about_its_node():
         "down", "node", "sp-1", not_done(Actions.DOWN, "it is lost", "the breaker has tripped"), NOW, False
     )
     told = tell(Table(POOL, refused), "7", [node()], [job("7", "sp-1")])
-    assert told.notes == ("Node sp-1: would mark it down (it is lost), but the breaker has tripped.",)
+    assert told.notes == (
+        "Node sp-1: it is lost. nodetender would mark it down, but the breaker has tripped.",
+    )
 
 
 def test_a_refusal_in_the_past_is_part_of_the_story():
     refusal = Target.of_node("sp-1").event(NOW, "down", "it is lost", Outcome.REFUSED, "the node is ignored")
     told = tell(Table(POOL, refusal), "sp-1")
-    assert told.moments[0].text == "Did not mark sp-1 down (it is lost), because the node is ignored."
+    assert (
+        told.moments[0].text == "sp-1 is lost. nodetender did not mark it down, because the node is ignored."
+    )
 
 
 def test_a_repair_names_its_trouble_once():
@@ -94,27 +98,10 @@ def test_a_repair_names_its_trouble_once():
 
 def test_a_long_story_keeps_its_end_and_says_that_it_is_cut():
     told = tell(Table(POOL, *reclaim(NOW)), "sp-1", last=2)
-    assert [moment.action for moment in told.moments] == ["return", "recovered"]
+    assert [moment.action for moment in told.moments] == ["incident", "recovered"]
     assert not told.complete
 
 
 def test_an_unknown_name_is_refused_with_the_nearest():
     with pytest.raises(NoStory, match="did you mean 'gpu-1'"):
         tell(Table(), "gpu1", [node("gpu-1")])
-
-
-def test_two_reclaims_of_one_node_are_two_incidents_each_with_its_own_job():
-    table = Table(POOL, *reclaim(NOW), *reclaim(NOW + 20, job="8", seconds=9), drain(NOW + 40, "gpu1"))
-    still_open, second, first = recent_incidents(table.ledger, 5)
-
-    assert (first.jobs, first.recoveries, second.jobs, second.recoveries) == (("7",), (6,), ("8",), (9,))
-    assert [moment.action for moment in first.moments] == [
-        "ended",
-        "interrupted",
-        "down",
-        "return",
-        "recovered",
-    ]
-    assert (first.node_back_at, still_open.node_back_at) == (NOW + 1, None)
-    assert incident(table.ledger, second.id) == second
-    assert incident(table.ledger, 10_000) is None

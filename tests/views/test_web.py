@@ -107,7 +107,7 @@ def test_a_node_among_ten_thousand_is_one_click_from_the_map(web, page):
     nodes = [node(f"n-{n}", drain=theirs("bad DIMM") if n == 7777 else None) for n in range(10_000)]
     web.status.snapshot = snapshot(nodes)
     page.goto(web.url)
-    assert page.locator("#map a").count() == 10_000
+    assert page.locator("#map div a").count() == 10_000
     assert page.locator("#map").bounding_box()["height"] < 720
     page.click("#map a.drained")
     expect(page.locator("h1")).to_have_text("Node n-7777")

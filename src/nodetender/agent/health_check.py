@@ -13,7 +13,7 @@ from nodetender.agent.monitors import Monitors
 from nodetender.agent.processes import read_table
 from nodetender.errors import NodetenderError
 from nodetender.model.findings import SITE_CHECK, Finding, Severity, rated, worst_first
-from nodetender.model.reports import Checks, Culprit, Health, Question, Verdict
+from nodetender.model.reports import NOT_INSPECTED, Checks, Culprit, Health, Question, Verdict
 from nodetender.redaction import redacted
 from nodetender.text import one_line
 
@@ -29,7 +29,7 @@ def health_in_service(faults: Sequence[MountFault], findings: Sequence[Finding] 
     """From the mounts and the monitors alone: an inspection would have to ask the scheduler."""
     found = Inspection((*(fault.finding for fault in faults), *findings))
     if found.verdict is Verdict.CLEAN:
-        return Health(Verdict.UNKNOWN, "not inspected", findings=_reported(found))
+        return Health(Verdict.UNKNOWN, NOT_INSPECTED, findings=_reported(found))
     return Health(
         found.verdict, redacted(found.gist), failed_mounts=_paths(faults), findings=_reported(found)
     )

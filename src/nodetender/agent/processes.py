@@ -19,6 +19,7 @@ _PF_KTHREAD = 0x200000
 _SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
 _DEAD_STATES = ("Z", "X")
 _GONE = (FileNotFoundError, ProcessLookupError)
+_SCRIPT_COPY = re.compile(r"\S*/job[0-9]+/slurm_script")
 _MAX_ENVIRONMENT_BYTES = 1024 * 1024
 
 # A job's directory is named for its id or, in cgroup v2 from Slurm 26.05, for its SLUID. With several slurmds
@@ -78,6 +79,7 @@ class SelfDescription:
     command: str
     job: str | None
     is_epilog: bool = False
+    is_script: bool = False  # the shell of a job's script, which mostly just waits for the real command
 
 
 def boot_time() -> float:
@@ -197,7 +199,10 @@ def _read_description(key: tuple[int, int]) -> SelfDescription:
         environment = b""
     job = re.search(rb"(?:^|\0)SLURM_JOB_ID=([1-9][0-9]{0,9})\0", environment)
     is_epilog = b"SLURM_SCRIPT_CONTEXT=epilog_slurmd" in environment.split(b"\0")
-    return SelfDescription(command, job[1].decode() if job else None, is_epilog)
+    # slurmd runs its own copy of the script. Unless it is given another, a job has the script's name.
+    name = re.search(rb"(?:^|\0)SLURM_JOB_NAME=([^\0]+)", environment)
+    command, copies = _SCRIPT_COPY.subn(lambda _: one_line(name[1], 80) if name else "job-script", command)
+    return SelfDescription(command, job[1].decode() if job else None, is_epilog, bool(copies))
 
 
 def _numbers_in(folder: Path) -> list[int]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from nodetender.agent.own_node import boot_id
 from nodetender.model.calls import PostReport
 from nodetender.model.nodes import Node
-from nodetender.model.ports import Scheduler
-from nodetender.model.reports import Health, NodeReport, NoticeReport
+from nodetender.model.ports import Scheduler, SchedulerError
+from nodetender.model.reports import NOT_INSPECTED, Health, NodeReport, NoticeReport, Verdict
 from nodetender.text import printable
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class Reporter:
         report = NodeReport(boot_id(), 0, exit_gate=exit_gate)
         self._call = PostReport(Node(""), report, keep_notice=True, keep_health=True)
         self._posted: PostReport | None = None
+        self._sealed = "", ""  # the text and its seal, which is kept so that the report stays the same
 
     def close(self) -> None:
         """Another reporter has taken over."""
@@ -47,8 +48,22 @@ class Reporter:
         with self._lock:
             if not self._dry_run and not self._is_shown(node):
                 self._posted = None
-            report = replace(self._call.report, health=health)
+            report = replace(self._call.report, health=self._for_all_to_read(health))
             return self._post(node, replace(self._call, report=report, keep_health=False))
+
+    def _for_all_to_read(self, health: Health) -> Health:
+        """Where jobs are private, or may be, what it says of them is sealed."""
+        if health.verdict is Verdict.CLEAN or health.gist == NOT_INSPECTED or self._dry_run:
+            return health
+        text = health.private_text
+        try:
+            if not self._scheduler.hides_jobs():
+                return health
+            if self._sealed[0] != text or not self._sealed[1]:
+                self._sealed = text, self._scheduler.seal(text)
+        except SchedulerError:
+            return health.public
+        return replace(health.public, sealed=self._sealed[1])
 
     def _is_shown(self, node: Node) -> bool:
         shown = node.current_report

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodetender.errors import NodetenderError, UsageError
-from nodetender.text import parse_duration
+from nodetender.text import parse_duration, parse_month
 
 if TYPE_CHECKING:
     from nodetender.settings.tables import Settings
@@ -73,6 +73,13 @@ def period(since: str | None, until: str | None) -> tuple[float | None, float | 
     if start is not None and end is not None and start > end:
         raise UsageError(f"--since {since} is later than --until {until}")
     return start, end
+
+
+def month(text: str) -> tuple[float, float]:
+    try:
+        return parse_month(text)
+    except ValueError as error:
+        raise UsageError(f"--month: {error}") from None
 
 
 def node_names(hostlist: str | None) -> tuple[str, ...]:

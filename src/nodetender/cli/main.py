@@ -14,6 +14,7 @@ from nodetender.cli.commands import (
     boot_script,
     controls,
     history,
+    incidents,
     inspect,
     membership,
     notify,
@@ -59,6 +60,7 @@ def _options(
 # In the order of --help: looking, running, steering, setting up, playing.
 for _module in (
     status,
+    incidents,
     history,
     run,
     agent,
@@ -97,7 +99,10 @@ def main() -> None:
     # Loading the libraries, like reading a large cluster, makes many objects and little garbage.
     gc.set_threshold(50_000)
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()  # here, where a reader that has gone is expected
     except NodetenderError as error:
         for line in str(error).splitlines():
             typer.echo(f"nodetender: {harmless(line)}" if line[:1].strip() else harmless(line), err=True)

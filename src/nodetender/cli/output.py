@@ -7,12 +7,17 @@ from typing import Annotated
 
 import typer
 
-from nodetender.errors import NodetenderError
+from nodetender.errors import NodetenderError, UsageError
 from nodetender.redaction import harmless
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def one_format(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise UsageError("choose --csv or --json, not both")
 
 
 def print_json(value: object) -> None:

@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from math import ceil
 
 import typer
 from rich.console import Console
@@ -12,9 +13,12 @@ from rich.text import Text
 
 from nodetender.hostlists import clipped
 from nodetender.redaction import harmless
-from nodetender.text import counted, duration, hours, local_time
+from nodetender.text import counted, duration, first_few, hours, local_time, zoned_time
+from nodetender.views.availability import Availability
 from nodetender.views.bill import Bill
 from nodetender.views.conditions import Condition
+from nodetender.views.evidence import Evidence
+from nodetender.views.incidents import IncidentReport
 from nodetender.views.present import NodeState
 from nodetender.views.report import PeriodReport
 from nodetender.views.sentences import Moment, Tone
@@ -37,6 +41,7 @@ _STYLES = {
 }
 _SUBJECT_WIDTH = 26
 _PIPE_WIDTH = 120
+_BAR_WIDTH = 40
 _MOST_URGENT, _MOST_OTHERS, _MOST_POOLS, _MOST_MOMENTS = 6, 3, 4, 5
 
 
@@ -70,6 +75,7 @@ class Page:
             )
         for number, part in enumerate(parts or [""]):
             self.lines.append(Text.assemble((" " * len(lead) if number else lead, lead_style), (part, style)))
+            self.lines[-1].rstrip()
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]], *, words: int = 1) -> None:
         """The first `words` columns are set to the left, and the rest, being figures, to the right."""
@@ -118,6 +124,10 @@ def status_page(status: Status, *, in_full: bool = False) -> Page:
         if conditions:
             page.heading(title)
             _conditions(page, conditions, status.at, None if in_full else _MOST_OTHERS, "", 2)
+    if status.maintenance:
+        page.heading("Coming up")
+        for each in status.maintenance[: None if in_full else _MOST_OTHERS]:
+            page.line(f"{each.text}.", lead="  ")
     _nodes(page, status, in_full)
     _pools(page, status, None if in_full else _MOST_POOLS)
     if status.lately:
@@ -149,6 +159,8 @@ def _conditions(
             subject = ""
         lead = f"  {subject:<{width}}  {age:>7}  "
         page.line(count + condition.why, "", lead, style, lines if most else 0)
+        if condition.next_step:
+            page.line(f"{condition.next_step}.", "bold", " " * len(lead))
     if rest := len(conditions) - len(shown):
         page.line(f"and {rest:,} more: `nodetender status --all`", "dim", "  ")
 
@@ -170,13 +182,10 @@ def _pools(page: Page, status: Status, most: int | None) -> None:
     if not status.pools:
         return
     page.heading("Pools")
-    pools = sorted(status.pools, key=lambda pool: (not pool.stopped, -pool.instances))[:most]
+    pools = sorted(status.pools, key=lambda pool: (not pool.stopped, -(pool.instances or 0)))[:most]
     width = max(len(pool.name) for pool in pools)
     for pool in pools:
-        text = f"{pool.instances:,} of {counted(pool.max_instances, 'instance')}"
-        page.line(
-            f"{text}, stopped" if pool.stopped else text, "red" * pool.stopped, f"  {pool.name:<{width}}  "
-        )
+        page.line(pool.use, "red" * pool.stopped, f"  {pool.name:<{width}}  ")
     if rest := len(status.pools) - len(pools):
         page.line(f"and {rest:,} more: `nodetender status --all`", "dim", "  ")
 
@@ -196,13 +205,66 @@ def story_page(story: Story, now: float) -> Page:
         page.heading("What is being done, and what is not")
         for sentence in story.notes:
             page.line(sentence, lead="  ")
+    if story.unseen or not story.moments:
+        page.heading(story.unseen or "nodetender has recorded nothing about it.", "")
     if not story.moments:
-        page.heading("nodetender has recorded nothing about it.", "")
         return page
     page.heading("What happened")
     if not story.complete:
         page.line("Earlier events are left out; --last shows more.", "dim", "  ")
     page.moments(story.moments, now)
+    if story.incidents:
+        which = first_few([str(each) for each in story.incidents], _MOST_OTHERS)
+        page.heading(
+            f"Incidents: {which}. `nodetender incidents {story.incidents[0]}` tells one in full.", "dim"
+        )
+    return page
+
+
+# `incidents ID` and `evidence`
+
+
+def incident_page(told: IncidentReport, moments: Sequence[Moment], now: float) -> Page:
+    page = Page()
+    page.line(f"Incident {told.incident.id}: {told.headline}", "bold")
+    page.line(f"Node: {told.standing(now)}." + f" Jobs: {told.toll}." * bool(told.runs))
+    for sentence in told.particulars(now):
+        page.line(f"{sentence}.")
+    page.heading("What happened")
+    page.moments(moments, now)
+    return page
+
+
+def evidence_page(found: Evidence) -> Page:
+    page = Page()
+    start = f"from {zoned_time(found.since)} " if found.since else ""
+    page.line(f"The record of {found.node}" + f" in {found.cluster}" * bool(found.cluster), "bold")
+    page.line(f"{start}until {zoned_time(found.until)}; all times are in that zone", lead="  ")
+    page.gap()
+    for title, value in (
+        ("State", found.state.replace("_", " ")),
+        ("Address", found.address),
+        ("GPUs", found.gpus),
+        ("Last boot", found.booted_at and local_time(found.booted_at)),
+        ("Incidents", f"{len(found.incidents):,}, with {hours(found.node_hours_out)} hours out of service"),
+    ):
+        if value:
+            page.line(str(value), lead=f"  {title:<11}")
+    for episode in found.incidents:
+        page.heading(f"Incident {episode.id}: {episode.cause}, {episode.standing}")
+        instance = f" Its instance was {episode.instance}." * bool(episode.instance)
+        jobs = f" It hit {counted(episode.jobs_hit, 'job')}." * bool(episode.jobs_hit)
+        page.line(episode.text + instance + jobs, lead=f"  {local_time(episode.failed_at)}  ")
+        for remedy in episode.remedies:
+            page.line(remedy.text, lead=f"  {local_time(remedy.at)}  ")
+    for title, sightings in (
+        ("What its checks found", found.findings),
+        ("What they find now", found.findings_now),
+    ):
+        if sightings:
+            page.heading(title)
+        for each in sightings:
+            page.line(f"{each.severity}, {each.name}: {each.evidence}", lead=f"  {local_time(each.at)}  ")
     return page
 
 
@@ -212,8 +274,9 @@ def story_page(story: Story, now: float) -> Page:
 def report_page(report: PeriodReport, bill: Bill) -> Page:
     page = Page()
     page.line(f"From {local_time(report.since)} to {local_time(report.until)}", "bold")
-    for sentence in (*report.summary, *bill.summary):
+    for sentence in (*report.outages, *report.summary, *bill.summary):
         page.line(sentence, lead="  ")
+    _outages(page, report.availability)
     if bill.rows and (bill.total.spend is not None or bill.by != "pool"):
         page.heading(f"Spend by {bill.by}")
         page.table([heading.upper() for heading in bill.headings], bill.cells)
@@ -235,9 +298,31 @@ def report_page(report: PeriodReport, bill: Bill) -> Page:
             ),
             words=2,
         )
+    if report.losses and bill.by != "pool":
+        page.heading(f"Interruptions by {bill.by}")
+        rows = ((row.name, f"{row.jobs_interrupted:,}", hours(row.node_hours_lost)) for row in report.losses)
+        page.table((bill.by.upper(), "JOBS HIT", "HOURS LOST"), rows)
     for title, ranks in report.drains.rankings.items():
         page.heading(f"Drains by {title}")
         for rank in ranks:
             lead = f"  {rank.drains:>{len(f'{report.drains.count:,}')},}  "
             page.line(rank.name, lead=lead, most=1)
     return page
+
+
+def _outages(page: Page, found: Availability) -> None:
+    for title, name, rows in (
+        ("Out of service by cause", "CAUSE", found.causes),
+        ("Worst nodes", "NODE", found.worst_nodes),
+    ):
+        if rows:
+            page.heading(title)
+            page.table((name, "INCIDENTS", "NODE-HOURS", "GPU-HOURS"), (row.cells for row in rows))
+    if tallest := max((bar.node_hours for bar in found.chart), default=0):
+        page.heading("Node-hours out of service: # unplanned, + planned")
+        for bar in found.chart:
+            whole, unplanned = (
+                ceil(_BAR_WIDTH * h / tallest) for h in (bar.node_hours, bar.unplanned_node_hours)
+            )
+            figure = hours(bar.node_hours) if bar.node_hours else "0"
+            page.line("#" * unplanned + "+" * (whole - unplanned), lead=f"  {bar.label}  {figure:>7}  ")

@@ -94,7 +94,7 @@ def _is_being_cleared(snapshot: Snapshot, settings: Settings, name: str) -> bool
 
 def _hindrance(snapshot: Snapshot, node: Node) -> str | None:
     if node.drain:
-        return f"it is closed ({node.drain.text})"
+        return f"it is drained: {node.drain.text}"
     if node.powered:
         return "it is in use"
     ledger = snapshot.ledger

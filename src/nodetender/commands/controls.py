@@ -14,8 +14,10 @@ from nodetender.ledger.opening import open_for_writing
 from nodetender.ledger.store import Ledger
 from nodetender.model.actions import Actions, ActionType
 from nodetender.model.decisions import CLUSTER, Target, TargetKind
+from nodetender.model.ports import SchedulerError
 from nodetender.model.records import Event, Forget, Memo, Outcome, Write
 from nodetender.model.state import Topic
+from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import load_settings
 from nodetender.settings.mistakes import suggestion
 from nodetender.settings.tables import Settings
@@ -41,6 +43,7 @@ class Controls:
 
     def ignore(self, nodes: str, reason: str = "", span: str | None = None) -> str:
         names, until = names_in(nodes), self._until(span)
+        caveat = self._check_names(names)
         self._ledger.write(
             write
             for name in names
@@ -49,7 +52,7 @@ class Controls:
                 self._event(Target.of_node(name), Actions.IGNORE, reason),
             )
         )
-        return f"Ignoring {hostlists.fold(names)} until {_end(until, 'unignore')}."
+        return f"Ignoring {hostlists.fold(names)} until {_end(until, 'unignore')}.{caveat}"
 
     def unignore(self, nodes: str) -> str:
         names = set(names_in(nodes))
@@ -82,11 +85,11 @@ class Controls:
         for memo in self._memos(Topic.BREAKER) if pool is None else ():
             waiver = Memo(Topic.BREAKER_RESET, "", self._now, self._now + _WAIVER_SECONDS)
             writes += Forget(memo), waiver, self._event(CLUSTER, Actions.RESET_BREAKER)
-            said.append(f"The breaker is reset ({memo.text}).")
+            said.append(f"The breaker is reset. It had tripped: {memo.text}.")
         for memo in self._memos(Topic.POOL_STOPPED):
             if pool in (None, memo.subject):
                 writes += Forget(memo), self._event(Target.of_pool(memo.subject), Actions.RESET_BREAKER)
-                said.append(f"Pool {memo.subject} may launch again ({memo.text}).")
+                said.append(f"Pool {memo.subject} may launch again. It had stopped: {memo.text}.")
         rests = ((memo, Topic.BACK_OFF.read_if_whole(memo)) for memo in self._memos(Topic.BACK_OFF))
         refused = [
             (memo, rest.pool) for memo, rest in rests if rest and rest.refusal and pool in (None, rest.pool)
@@ -118,6 +121,20 @@ class Controls:
             )
         )
         return f"Forgot {first_few(names, _MOST_NAMED)}. Nothing was terminated."
+
+    def _check_names(self, names: Sequence[str]) -> str:
+        """A slip of the finger would leave the node that was meant unprotected."""
+        others = [name for name in names if name not in self._settings.pool_of]
+        try:
+            known = make_scheduler(self._settings).read().nodes if others else {}
+        except SchedulerError:
+            return " The scheduler cannot be read, so the names were not checked."
+        if unknown := [name for name in others if name not in known]:
+            hint = suggestion(unknown[0], [*known, *self._settings.pool_of]) if len(unknown) == 1 else ""
+            raise UsageError(
+                f"nothing was ignored: the scheduler has no node {hostlists.fold(unknown)}{hint}"
+            )
+        return ""
 
     def _memos(self, topic: str) -> list[Memo]:
         return list(self._ledger.view().memos.get(topic, {}).values())

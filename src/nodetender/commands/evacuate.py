@@ -58,7 +58,7 @@ class HandEvacuation:
         if not any(each.local and each.local.has_gate for each in self._evictions.values()):
             gatekeeper.dismiss()
         if shortfalls := list(self._shortfalls()):
-            raise NodetenderError("the nodes are closed, but " + "; ".join(shortfalls))
+            raise NodetenderError("the nodes are drained, but " + "; ".join(shortfalls))
 
     def _evacuation(self) -> Evacuation:
         return Evacuation(
@@ -77,9 +77,7 @@ class HandEvacuation:
             errors = [error for error in scheduler.perform(calls) if error not in (None, OVERTAKEN)]
             if errors and tried == _TRIES:
                 undrained = hostlists.fold(call.node.name for call in calls)
-                raise NodetenderError(
-                    f"cannot close {undrained} ({errors[0]}); run this as root or SlurmUser"
-                )
+                raise NodetenderError(f"cannot drain {undrained}: {errors[0]}; run this as root or SlurmUser")
 
     def _move_jobs(self, evacuation: Evacuation, threads: Threads, machine: StepDaemons) -> None:
         context = context_for(self._config, threads)

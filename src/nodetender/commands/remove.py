@@ -102,7 +102,7 @@ class Removal:
         """True if it must be marked down, to end jobs that would not leave or to give up its boot."""
         if node.power is Power.ON and node.drain is None:
             raise NodetenderError(
-                f"{node.name} is open again, so no node was removed; the others stay closed"
+                f"{node.name} has been resumed, so no node was removed; the others stay drained"
             )
         return node.power is Power.POWERING_UP or not self._view.is_idle(node)
 

@@ -129,11 +129,12 @@ def announce(snapshot: Snapshot, verdict: Review, rehearsed: Sequence[Action] = 
             if alert.needs_person or alert.name == UNREADABLE:
                 kind, name = TargetKind(alert.kind), alert.target
                 target = Target(kind, name, name if kind is TargetKind.NODE else None)
-                yield target.event(snapshot.now, alert.name, "this is over", Outcome.CLEARED)
+                was = alert.why.partition(". ")[0]
+                yield target.event(snapshot.now, alert.name, f"this is over: {was}", Outcome.CLEARED)
 
 
 def not_done(what: ActionType, why: str, because: str) -> str:
-    return f"would {what.to_do.format('it')} ({why}), but {because}"
+    return f"{why}. nodetender would {what.to_do.format('it')}, but {because}"
 
 
 def _conditions(now: float, verdict: Review, rehearsed: Sequence[Action]) -> Iterator[Event]:

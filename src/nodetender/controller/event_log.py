@@ -51,4 +51,4 @@ def sentence(event: Event, targets: Iterable[str] = ()) -> str:
     )
     plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
     remark = ": ".join(filter(None, ("" if plain else event.outcome, event.detail)))
-    return harmless(f"{event.action} {subject}: {event.why}" + (f" [{remark}]" if remark else ""))
+    return harmless(f"{event.action} {subject}: {event.why}" + (f" -- {remark}" if remark else ""))

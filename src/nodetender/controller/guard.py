@@ -44,7 +44,7 @@ class Refused:
 
     @property
     def in_words(self) -> str:
-        return f"{self.ground} ({self.detail})" if self.detail else self.ground
+        return f"{self.ground}: {self.detail}" if self.detail else self.ground
 
 
 @dataclass
@@ -214,9 +214,8 @@ def _is_due(action: Action, snapshot: Snapshot, verdict: Review) -> bool:
     retry_delay = action.retry_delay * 2 ** (min(attempt.count, _MOST_REPEATS) - 1)
     if attempt.count >= _MOST_REPEATS:
         retry_delay = _LONGEST_RETRY_DELAY
-        why = (
-            f"{_MOST_REPEATS} tries to {action.name} it had no effect ({action.why}); see `nodetender events`"
-        )
+        deed = action.type.to_do.format("it")
+        why = f"{action.why}. {_MOST_REPEATS} tries to {deed} had no effect; `nodetender events` shows them"
         verdict.reports.append(Report("no-effect", action.target, why, needs_person=True))
     wait = attempt.at + min(retry_delay, _LONGEST_RETRY_DELAY) - snapshot.now
     if wait > 0:

@@ -77,6 +77,8 @@ class Controller:
         rows = self._read_ledger()
         self._applier.record_unanswered(rows)
         snapshot = self.poller.snapshot(rows, frozenset(self._applier.in_flight))
+        if snapshot.scheduler and snapshot.scheduler.private_jobs:
+            self._ledger.close_to_others()
         decided = decide(
             snapshot, list(self.poller.read_failures()), self._settings, self._event_log, self._read_ledger
         )

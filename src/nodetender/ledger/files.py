@@ -8,6 +8,7 @@ copied into the main file at once, which leaves the log empty.
 import os
 import secrets
 import sqlite3
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,6 +49,17 @@ class LedgerFiles:
         if self._keeper:
             self._keeper.close()
         self._keeper, self._inodes = None, {}
+
+    def close_to_others(self) -> None:
+        for path in (self.path, self._log, self._index):
+            try:
+                if (mode := stat.S_IMODE(path.stat().st_mode)) & stat.S_IRWXO:
+                    path.chmod(mode & ~stat.S_IRWXO)
+            except FileNotFoundError:
+                pass  # the next transaction sees to that
+            except OSError as error:
+                problem = f"jobs are private, but {path} cannot be closed to other users: {error.strerror}"
+                raise LedgerError(f"{problem}; run `chmod o= {self.path}*` as its owner") from None
 
     def change(self) -> str | None:
         """What has become of the files, if anything. Safe in any thread."""

@@ -59,6 +59,23 @@ def open_for_reading(settings: Settings) -> Ledger:
     return _migrated(Ledger(sqlite.in_memory(copy_of=path), ledger.name))
 
 
+def absence(settings: Settings) -> str:
+    """Says so if there is no ledger here, as on a login node. Empty otherwise."""
+    path = ledger_path(settings)
+    if settings.database or path.exists():
+        return ""
+    return f"this machine has no ledger at {path}; it is kept where the controller runs"
+
+
+def open_existing(settings: Settings) -> Ledger:
+    """For reading, where an empty ledger would pass for a cluster on which nothing has happened."""
+    ledger = open_for_reading(settings)
+    if missing := absence(settings):
+        ledger.close()
+        raise LedgerError(missing)
+    return ledger
+
+
 def scratch_copy(settings: Settings) -> Ledger:
     """The ledger's open rows, copied into memory for a dry run."""
     scratch = in_memory()

@@ -16,7 +16,14 @@ from nodetender.model.state import Topic
 
 REPLACED = "ledger-replaced"  # the event with which a controller begins on a ledger that is new to it
 
-_SHOWN_TOPICS = (Topic.NODE_RECORD, Topic.PAUSED, Topic.IGNORED, Topic.BREAKER, Topic.POOL_STOPPED)
+_SHOWN_TOPICS = (
+    Topic.PUBLIC_JOBS,
+    Topic.NODE_RECORD,
+    Topic.PAUSED,
+    Topic.IGNORED,
+    Topic.BREAKER,
+    Topic.POOL_STOPPED,
+)
 _PAGE = 5000
 _Conditions = Iterator[sa.ColumnElement[bool]]
 
@@ -25,7 +32,7 @@ _AT_ONCE = 5000  # rows of each table, so that no pass is kept waiting
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Which events or instances. What is left empty does not narrow it."""
+    """Which events, instances or incidents. What is left empty does not narrow it."""
 
     since: float | None = None
     until: float | None = None
@@ -33,9 +40,11 @@ class Selection:
     jobs: Collection[str] = ()
     instance: str | None = None
     pool: str | None = None
-    actions: Collection[str] = ()  # this and the rest apply to events only
+    actions: Collection[str] = ()  # these three apply to events only
     outcomes: Collection[str] = ()
     needs_person: bool = False
+    causes: Collection[str] = ()  # these two apply to incidents only
+    under_way: bool = False
 
 
 EVERYTHING = Selection()
@@ -140,6 +149,17 @@ def all_events(
         after = max(page)
 
 
+def jobs_named(ledger: Ledger, name: str) -> set[str]:
+    """The recorded tasks of the array with that id, and the job whose processes went by it."""
+    lost = tables.lost_runs.c
+    found = [
+        sa.select(column).where(column.startswith(f"{name}_", autoescape=True))
+        for column in (tables.events.c.job, tables.runs.c.job, lost.job)
+    ]
+    with ledger.transaction() as connection:
+        return set(connection.scalars(sa.union(*found, sa.select(lost.job).where(lost.raw_id == name))))
+
+
 def latest_event(ledger: Ledger) -> int:
     with ledger.transaction() as connection:
         return connection.scalar(sa.select(sa.func.max(tables.events.c.id))) or 0
@@ -153,10 +173,10 @@ def _event_conditions(which: Selection) -> _Conditions:
         yield columns.at <= which.until
     if which.needs_person:
         yield columns.needs_person == sa.true()
-    yield from _among(columns.node, which.nodes)
-    yield from _among(columns.job, which.jobs)
-    yield from _among(columns.action, which.actions)
-    yield from _among(columns.outcome, which.outcomes)
+    yield from among(columns.node, which.nodes)
+    yield from among(columns.job, which.jobs)
+    yield from among(columns.action, which.actions)
+    yield from among(columns.outcome, which.outcomes)
     if which.instance:
         yield columns.instance == which.instance
     if which.pool:
@@ -169,9 +189,9 @@ def _instance_conditions(which: Selection) -> _Conditions:
         yield columns.ended_at.is_(None) | (columns.ended_at >= which.since)
     if which.until is not None:
         yield columns.launched_at <= which.until
-    yield from _among(columns.node, which.nodes)
+    yield from among(columns.node, which.nodes)
     if which.jobs:
-        ran = sa.select(runs.provider, runs.instance).where(*_among(runs.job, which.jobs))
+        ran = sa.select(runs.provider, runs.instance).where(*among(runs.job, which.jobs))
         yield sa.tuple_(columns.provider, columns.id).in_(ran)
     if which.instance:
         yield columns.id == which.instance
@@ -179,10 +199,11 @@ def _instance_conditions(which: Selection) -> _Conditions:
         yield columns.pool == which.pool
 
 
-def _among(column: sa.ColumnElement[str], values: Collection[str]) -> _Conditions:
+def among(column: sa.ColumnElement[Any], values: Collection[str] | Collection[int]) -> _Conditions:
     if values:
         # Quoted into the statement: a host list may hold more names than a statement takes parameters.
-        yield column.in_(sa.bindparam(None, [str(v) for v in values], expanding=True, literal_execute=True))
+        plain = [value if isinstance(value, int) else str(value) for value in values]
+        yield column.in_(sa.bindparam(None, plain, expanding=True, literal_execute=True))
 
 
 # Sums over the instances of a period, which are too many to fetch.
@@ -228,15 +249,6 @@ def usage(ledger: Ledger, since: float, until: float) -> list[Usage]:
         return [Usage(row[0], Offering(*json.loads(row[1])), *row[2:]) for row in connection.execute(query)]
 
 
-def offerings_behind(ledger: Ledger, action: str, since: float) -> dict[str, Offering]:
-    """The offering of each instance that has had such an event."""
-    instances, events = tables.instances.c, tables.events.c
-    named = sa.select(events.instance).where(events.action == action, events.at >= since)
-    query = sa.select(instances.id, instances.offering).where(instances.id.in_(named))
-    with ledger.transaction() as connection:
-        return {row.id: row.offering for row in connection.execute(query)}
-
-
 # Dropping old history. Open rows are never dropped, however old.
 
 
@@ -246,7 +258,16 @@ def prune(ledger: Ledger, before: float) -> bool:
     still_there = sa.exists().where(
         instances.c.provider == runs.c.provider, instances.c.id == runs.c.instance
     )
+    incidents, lost_runs, fleet = tables.incidents, tables.lost_runs, tables.fleet_sizes
+    # The latest incident stays, so that no id is given out twice. So does the size of the fleet at that time.
+    latest = sa.select(sa.func.max(incidents.alias().c.id)).scalar_subquery()
+    earlier = fleet.alias().c.since
+    size_then = sa.select(sa.func.max(earlier)).where(earlier <= before).scalar_subquery()
     old = {
+        incidents: ~incidents.c.open & (incidents.c.returned_at < before) & (incidents.c.id < latest),
+        lost_runs: (lost_runs.c.ended_at < before)
+        & ~sa.exists().where(incidents.c.id == lost_runs.c.incident),
+        fleet: fleet.c.since < size_then,
         events: events.c.at < before,
         launches: ~launches.c.open & (launches.c.sent_at < before),
         instances: ~instances.c.open

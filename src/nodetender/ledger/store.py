@@ -1,5 +1,6 @@
 """Reading the ledger's open rows, and writing to it."""
 
+import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,10 @@ class LedgerError(NodetenderError):
     pass
 
 
+class LedgerDamaged(LedgerError):
+    """The file is no SQLite database, or a corrupt one."""
+
+
 class LedgerReplaced(Exception):
     """Raised within a transaction: this is not the ledger that was opened. The text ends "the ledger ..."."""
 
@@ -46,6 +51,8 @@ class Files(Protocol):
     def in_transaction(self, connection: sa.Connection, *, writing: bool) -> None: ...
 
     def after_write(self) -> None: ...
+
+    def close_to_others(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -74,6 +81,11 @@ class Ledger:
         self._engine.dispose()
         if self._files:
             self._files.close()
+
+    def close_to_others(self) -> None:
+        """From now on only its owner and its group may read it. A database has its own grants."""
+        if self._files:
+            self._files.close_to_others()
 
     def lost(self, how: str) -> LedgerError:
         """Note that the ledger is not the one that was opened, and give the error to raise."""
@@ -107,7 +119,8 @@ class Ledger:
             raise self.lost(str(error)) from None
         except sa.exc.DBAPIError as error:
             verb, cause = "write" if writing else "read", str(error.orig).partition("\n")[0]
-            raise LedgerError(f"cannot {verb} the ledger {self.name}: {cause}") from None
+            kind = LedgerDamaged if type(error.orig) is sqlite3.DatabaseError else LedgerError
+            raise kind(f"cannot {verb} the ledger {self.name}: {cause}") from None
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         """`listed` are the instances that providers show as existing, by provider and id."""

@@ -76,3 +76,12 @@ class Fate(StrEnum):
     RESTARTED = "restarted"
     ENDED = "ended"  # and did not run again
     UNKNOWN = "unknown"  # the scheduler forgot it while no controller watched
+
+
+def what_follows(fate: str) -> str:
+    """For a job's owner, just after its run was cut short."""
+    if fate in (Fate.WAITING, Fate.RESTARTED):
+        return "It was requeued, and starts again from the top of its script"
+    if fate == Fate.ENDED:
+        return "It was not requeued, so it must be submitted again"
+    return "What became of it is not known"

@@ -118,6 +118,15 @@ class Incident:
     return_estimated: bool = False
     open: bool = True  # until it has ended, and nothing more can be learnt of its jobs
 
+    def out_between(self, since: float, until: float) -> tuple[float, float]:
+        """The part of that time for which the node was out of service and did no work. It may be empty."""
+        end = max(min(until if self.returned_at is None else self.returned_at, until), since)
+        return min(max(end if self.idle_at is None else self.idle_at, since), end), end
+
+    def seconds_out(self, since: float, until: float) -> float:
+        start, end = self.out_between(since, until)
+        return end - start
+
 
 @dataclass(frozen=True, slots=True)
 class SeenRun:

@@ -21,6 +21,7 @@ _LONGEST_WORD = 16384
 _LONGEST_TEXT = 300
 _LAST_MOMENT = 1e11  # later ones cannot be shown as dates
 
+NOT_INSPECTED = "not inspected"
 MOUNT_PERIOD = 20  # seconds between an agent's probes of the mounts of a node in service
 
 
@@ -96,6 +97,17 @@ class Health:
     def private_text(self) -> str:
         """The parts that may name a job, its owner or its command."""
         return json.dumps({"gist": self.gist, "culprits": list(map(asdict, self.culprits))})
+
+    @property
+    def public(self) -> "Health":
+        """With nothing of any job. No finding that has a subject speaks of one."""
+        parts = ["a job's processes outlived it"] * (self.verdict is Verdict.DIRTY)
+        parts += [each.evidence for each in self.faults]
+        parts += [f"{path} has failed" for path in self.failed_mounts if not self.faults]
+        vague = (
+            "a check has found a fault" if self.verdict is Verdict.UNFIT else "not all of it could be read"
+        )
+        return replace(self, gist=_text("; ".join(parts) or vague), culprits=())
 
     def with_private(self, text: str) -> "Health":
         try:

@@ -11,7 +11,7 @@ from nodetender.ledger.store import Ledger
 from nodetender.notify.alerts import Alerts
 from nodetender.notify.digest import Digest
 from nodetender.notify.endpoints import admin_endpoints, owner_endpoint
-from nodetender.notify.owners import OwnerLetters
+from nodetender.notify.owners import LossLetters, OwnerLetters
 from nodetender.notify.sender import Sender, Start
 from nodetender.settings.tables import Settings
 
@@ -26,6 +26,8 @@ def notifying(settings: Settings) -> AbstractContextManager[object]:
     couriers = [Sender(settings, sender, stream, to) for to in endpoints for stream in streams]
     if owners := owner_endpoint(settings.notify):
         couriers.append(Sender(settings, sender, OwnerLetters, owners))
+        if settings.notify.tell_interrupted:
+            couriers.append(Sender(settings, sender, LossLetters, owners))
     if not couriers:
         return nullcontext()
     ledger = open_for_reading(settings)

@@ -7,11 +7,15 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from nodetender.controller.deciding import not_done
+from nodetender.model.actions import BY_NAME
 from nodetender.model.records import Alert, Event, Outcome
 from nodetender.notify.outbox import Message, Outbox, named
 from nodetender.settings.tables import NotifySettings
-from nodetender.text import local_time
+from nodetender.text import local_time, printable
+from nodetender.views.next_steps import as_argument, next_step
 
+_LONGEST_TITLE = 80
 _MOST_REASONS = 8  # spelled out for one kind of trouble
 
 
@@ -40,7 +44,8 @@ class Alerts(Outbox):
         self.waiting = {alert.key: alert for alert in alerts}
 
     def take(self, event: Event) -> None:
-        why = f"{event.why} [{event.outcome}: {event.detail}]" if event.detail else event.why
+        known = BY_NAME.get(event.action)
+        why = not_done(known, event.why, event.detail) if known and event.detail else event.why
         alert = QueuedAlert(event.action, event.kind, event.target, why, event.at)
         earlier = self.waiting.get(alert.key)
         if event.needs_person:
@@ -69,17 +74,25 @@ def _message(alerts: Sequence[QueuedAlert]) -> Message:
     for alert in alerts:
         alike[alert.action, alert.kind].append(alert)
     lines = [line for (action, kind), group in alike.items() for line in _lines(action, kind, group)]
-    actions = ", ".join(dict.fromkeys(action for action, _ in alike))
+    targets: dict[str, list[str]] = defaultdict(list)
+    for alert in alerts:
+        targets[alert.kind].append(alert.target)
+    whom = ", ".join(named(kind, list(dict.fromkeys(names))) for kind, names in targets.items())
     lines += ["", "`nodetender status` shows how things stand now."]
-    return Message(f"a person is needed ({actions})", tuple(lines), True, covers=tuple(a.key for a in alerts))
+    title = f"a person is needed for {printable(whom, _LONGEST_TITLE)}"
+    return Message(title, tuple(lines), True, covers=tuple(a.key for a in alerts))
 
 
 def _lines(action: str, kind: str, alerts: Sequence[QueuedAlert]) -> Iterator[str]:
-    by_reason: dict[str, list[QueuedAlert]] = defaultdict(list)
+    by_reason: dict[tuple[str, bool], list[QueuedAlert]] = defaultdict(list)
     for alert in alerts:
-        by_reason[alert.why + (" (this is over)" if alert.over else "")].append(alert)
+        by_reason[alert.why, alert.over].append(alert)
     groups = list(by_reason.items())
-    for why, group in groups[:_MOST_REASONS]:
-        yield f"{local_time(group[0].at)} {action} {named(kind, [a.target for a in group])}: {why}"
+    for (why, over), group in groups[:_MOST_REASONS]:
+        targets = [alert.target for alert in group]
+        yield f"{local_time(group[0].at)} {named(kind, targets)}: {why}"
+        step = next_step(action, kind, why, as_argument(kind, targets))
+        if over or step:
+            yield "  That is over by now." if over else f"  {step}."
     if rest := [alert.target for _, group in groups[_MOST_REASONS:] for alert in group]:
-        yield f"Also {action} {named(kind, rest)}"
+        yield f"A person is also needed for {named(kind, rest)}; `nodetender status --all` says why"

@@ -5,10 +5,12 @@ from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
+from nodetender.model.actions import BY_NAME
 from nodetender.model.records import Event, Outcome
 from nodetender.notify.outbox import Message, Outbox, named
 from nodetender.settings.tables import NotifySettings
 from nodetender.text import counted, local_time
+from nodetender.views.sentences import in_common
 
 _MOST_TARGETS = 1000
 _NOTEWORTHY = ("interrupted", "drained")  # of all that is merely noted
@@ -19,7 +21,7 @@ class Tally(BaseModel):
     kind: str
     count: int = 0
     targets: set[str] = Field(default_factory=set)
-    latest: str = ""
+    latest: str = ""  # what all their reasons have in common
 
 
 class Digest(Outbox):
@@ -33,10 +35,21 @@ class Digest(Outbox):
         if noise or event.needs_person or event.outcome == Outcome.CLEARED:
             return
         plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
-        what = event.action if plain else f"{event.action} ({event.outcome})"
-        tally = self.tallies.setdefault(f"{what} {event.kind}", Tally(what=what, kind=event.kind))
+        known = BY_NAME.get(event.action)
+        what = (
+            known.to_do.replace("{}", "them")
+            if known
+            else event.action
+            if event.action in _NOTEWORTHY
+            else "reported"
+        )
+        what = what if plain else f"{what} ({event.outcome})"
+        tally = self.tallies.setdefault(
+            f"{event.action} {event.outcome} {event.kind}", Tally(what=what, kind=event.kind)
+        )
+        why = f"{event.why}: {event.detail}" if event.detail else event.why
+        tally.latest = in_common([tally.latest, why]) if tally.count else why
         tally.count += 1
-        tally.latest = f"{event.why} [{event.detail}]" if event.detail else event.why
         if len(tally.targets) < _MOST_TARGETS:
             tally.targets.add(event.target)
         self.since = self.since or event.at
@@ -48,7 +61,9 @@ class Digest(Outbox):
         for _, tally in sorted(self.tallies.items()):
             some = "among them " if len(tally.targets) == _MOST_TARGETS else ""
             targets = named(tally.kind, sorted(tally.targets))
-            lines.append(f"{tally.count:,} x {tally.what}: {some}{targets}. The latest: {tally.latest}")
+            lines.append(
+                f"{tally.count:,} x {tally.what}: {some}{targets}" + f": {tally.latest}" * bool(tally.latest)
+            )
         total = counted(sum(tally.count for tally in self.tallies.values()), "event")
         lines += ["", "`nodetender events` lists them all."]
         yield Message(f"digest of {total} since {local_time(self.since)}", tuple(lines))

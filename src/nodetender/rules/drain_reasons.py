@@ -14,7 +14,7 @@ from nodetender.settings.tables import Settings
 _KEPT = (Purpose.SET_ASIDE, Purpose.STOPPED)
 NOT_OURS = "powering it down clears a drain, and this one is not ours to undo"
 _LATE = Purpose.LOST.reason("its instance booted after it had been given up")
-_UNKNOWN = Purpose.SET_ASIDE.reason("it was closed, and the scheduler has lost the reason")
+_UNKNOWN = Purpose.SET_ASIDE.reason("it was drained, and the scheduler has lost the reason")
 
 _OVERWRITING = (Cause.KILL_FAILED, Cause.SCRIPT_FAILED, Cause.LAUNCH_FAILED, Cause.VM_STOPPED)
 

@@ -318,7 +318,7 @@ def _outlived(snapshot: Snapshot, settings: Settings, node: Node) -> str | None:
     in_pool = node.name in settings.pool_of or node.name in snapshot.ledger.backing
     if node.power is Power.OFF and not in_pool and not node.busy:  # a pool returns its own names
         gone = node.drained_for(Purpose.NOTICE, Purpose.EVACUATING, Purpose.RETIRING)
-        return "the machine that it was closed for is gone" if gone else None
+        return "the machine that it was drained for is gone" if gone else None
     if node.power is not Power.ON or not node.drained_for(Purpose.NOTICE, Purpose.EVACUATING):
         return None
     notice = node.report and node.report.notice

@@ -32,5 +32,5 @@ def forget_lifted_drains(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
         lifted = node.erased_drain
         if lifted and node.understood and snapshot.now - (lifted.since or 0) > _DRAINING_SECONDS:
             target = Target.of_node(node.name, snapshot.ledger.backing.get(node.name))
-            why = f"somebody has reopened it, which ends the closure ({lifted.text})"
+            why = f"somebody has reopened it, which ends the closure: {lifted.text}"
             yield Action(Actions.CLEAR_REASON, target, why, Resume(node), continues=True)

@@ -203,8 +203,8 @@ def ask(
 
 def _why_ask(context: NodeContext) -> str:
     health = health_of(context.node)
-    so_far = f" (so far: {health.gist})" if health and health.verdict is not Verdict.UNKNOWN else ""
+    so_far = f". So far: {health.gist}" if health and health.verdict is not Verdict.UNKNOWN else ""
     if context.node.drain is None:
         return f"its agent is asked why{so_far}"
     settle = duration(context.settings.drains.settle)
-    return f"its agent is asked to inspect it{so_far}; it returns once it has been clean for {settle}"
+    return f"its agent is asked to inspect it, and it returns once it has been clean for {settle}{so_far}"

@@ -218,7 +218,8 @@ def _public_account(context: NodeContext, health: Health) -> str:
         return str(max(health.faults, key=lambda each: each.advice))
     if health.verdict is not Verdict.DIRTY:
         return context.repair.cause
-    if not health.culprits:
+    scheduler = context.snapshot.scheduler
+    if not health.culprits or scheduler is None or scheduler.private_jobs:
         return "a job's processes outlived it"
     worst = health.culprits[0]
     return f"pid {worst.pid} of {worst.user} outlived {f'job {worst.job}' if worst.job else 'its job'}"

@@ -29,7 +29,7 @@ from nodetender.model.calls import Ask, Drain, Resume
 from nodetender.model.decisions import Action, Decision, LookAgain, QueryScript, Report, Target, note
 from nodetender.model.findings import BURN_IN, Advice, is_hardware
 from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Power, Purpose
-from nodetender.model.records import Forget
+from nodetender.model.records import Event, Forget
 from nodetender.model.reports import MOUNT_PERIOD, Health, Task, Verdict
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import NODE_REPAIR, Topic
@@ -226,8 +226,20 @@ def _record_first_evidence(context: NodeContext) -> Generator[Decision, None, No
         context, fault = context.having(recorded=True), context.fault.text
         facts = {"cause": context.repair.cause, "culprits": [asdict(each) for each in health.culprits]}
         why = f"{fault}: {health.gist}"
-        yield note(context.row, context.target.event(context.now, "drained", why, facts=facts, fault=fault))
+        drained = context.target.event(context.now, "drained", why, facts=facts, fault=fault)
+        yield note(context.row, drained, *_blame(context, health))
     return context
+
+
+def _blame(context: NodeContext, health: Health) -> Iterator[Event]:
+    """So that the job behind a drain has a story, however long ago the scheduler forgot it."""
+    assert context.snapshot.scheduler
+    name = context.node.name
+    ids = {job.raw_id: job.id for job in context.snapshot.scheduler.jobs_seen_on(name)}
+    for raw_id, worst in {one.job: one for one in reversed(health.culprits) if one.job}.items():
+        target = Target.of_job(ids.get(raw_id, raw_id), name, context.snapshot.ledger.backing.get(name))
+        why = f"pid {worst.pid} of {worst.user} outlived it on {name}: {worst.command}"
+        yield target.event(context.now, "left-behind", why, facts={"user": worst.user})
 
 
 def _record_verdict(context: NodeContext) -> Generator[Decision, None, NodeContext]:
@@ -343,7 +355,7 @@ def _blocker(context: NodeContext) -> Action | Report | None:
     node, policy = context.node, context.fault.policy
     if node.elastic and node.power is Power.OFF and node.drained_for(*REBOOTABLE, Purpose.MOUNT):
         return context.action(
-            Actions.RETURN_REPAIRED, "the machine that this was about is gone", Resume(node)
+            Actions.RETURN_REPAIRED, "the machine that had this fault is gone", Resume(node)
         )
     if node.power is not Power.ON:
         # A cloud node that is in no pool has another tool to look after its power.
@@ -351,8 +363,8 @@ def _blocker(context: NodeContext) -> Action | Report | None:
         return context.report("left-out", why, needs_person=node.power is Power.OFF and not node.elastic)
     if is_short(node):
         why = (
-            "it has less than the scheduler's configuration promises, which no resume can mend. Mend the "
-            "node or its line in slurm.conf (`slurmd -C` prints what it has), restart slurmd, then resume it"
+            "it has less than the scheduler's configuration promises, which no resume can mend. `slurmd -C` "
+            "prints what it has. Mend the node or its line in slurm.conf, restart slurmd, then resume it"
         )
         return context.report("misregistered", why, needs_person=True)
     if not node.reachable:
@@ -460,7 +472,7 @@ def report_set_aside(snapshot: Snapshot, settings: Settings) -> Iterator[Decisio
         if node.drain and node.drain.purpose is Purpose.SET_ASIDE:
             health, target = health_of(node), Target.of_node(node.name)
             telling = health and health.verdict is not Verdict.UNKNOWN and health.gist not in node.drain.text
-            evidence = f" ({health.gist})" if health and telling else ""
+            evidence = f". Its agent finds: {health.gist}" if health and telling else ""
             why = (
                 f"{node.drain.unsigned}{evidence}. It stays out until you run `nodetender return {node.name}`"
             )

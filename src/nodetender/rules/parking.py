@@ -55,7 +55,7 @@ def park_and_return(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
                 why = "it has no instance, and its pool can launch one"
                 yield Action(Actions.RETURN, target, why, Resume(node), after=(returned,))
             elif parks and _has_stale_reason(node):
-                why = "it is open, and still shows why it was last closed"
+                why = "it is in service, and still shows why it was last drained"
                 yield Action(Actions.CLEAR_REASON, Target.of_node(node.name, pool=pool), why, Resume(node))
 
 

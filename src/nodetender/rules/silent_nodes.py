@@ -330,7 +330,7 @@ def _fence_server(case: _SilentNodeCase) -> Iterator[Decision]:
 def _said(power: QueryResult[bool] | None) -> str:
     if power is None:
         return "gives no answer"
-    return "says that it is on" if power.value else f"failed ({power.error})"
+    return "says that it is on" if power.value else f"failed: {power.error}"
 
 
 def _mark_down(case: _SilentNodeCase) -> Action:

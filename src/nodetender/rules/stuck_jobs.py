@@ -75,10 +75,8 @@ def _clear(
         Target.of_node(node.name),
         "does not answer" if node.power is Power.ON else "is powered down",
     )
-    why = (
-        f"it {gone}, and has kept {counted(len(jobs), 'job')} ({jobs[0].id}, {jobs[0].state}) "
-        f"waiting for over {duration(settings.jobs.stuck_after)}"
-    )
+    kept = f"job {jobs[0].id} {jobs[0].state}" if len(jobs) == 1 else f"{counted(len(jobs), 'job')} waiting"
+    why = f"it {gone}, and has kept {kept} for over {duration(settings.jobs.stuck_after)}"
     given_up, theirs = _is_given_up(snapshot, settings, node), node.drain or node.erased_drain
     if given_up:
         why = f"its provisioner has given it up, and job {jobs[0].id} would wait on it for minutes"

@@ -111,7 +111,7 @@ def avoid(
     seconds = min(2.0 * last.seconds, longest) if last and last.refusal == stored else first
     rest = BackOff(seconds, stored, pool, job or "")
     whom = " ".join(filter(None, (str(offering), job and f"for all the nodes of job {job}")))
-    what = f"{whom}: " * bool(whom) + f"{_IN_WORDS[refusal]} ({why})"
+    what = f"{whom}: " * bool(whom) + f"{_IN_WORDS[refusal]}: {why}"
     yield Topic.BACK_OFF.memo(subject, now, rest, until=now + seconds + _REMEMBERED, text=what)
     yield Target.of_pool(pool).event(now, "back-off", f"{what}; next try in {duration(seconds)}")
 

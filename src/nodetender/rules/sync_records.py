@@ -80,7 +80,7 @@ def _has_failed(scheduler: SchedulerView, node: Node, record: InstanceRecord, no
 
 def _failure(snapshot: Snapshot, name: str, record: InstanceRecord) -> Iterator[Write]:
     now = snapshot.now
-    why = f"{record.id} never came up" + (f" ({record.end_reason})" if record.end_reason else "")
+    why = f"{record.id} never came up" + (f": {record.end_reason}" if record.end_reason else "")
     yield Target.of_node(name, record).event(now, "boot-failed", why)
     yield Memo(Topic.BOOT_FAILED, record.id, now, now + DAY)
     if record.alive:

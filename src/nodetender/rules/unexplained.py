@@ -98,7 +98,7 @@ def _of_node(
         return _of_undrained_node(snapshot, settings, node)
     if (node.leaving and node.busy) or (_is_drained_for_a_while(snapshot, settings, node) and not held_back):
         return None
-    return _Anomaly(f"it takes no job ({node.drain.text or 'no reason is given'})")
+    return _Anomaly(f"it takes no job: {node.drain.text or 'no reason is given'}")
 
 
 def _of_undrained_node(snapshot: Snapshot, settings: Settings, node: Node) -> _Anomaly | None:

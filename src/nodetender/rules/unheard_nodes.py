@@ -3,10 +3,12 @@
 None is fenced for this, since its jobs may be working on.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nodetender import hostlists
+from nodetender.hostlists import fold
 from nodetender.model.decisions import Decision, QueryDaemon, QueryPower, Report, Target, TargetKind
 from nodetender.model.heartbeats import NOTICE_SECONDS, Contact, DaemonState, ProbeAnswer
 from nodetender.model.nodes import Node, Power
@@ -16,6 +18,7 @@ from nodetender.rules.node_faults import count_and_name, health_of
 from nodetender.rules.silence import is_excused
 from nodetender.settings.tables import Settings
 
+_MOST_FINDINGS = 2
 _MOST_EXAMINED = 32  # more have one cause, and get one report
 _UNHEARD_NODES = Target(TargetKind.CLUSTER, "unheard nodes")
 _TWO_COPIES = "Its jobs run on, and would run twice once the scheduler has given up on the node"
@@ -43,15 +46,17 @@ def report_unheard_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
     if len(suspects) <= _MOST_EXAMINED:
         yield from reports
     elif reports:
-        yield _outage([node.name for node, _ in suspects], reports[0])
+        yield _outage([node.name for node, _ in suspects], reports)
 
 
-def _outage(names: Sequence[str], example: Report) -> Report:
-    why = (
-        f"{count_and_name(names)} answer, but not as they should. "
-        f"For example {example.target.name}: {example.why}"
-    )
-    return Report("outage", _UNHEARD_NODES, why, example.needs_person, covers=frozenset(names))
+def _outage(names: Sequence[str], reports: Sequence[Report]) -> Report:
+    """Only a few were examined, and each finding is given with the nodes that it is true of."""
+    found = defaultdict(list)
+    for report in reports:
+        found[report.why].append(report.target.name)
+    findings = " ".join(f"{fold(nodes)}: {why}." for why, nodes in list(found.items())[:_MOST_FINDINGS])
+    why = f"{count_and_name(names)} answer, but not as they should. Of those examined, {findings[:-1]}"
+    return Report("outage", _UNHEARD_NODES, why, reports[0].needs_person, covers=frozenset(names))
 
 
 def _suspects(snapshot: Snapshot) -> Iterator[tuple[Node, Contact]]:

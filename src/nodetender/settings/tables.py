@@ -283,6 +283,7 @@ class NotifySettings(Table):
     # Each is an Apprise URL, or the absolute path of a file of them: everybody may read the settings.
     urls: tuple[SecretStr, ...] = ()
     owner_url: SecretStr | None = None  # {user} stands for the login name of a job's owner
+    tell_interrupted: bool = False  # the owner also hears of each run that an incident cuts short
     group_for: Duration = 30
     repeat_after: Duration = 3600
     digest_every: Duration | None = Field(default=None, gt=0)
@@ -291,6 +292,8 @@ class NotifySettings(Table):
     def _digest_has_readers(self) -> Self:
         if self.digest_every and not self.urls:
             raise ValueError("digest_every is set, but there are no urls to send it to")
+        if self.tell_interrupted and not self.owner_url:
+            raise ValueError("tell_interrupted is set, but there is no owner_url to send to")
         return self
 
 
@@ -299,6 +302,17 @@ class NotifySettings(Table):
 
 class WebSettings(Table):
     listen: str = "127.0.0.1:9723"
+    token_file: AbsolutePath | None = None  # with it, only whoever has the token is let in
+    user_header: str | None = Field(default=None, pattern=r"^[A-Za-z0-9-]+$")  # set by a proxy that has it
+    admins: tuple[str, ...] = ()  # the users who see everybody's jobs
+
+    @model_validator(mode="after")
+    def _only_a_proxy_names_users(self) -> Self:
+        if self.user_header and not self.token_file:
+            raise ValueError("user_header needs token_file, or anybody could claim to be any user")
+        if self.admins and not self.user_header:
+            raise ValueError("admins needs user_header, in which a proxy names who has logged in")
+        return self
 
     @property
     def address(self) -> tuple[str, int]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from nodetender.agent.own_node import OwnNode, find_slurmd
 from nodetender.controller.loop import look_once
 from nodetender.errors import NodetenderError
+from nodetender.ledger.opening import ledger_path
 from nodetender.ledger.running import controller_is_running
-from nodetender.ledger.store import LedgerError
+from nodetender.ledger.store import LedgerDamaged, LedgerError
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import find_settings, load_settings
 from nodetender.settings.tables import Settings
@@ -87,6 +88,16 @@ def _look(site: Site) -> Generator[Result, None, Site]:
     """Gives the site with what a controller would decide, if one could start."""
     try:
         decided = look_once(site.settings)
+    except LedgerDamaged as error:
+        path = ledger_path(site.settings)
+        aside = path.with_name("damaged")
+        mend = (
+            f"stop the controller, and run: mkdir {aside} && mv {path}* {aside}. Then copy a backup to "
+            f"{path}, or start without: the controller adopts what it finds running, and the history, a "
+            "pause and the list of ignored nodes are lost"
+        )
+        yield "ledger", failed(str(error), mend)
+        return site
     except LedgerError as error:
         yield "ledger", failed(str(error), "run this as the controller's user; check state_dir and database")
         return site

@@ -49,7 +49,7 @@ _OPTIONAL = """\
 #max_repairs_per_day = 3
 # What must hold before a node returns.
 #required_mounts = ["/home"]
-#check = ["/usr/sbin/nhc"]
+#check = ["/usr/sbin/nhc", "MARK_OFFLINE=0"]
 
 [health]
 # The built-in checks need nothing here. To run the site's check on nodes in service too:

@@ -16,6 +16,7 @@ class SlurmFacts:
     config: SlurmConfig
     prologs: tuple[str, ...]  # PrologSlurmctld; from 24.05 there may be several
     partitions: Mapping[str, Mapping[str, str]]
+    silent_controllers: tuple[tuple[str, str], ...] = ()  # each one's role, such as "primary", and its host
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -53,6 +54,7 @@ def parse_slurm_facts(config: str, partitions: str) -> SlurmFacts:
         parse_config(config),
         tuple(re.findall(r"^PrologSlurmctld(?:\[\d+\])? *= (/.*?) *$", config, re.MULTILINE)),
         {row["PartitionName"]: row for row in rows if "PartitionName" in row},
+        tuple(re.findall(r"^Slurmctld\((\w+)\) at (\S+) is DOWN", config, re.MULTILINE)),
     )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
 
-from nodetender.ledger import queries
+from nodetender.ledger import incident_queries, queries
 from nodetender.ledger.queries import InstanceHistory, Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.costs import HOUR, billed_spans
@@ -146,8 +146,7 @@ class _Sums:
 
 def bill(ledger: Ledger, since: float, until: float, by: str = "pool") -> Bill:
     # Later interruptions count too, so that the bills of a month's days add up to the month's.
-    interruptions = queries.all_events(ledger, Selection(since, actions=("interrupted",)))
-    lost = {(event.job, event.facts.get("run")) for _, event in interruptions}
+    lost = {(run.job, run.run) for run in incident_queries.runs_lost_between(ledger, since)}
     name_of, total, sums = _NAMES[by], _Sums(), defaultdict[str, _Sums](_Sums)
     for entry in queries.all_history(ledger, Selection(since, until)):
         shares: dict[tuple[str, Use, Price], float] = defaultdict(float)
@@ -164,7 +163,7 @@ def bill(ledger: Ledger, since: float, until: float, by: str = "pool") -> Bill:
 
 
 def _shares(
-    entry: InstanceHistory, since: float, until: float, lost: Collection[tuple[str | None, object]]
+    entry: InstanceHistory, since: float, until: float, lost: Collection[tuple[str, int]]
 ) -> Iterator[tuple[Run | None, Use, Price, float]]:
     record = entry.record
     # One that never backed a node was an orphan all along, however late it was found.

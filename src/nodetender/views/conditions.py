@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetender.controller.deciding import UNREADABLE
 from nodetender.hostlists import natural
@@ -12,8 +12,9 @@ from nodetender.model.nodes import Node
 from nodetender.model.records import Alert, Memo, Repair
 from nodetender.model.state import REPAIR_KINDS, Topic
 from nodetender.text import local_time
+from nodetender.views.next_steps import as_argument, next_step
 from nodetender.views.present import CurrentState, NodeState
-from nodetender.views.sentences import subject
+from nodetender.views.sentences import capitalised, full_stop, in_common, subject
 
 _MOST_WORDINGS = 4  # of one condition, before they share a line
 _STANDSTILLS = ("left-out", "no-evidence")
@@ -27,6 +28,11 @@ class Condition:
     why: str
     since: float | None
     targets: tuple[str, ...]
+    next_step: str = ""  # where a person is needed, and `why` names no command
+
+    @property
+    def in_full(self) -> str:
+        return f"{full_stop(self.why)} {self.next_step}." if self.next_step else self.why
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +103,7 @@ def _tells_of_progress(alert: Alert) -> bool:
 
 def warnings(present: CurrentState) -> Iterator[str]:
     """Why nodetender as a whole is not at work."""
-    yield from (trouble[0].upper() + trouble[1:] for trouble in present.troubles)
+    yield from map(capitalised, present.troubles)
     for alert in present.standing.alerts:
         if alert.name == UNREADABLE:
             source = "" if alert.kind == TargetKind.CLUSTER else f"{subject(alert.kind, [alert.target])}: "
@@ -111,7 +117,7 @@ def warnings(present: CurrentState) -> Iterator[str]:
 def all_in_sight(present: CurrentState) -> bool:
     """Whether a controller runs, can use its ledger, and reads the scheduler and every provider."""
     blind = any(alert.name == UNREADABLE for alert in present.standing.alerts)
-    return bool(present.controller_running) and not present.troubles and not blind
+    return bool(present.controller_running) and not (present.troubles or blind or present.unseen)
 
 
 def grouped(findings: Iterable[TargetCondition]) -> tuple[Condition, ...]:
@@ -127,8 +133,12 @@ def grouped(findings: Iterable[TargetCondition]) -> tuple[Condition, ...]:
         )
         conditions += [_condition(group, group[0].why) for group in groups[:own]]
         if rest := [finding for group in groups[own:] for finding in group]:
-            example = f"{rest[0].target}, for one: " if len(groups) - own > 1 else ""
-            conditions.append(_condition(rest, example + rest[0].why))
+            shared = in_common([finding.why for finding in rest])
+            differ = "details differ; `nodetender status --all` has each"
+            why = (
+                shared if len(groups) - own == 1 else f"{shared}. The {differ}" if shared else f"the {differ}"
+            )
+            conditions.append(_condition(rest, why))
     # What concerns the whole cluster or a pool comes before single nodes and jobs.
     return tuple(
         sorted(conditions, key=lambda c: c.kind in (TargetKind.NODE, TargetKind.JOB, TargetKind.INSTANCE))
@@ -141,6 +151,15 @@ def apart(findings: Iterable[TargetCondition]) -> tuple[Condition, ...]:
     for finding in findings:
         alike[finding.name, finding.kind, finding.why].append(finding)
     return tuple(_condition(group, group[0].why) for group in alike.values())
+
+
+def with_steps(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    return tuple(
+        replace(
+            each, next_step=next_step(each.name, each.kind, each.why, as_argument(each.kind, each.targets))
+        )
+        for each in conditions
+    )
 
 
 def _condition(findings: Sequence[TargetCondition], why: str) -> Condition:
@@ -173,10 +192,10 @@ def _drained_because(node: Node, state: NodeState) -> str:
     if state is NodeState.DRAINED:
         return f'drained by a person or another tool: "{node.drain.text}"'
     if state is NodeState.DOWN:
-        return f'closed by the scheduler: "{node.drain.text}"'
+        return f'taken out by the scheduler: "{node.drain.text}"'
     return node.drain.unsigned
 
 
 def _held(how: str, memo: Memo, command: str) -> str:
     end = local_time(memo.until) if memo.until else f"`nodetender {command}`"
-    return f"{how}{f' ({memo.text})' if memo.text else ''}, until {end}"
+    return f"{how} until {end}" + (f": {memo.text}" if memo.text else "")

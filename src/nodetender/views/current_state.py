@@ -9,7 +9,7 @@ from dataclasses import replace
 from nodetender.controller.deciding import UNREADABLE, announce, decide, not_done
 from nodetender.controller.event_log import EventLog, log
 from nodetender.ledger import queries
-from nodetender.ledger.opening import in_memory, open_for_reading
+from nodetender.ledger.opening import absence, in_memory, open_for_reading
 from nodetender.ledger.running import controller_is_running, controller_trouble
 from nodetender.ledger.store import Ledger, LedgerError
 from nodetender.model.decisions import TargetKind
@@ -34,10 +34,10 @@ def read_current_state(settings: Settings) -> Iterator[tuple[CurrentState, Ledge
     except SchedulerError as error:
         troubles.append(f"cannot read the scheduler: {error}. `nodetender doctor` checks the set-up")
     try:
-        ledger = _readable(settings)
+        ledger, unseen = _readable(settings), absence(settings)
     except LedgerError as error:
         troubles.append(str(error))
-        ledger = in_memory()
+        ledger, unseen = in_memory(), str(error)
     if (trouble := controller_trouble(settings)) and trouble not in troubles:
         troubles.append(trouble)
     with ledger:
@@ -48,7 +48,7 @@ def read_current_state(settings: Settings) -> Iterator[tuple[CurrentState, Ledge
         else:
             alerts = list(standing.alerts) if running else _alerts(settings, scheduler, ledger, now)
         standing = replace(standing, alerts=tuple(alerts))
-        yield CurrentState(now, settings, scheduler, standing, running, tuple(troubles)), ledger
+        yield CurrentState(now, settings, scheduler, standing, running, tuple(troubles), unseen), ledger
 
 
 def _readable(settings: Settings) -> Ledger:

@@ -15,12 +15,19 @@ from nodetender.views.present import NodeState
 if TYPE_CHECKING:  # the agent's commands print JSON too, and must not load the database library
     from nodetender.ledger.queries import InstanceHistory
     from nodetender.views.bill import Bill
+    from nodetender.views.incidents import IncidentReport
 
 _TIMES = ("at", "since", "until")
 _INSTANCE_COLUMNS = ("instance", "node", "pool", "address", "state", "launched_at", "ended_at", "end_reason")
 _OFFERING_COLUMNS = ("type", "zone", "market")
 _JOB_COLUMNS = ("job", "user", "job_state", "exit_code", "job_started_at", "job_ended_at")
 _PRICE_COLUMNS = ("price", "on_demand_price", "cost")
+_INCIDENT_TIMES = ("failed_at", "noticed_at", "idle_at", "returned_at")
+_INCIDENT_COLUMNS = (
+    *("id", "node", "cause", "planned", "detail", "pool", "instance", *_OFFERING_COLUMNS, "gpus"),
+    *(*_INCIDENT_TIMES, "ending", "failure_estimated", "return_estimated"),
+    *("out_of_service_seconds", "node_seconds_lost", "jobs"),
+)
 
 
 def as_data(value: Any) -> Any:
@@ -33,8 +40,48 @@ def as_data(value: Any) -> Any:
         return {key: as_data(inner) for key, inner in value.items()}
     if is_dataclass(value):
         named = ((field.name, getattr(value, field.name)) for field in fields(value))
-        return {name: rfc3339(inner) if name in _TIMES else as_data(inner) for name, inner in named}
+        return {name: rfc3339(inner) if _is_a_time(name) else as_data(inner) for name, inner in named}
     return [as_data(inner) for inner in value]
+
+
+def _is_a_time(name: str) -> bool:
+    return name in _TIMES or name.endswith("_at")
+
+
+def incident_data(told: "IncidentReport", now: float) -> dict[str, Any]:
+    incident = told.incident
+    return {
+        **{name: getattr(incident, name) for name in ("id", "node", "cause")},
+        "planned": told.planned,
+        **{name: getattr(incident, name) for name in ("detail", "pool", "instance")},
+        **{name: getattr(incident.offering, name) or None for name in _OFFERING_COLUMNS},
+        "gpus": incident.gpus,
+        **{name: rfc3339(getattr(incident, name)) for name in _INCIDENT_TIMES},
+        **{name: getattr(incident, name) for name in ("ending", "failure_estimated", "return_estimated")},
+        "out_of_service_seconds": incident.seconds_out(0, now),
+        "node_seconds_lost": told.node_seconds_lost,
+        "jobs": [
+            {
+                "id": run.job,
+                **{name: getattr(run, name) or None for name in ("user", "account", "state", "restarted_on")},
+                **{
+                    name: getattr(run, name)
+                    for name in ("run", "nodes", "counted", "fate", "recovery_seconds")
+                },
+                **{name: rfc3339(getattr(run, name)) for name in ("started_at", "ended_at", "restarted_at")},
+            }
+            for run in told.runs
+        ],
+    }
+
+
+def write_incidents_csv(accounts: Iterable["IncidentReport"], now: float, file: TextIO) -> None:
+    """A row for each incident. Its jobs share a cell."""
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(_INCIDENT_COLUMNS)
+    for told in accounts:
+        data = incident_data(told, now) | {"jobs": " ".join(run.job for run in told.runs)}
+        writer.writerow(_cell(data[column]) for column in _INCIDENT_COLUMNS)
 
 
 def event_data(number: int, event: Event) -> dict[str, Any]:

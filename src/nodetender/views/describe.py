@@ -1,44 +1,64 @@
 """How one node, job, instance or pool is now, in sentences."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nodetender.hostlists import fold
 from nodetender.ledger.queries import InstanceHistory
 from nodetender.model.decisions import TargetKind
-from nodetender.model.jobs import Holder, Job
-from nodetender.model.nodes import DrainedBy, Node
+from nodetender.model.jobs import Holder, Job, Phase
+from nodetender.model.nodes import DrainedBy, MaintenanceWindow, Node
 from nodetender.model.records import InstanceRecord
 from nodetender.model.state import Topic
 from nodetender.rules.lemons import tally_of
 from nodetender.text import counted, duration, local_time
+from nodetender.views.job_ids import QuotedJob
 from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import subject
 
 _DRAINERS = {DrainedBy.US: "nodetender", DrainedBy.SCHEDULER: "The scheduler", DrainedBy.OTHER: "Somebody"}
 
 
+_WAITS = {
+    "Resources": "the nodes that it needs are busy or out of service",
+    "Priority": "other jobs come first",
+    "Dependency": "a job that it depends on has not ended",
+    "DependencyNeverSatisfied": "a job that it depends on did not end as required, so it never starts",
+    "BeginTime": "its start time has not come",
+    "JobHeldUser": "its owner holds it",
+    "JobHeldAdmin": "it is held",
+    "JobArrayTaskLimit": "its array has as many tasks running as it allows",
+    "ReqNodeNotAvail": "a node that it needs is out of service or reserved",
+    "Nodes": "the nodes that it needs are out of service or reserved",
+    "PartitionDown": "its partition is down",
+    "PartitionTimeLimit": "its time limit is longer than its partition allows",
+}
+
+
 def portrait(
     present: CurrentState, kind: TargetKind, name: str, instances: Sequence[InstanceHistory]
 ) -> Iterator[str]:
+    """Of anything but a job."""
     records = [entry.record for entry in instances]
     if kind is TargetKind.NODE:
         yield from _node(present, name)
         yield from (_instance(record) for record in records if record.open)
-    elif kind is TargetKind.JOB:
-        yield from _job(present, name)
+        yield from (window(each, present.now) for each in present.maintenance_to_come if name in each.nodes)
     elif kind is TargetKind.INSTANCE:
         yield from map(_instance, records)
     else:
         pool, existing = present.settings.pools[name], present.standing.instances.get(name, 0)
         instance_count = f"{counted(existing, 'instance')} of at most {pool.cap:,}"
+        if present.unseen:
+            instance_count = f"at most {counted(pool.cap, 'instance')}"
         yield f"Pool {name} has {instance_count}, for {fold(pool.nodes)}"
 
 
-def parts_of(present: CurrentState, name: str) -> list[Job]:
-    """The job of that id, or the tasks of that array, or the components of that heterogeneous job."""
-    parts = [job for job in present.jobs.values() if name in (job.id, job.leader, job.array)]
-    return parts or ([present.jobs[name]] if name in present.jobs else [])  # a task in a group
+def window(coming: MaintenanceWindow, now: float) -> str:
+    end = f", and ends at {local_time(coming.until)}" if coming.until else ""
+    begins = f"begins in {duration(coming.since - now)}, at {local_time(coming.since)}{end}"
+    return f"Maintenance reservation {coming.name} on {fold(coming.nodes, 80)} {begins}"
 
 
 def restraints(present: CurrentState, kind: TargetKind, name: str) -> Iterator[str]:
@@ -83,7 +103,7 @@ def _node(present: CurrentState, name: str) -> Iterator[str]:
     yield f"{name}{f', in {place},' if place else ''} {verb}{state}"
     if drain := node.drain:
         when = f" {duration(max(present.now - drain.since, 0))} ago" if drain.since else ""
-        yield f'{_DRAINERS[drain.by]} closed it to new jobs{when}: "{drain.text}"'
+        yield f'{_DRAINERS[drain.by]} took it out of service{when}: "{drain.text}"'
     if (report := node.current_report) and report.notice:
         deadline = report.notice.deadline
         yield f"It has had a notice ({report.notice.kind})" + (
@@ -96,11 +116,10 @@ def _node(present: CurrentState, name: str) -> Iterator[str]:
         yield f"It holds {subject(TargetKind.JOB, [f'{job.id} ({job.user})' for job in jobs])}"
 
 
-def _job(present: CurrentState, name: str) -> Iterator[str]:
-    parts = parts_of(present, name)
+def job_portrait(present: CurrentState, quoted: QuotedJob) -> Iterator[str]:
+    name, parts = quoted.name, quoted.listed
     if not parts:
-        known = present.scheduler is not None
-        yield f"The scheduler no longer lists job {name}" if known else f"The state of job {name} is unknown"
+        yield from _forgotten_job(present, quoted)
         return
     job = parts[0]
     counts: Counter[str] = Counter()
@@ -109,10 +128,22 @@ def _job(present: CurrentState, name: str) -> Iterator[str]:
     if counts.total() > 1:
         states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
         yield f"Job {name} of {job.user} has {counts.total():,} parts: {states}"
+        if waiting := next((part for part in parts if part.phase is Phase.PENDING and part.reason), None):
+            yield f"Job {waiting.id} {_wait(waiting)}"
         return
     where = f"on {fold(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
     code = "" if job.exit_code is None else f", with exit code {job.exit_code}"
     yield f"Job {job.id} of {job.user} is {job.state} {where}{code}"
+    if name != job.id and not job.tasks:
+        yield f"Its own number is {job.raw_id}" if job.array else f"It is component {name}"
+    yield from _circumstances(present, job)
+
+
+def _circumstances(present: CurrentState, job: Job) -> Iterator[str]:
+    if job.phase is Phase.PENDING and job.reason:
+        yield f"It {_wait(job)}"
+        if job.reason.startswith(("ReqNodeNotAvail", "Nodes", "Reserv")):
+            yield from (window(each, present.now) for each in present.maintenance_to_come)
     if job.garbled:
         yield f"nodetender leaves it alone, since {job.garbled}"
     if job.held_until:
@@ -125,6 +156,37 @@ def _job(present: CurrentState, name: str) -> Iterator[str]:
         yield "It is sitting out the scheduler's requeue delay"
     if job.restarts:
         yield f"It has been requeued {'once' if job.restarts == 1 else f'{job.restarts} times'}"
+    if job.interruptions.count:
+        yield f"The latest interruption that is noted on it: {job.interruptions.cause}"
+
+
+def _wait(job: Job) -> str:
+    meaning = _WAITS.get(re.split(r"\W", job.reason)[0])
+    said = f'gives the reason "{job.reason}"'
+    return f"waits because {meaning}; the scheduler {said}" if meaning else f"waits, and the scheduler {said}"
+
+
+def _forgotten_job(present: CurrentState, quoted: QuotedJob) -> Iterator[str]:
+    name, latest = quoted.name, {run.job: run for run in quoted.accounted}
+    if present.scheduler is None:
+        yield f"The state of job {name} is unknown"
+    elif not latest:
+        yield f"The scheduler no longer lists job {name}"
+    elif len(latest) > 1:
+        states = ", ".join(f"{n:,} {state}" for state, n in Counter(r.state for r in latest.values()).items())
+        yield f"Job {name} of {quoted.accounted[-1].user} had {len(latest):,} parts: {states}"
+    else:
+        run = quoted.accounted[-1]
+        where, when = (
+            f" on {run.nodes}" * bool(run.nodes),
+            f" at {local_time(run.ended_at)}" if run.ended_at else "",
+        )
+        code = "" if run.exit_code is None else f", with exit code {run.exit_code}"
+        yield f"Job {run.job} of {run.user} ended as {run.state}{where}{when}{code}"
+    if latest:
+        yield "The scheduler no longer lists it, so that is from its accounting"
+    if quoted.trouble:
+        yield f"The scheduler's accounting cannot be read: {quoted.trouble}"
 
 
 def _instance(record: InstanceRecord) -> str:

@@ -1,120 +1,173 @@
-"""Incidents: from the moment a node went wrong until it and its jobs were back.
+"""Incidents as they are told: what happened to the node and to each job, and what was done in between."""
 
-The ledger stores none. They are cut from the events of a node and of the jobs that it interrupted.
-"""
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nodetender.ledger import queries
+from nodetender.errors import NodetenderError
+from nodetender.ledger import incident_queries, queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
-from nodetender.model.decisions import TargetKind
-from nodetender.model.records import Event, Outcome
-from nodetender.views.sentences import Moment, in_turn, moment
+from nodetender.model.actions import Actions
+from nodetender.model.incidents import PLANNED, Ending, Fate, what_happened
+from nodetender.model.records import Event, Incident, LostRun, Outcome
+from nodetender.text import counted, duration, local_time
+from nodetender.views.sentences import Moment, Tone, full_stop, in_turn
 
-_FOR_A_PERSON = ("left-out", "misregistered", "quarantined")  # these are over when one has returned the node
-_BEGINNINGS = (
-    "boot-failed",
-    "clear-jobs",
-    "down",
-    "drain",
-    "drained",
-    "fence",
-    "interrupted",
-    "presume-lost",
-    *_FOR_A_PERSON,
-)
-_ENDINGS = ("launch", "park", "reopen", "return", "up")
-_LEAD_SECONDS = 60
-_QUIET_SECONDS = 86400  # trouble after so long a silence is new trouble
-_MOST_EVENTS = 500
+_MOST_STEPS = 500
+_AT_ONCE = 2  # seconds
+# The rows say these with their true times; and a note on a job, or a line in its output, repeats them.
+_TOLD_BY_ROWS = ("interrupted", "recovered")
+_ASIDES = (Actions.NOTE_INTERRUPTED.name, Actions.TELL.name, Actions.PROMPT.name)
+
+
+class NoIncident(NodetenderError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
-class Incident:
-    id: int  # of its first event
-    node: str
-    at: float
-    cause: str
-    node_back_at: float | None
-    jobs: tuple[str, ...]  # interrupted
-    recoveries: tuple[float, ...]  # seconds, for those that ran again
-    moments: tuple[Moment, ...]
+class IncidentReport:
+    """An incident with every run that it hit."""
 
+    incident: Incident
+    runs: tuple[LostRun, ...]
 
-def recent_incidents(ledger: Ledger, most: int) -> list[Incident]:
-    """The newest first."""
-    beginnings = queries.events(ledger, Selection(actions=_BEGINNINGS), last=most * 20)
-    nodes = list(dict.fromkeys(event.node for event in reversed(beginnings.values()) if event.node))[:most]
-    cuts = [
-        (node, cut)
-        for node in nodes
-        for cut in _cut(queries.events(ledger, Selection(nodes=[node]), last=_MOST_EVENTS))
-    ]
-    cuts.sort(key=lambda pair: -min(pair[1]))
-    return [_incident(ledger, node, cut) for node, cut in cuts[:most]]
+    @property
+    def planned(self) -> bool:
+        return self.incident.cause in PLANNED
 
+    @property
+    def headline(self) -> str:
+        incident = self.incident
+        said = what_happened(incident.node, incident.cause)
+        adds = incident.detail and incident.detail not in ("preempted", incident.cause)
+        return full_stop(f"{said}: {incident.detail}" if adds else said)
 
-def incident(ledger: Ledger, number: int) -> Incident | None:
-    first = queries.events(ledger, after=number - 1, first=1).get(number)
-    if first is None or first.node is None:
-        return None
-    events = queries.events(ledger, Selection(nodes=[first.node]), after=number - 1, first=_MOST_EVENTS)
-    cut = next(_cut(events), {})
-    return _incident(ledger, first.node, cut) if number in cut else None
+    @property
+    def node_seconds_lost(self) -> float:
+        return sum(run.node_seconds for run in self.runs if run.counted)
 
+    def standing(self, now: float) -> str:
+        """Of the node, in a few words."""
+        incident = self.incident
+        end = now if incident.returned_at is None else incident.returned_at
+        about = "about " * (incident.failure_estimated or incident.return_estimated)
+        span = about + duration(max(end - incident.failed_at, 0))
+        if incident.ending is None:
+            return f"open for {span}"
+        if incident.ending == Ending.RETURNED:
+            return f"back after {span}"
+        return f"{'removed' if incident.ending == Ending.REMOVED else 'failed anew'} after {span}"
 
-def _cut(events: Mapping[int, Event]) -> Iterator[dict[int, Event]]:
-    """The events of one node, as one run for each incident."""
-    run: dict[int, Event] = {}
-    lead: dict[int, Event] = {}  # the end of an instance, which is seen before anything is made of it
-    latest = 0.0
-    for number, event in events.items():
-        if run and event.at - latest > _QUIET_SECONDS:
-            yield run
-            run = {}
-        latest = event.at
-        if run:
-            run[number] = event
-            if _ends(event):
-                yield run
-                run = {}
-        elif event.action in _BEGINNINGS and event.outcome != Outcome.CLEARED:
-            run = {n: e for n, e in lead.items() if event.at - e.at < _LEAD_SECONDS} | {number: event}
-            lead = {}
+    @property
+    def toll(self) -> str:
+        """On its jobs, in a few words. Empty if it hit none."""
+        waits = [seconds for run in self.runs if (seconds := run.recovery_seconds) is not None]
+        parts = [f"{counted(len(waits), 'job')} back in {duration(max(waits))}"] if waits else []
+        for fate, words in (
+            (Fate.WAITING, "waiting"),
+            (Fate.ENDED, "not run again"),
+            (Fate.UNKNOWN, "interrupted"),
+        ):
+            if count := sum(run.fate == fate for run in self.runs):
+                parts.append(f"{counted(count, 'job')} {words}")
+        return ", ".join(parts)
+
+    @property
+    def all_restarted(self) -> bool:
+        return all(run.fate == Fate.RESTARTED for run in self.runs)
+
+    def of_node(self) -> Iterator[Moment]:
+        incident = self.incident
+        node, lag = incident.node, incident.noticed_at - incident.failed_at
+        text = self.headline
+        if incident.failure_estimated:
+            text += " This time is an estimate."
+        if lag >= _AT_ONCE and not self.planned:
+            text += f" That was noticed {duration(lag)} later."
+        tone = Tone.PLAIN if self.planned else Tone.BAD
+        yield Moment(incident.failed_at, text, tone, "incident", Outcome.NOTED, node, incident.id)
+        if incident.returned_at is not None and incident.ending != Ending.OVERTAKEN:
+            gone = incident.ending == Ending.REMOVED
+            state = "is no longer in the cluster" if gone else "is in service again"
+            span = duration(incident.returned_at - incident.failed_at)
+            text = f"{node} {state}, {'about ' * incident.return_estimated}{span} after it left."
+            tone = Tone.PLAIN if gone else Tone.GOOD
+            yield Moment(incident.returned_at, text, tone, "incident", Outcome.CLEARED, node, incident.id)
+
+    def of_jobs(self) -> Iterator[Moment]:
+        incident = self.incident
+        for run in self.runs:
+            job = f"Job {run.job} of {run.user}" if run.user else f"Job {run.job}"
+            ran = duration(max(run.ended_at - run.started_at, 0))
+            text = (
+                f"{job} was interrupted after {ran}: its node {what_happened(incident.node, incident.cause)}."
+            )
+            text += {
+                Fate.WAITING: " It was requeued, and waits to start again.",
+                Fate.RESTARTED: " It was requeued.",
+                Fate.ENDED: f" It ended as {run.state}, and did not run again.",
+            }.get(Fate(run.fate), "")
+            yield Moment(run.ended_at, text, Tone.BAD, "interrupted", Outcome.NOTED, run.job, incident.id)
+            if run.restarted_at is not None:
+                where = f" on {run.restarted_on}" if run.restarted_on else ""
+                wait = duration(run.recovery_seconds or 0)
+                text = f"Job {run.job} started again{where}, {wait} after it was interrupted."
+                yield Moment(
+                    run.restarted_at, text, Tone.GOOD, "recovered", Outcome.NOTED, run.job, incident.id
+                )
+
+    def particulars(self, now: float) -> Iterator[str]:
+        incident = self.incident
+        if incident.instance:
+            kind = f", of type {incident.offering}" if str(incident.offering) else ""
+            yield f"Its instance was {incident.instance}{kind}" + f", in pool {incident.pool}" * bool(
+                incident.pool
+            )
+        if incident.idle_at is None:
+            yield "It takes no new job, and is still at work on those that it has"
         else:
-            lead = {number: event} if event.action == "ended" else {}
-    if run:
-        yield run
+            until = "now" if incident.returned_at is None else local_time(incident.returned_at)
+            span = duration(incident.seconds_out(0, now))
+            yield f"It did no work from {local_time(incident.idle_at)} until {until}, which is {span}"
+        if self.node_seconds_lost:
+            yield f"The runs that it cut short had used {duration(self.node_seconds_lost)} of node time"
 
 
-def _ends(event: Event) -> bool:
-    if event.outcome == Outcome.CLEARED:
-        return event.action in _FOR_A_PERSON
-    taken = event.outcome in (Outcome.DONE, Outcome.NOTED)
-    return taken and event.kind == TargetKind.NODE and event.action in _ENDINGS
+def accounts(
+    ledger: Ledger, which: Selection = queries.EVERYTHING, *, most: int | None = None, skip: int = 0
+) -> list[IncidentReport]:
+    """Those that are open first, and then the latest."""
+    found = incident_queries.incidents(ledger, which, most=most, skip=skip)
+    runs = incident_queries.runs_of(ledger, [each.id for each in found])
+    return [IncidentReport(each, tuple(runs.get(each.id, ()))) for each in found]
 
 
-def _incident(ledger: Ledger, node: str, cut: Mapping[int, Event]) -> Incident:
-    jobs = list(dict.fromkeys(e.target for e in cut.values() if e.action == "interrupted"))
-    events = {number: event for number, event in cut.items() if event.job is None or event.job in jobs}
-    waiting, recoveries = set(jobs), []
-    later = queries.events(ledger, Selection(jobs=jobs), after=min(cut), first=_MOST_EVENTS) if jobs else {}
-    for number, event in later.items():
-        if event.job in waiting:
-            events[number] = event
-            if event.action == "recovered":
-                waiting.remove(event.job)
-                recoveries.append(event.facts.get("seconds", 0))
-    first, last = cut[min(cut)], cut[max(cut)]
-    return Incident(
-        id=min(cut),
-        node=node,
-        at=first.at,
-        cause=moment(first).text,
-        node_back_at=last.at if _ends(last) else None,
-        jobs=tuple(jobs),
-        recoveries=tuple(recoveries),
-        moments=tuple(in_turn(events[number] for number in sorted(events))),
+def account(ledger: Ledger, number: int) -> IncidentReport:
+    incident = incident_queries.numbered(ledger, [number]).get(number)
+    if incident is None:
+        raise NoIncident(f"the ledger has no incident {number}; `nodetender incidents` lists them")
+    return IncidentReport(incident, tuple(incident_queries.runs_of(ledger, [number]).get(number, ())))
+
+
+def steps_of(ledger: Ledger, incident: Incident) -> list[Event]:
+    """What was recorded about its node from the failure until the return was noticed."""
+    which = Selection(incident.failed_at, incident.closed_at, nodes=[incident.node])
+    return list(queries.events(ledger, which, first=_MOST_STEPS).values())
+
+
+def timeline(ledger: Ledger, told: IncidentReport) -> list[Moment]:
+    return woven([*told.of_node(), *told.of_jobs()], steps_of(ledger, told.incident))
+
+
+def woven(of_rows: Sequence[Moment], events: Iterable[Event]) -> list[Moment]:
+    """In the order of time, with nothing said twice."""
+    began = [each.at for each in of_rows if each.action == "incident"]
+    earliest = min(began, default=float("inf"))
+    steps = (
+        event
+        for event in events
+        if event.action not in _TOLD_BY_ROWS
+        and not (event.action in _ASIDES and event.outcome == Outcome.DONE)
+        and not (event.action.startswith("others-drain") and event.at >= earliest)
     )
+    return sorted([*of_rows, *in_turn(steps)], key=lambda each: (each.at, each.outcome == Outcome.CLEARED))

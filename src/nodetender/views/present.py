@@ -9,8 +9,9 @@ from functools import cached_property
 from nodetender.ledger.queries import OpenRecords
 from nodetender.model.decisions import TargetKind
 from nodetender.model.jobs import Job, Phase
-from nodetender.model.nodes import DrainedBy, Node, Power, Purpose
+from nodetender.model.nodes import DrainedBy, MaintenanceWindow, Node, Power, Purpose
 from nodetender.model.snapshot import SchedulerView
+from nodetender.model.state import Topic
 from nodetender.settings.tables import Settings
 
 
@@ -82,6 +83,7 @@ class CurrentState:
     standing: OpenRecords
     controller_running: bool | None
     troubles: tuple[str, ...] = ()  # what could not be read, and why
+    unseen: str = ""  # why the ledger at hand is not the controller's own, so that its silence means nothing
 
     @property
     def cluster(self) -> str | None:
@@ -110,6 +112,19 @@ class CurrentState:
             name: NodeState.NEEDS_PERSON if name in urgent else state_of(node)
             for name, node in self.nodes.items()
         }
+
+    @property
+    def jobs_are_private(self) -> bool:
+        """They are, until a reading of the scheduler has shown otherwise."""
+        return (
+            self.scheduler.private_jobs if self.scheduler else not self.standing.memos_of(Topic.PUBLIC_JOBS)
+        )
+
+    @property
+    def maintenance_to_come(self) -> list[MaintenanceWindow]:
+        return (
+            [each for each in self.scheduler.maintenance if each.since > self.now] if self.scheduler else []
+        )
 
     def group_of(self, node: Node) -> str:
         """Its pool or, failing that, its first partition."""

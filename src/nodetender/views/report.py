@@ -1,24 +1,29 @@
-"""What a period cost: interruptions, recoveries, orphans, and who and what was behind the drains."""
+"""What a period cost: outages, interruptions, recoveries, orphans, and who and what was behind the drains."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
 
-from nodetender.ledger import queries
+from nodetender.ledger import incident_queries, queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.costs import HOUR
-from nodetender.model.instances import Offering
-from nodetender.model.records import Event, Outcome
+from nodetender.model.incidents import Fate
+from nodetender.model.records import Event, Incident, LostRun, Outcome
 from nodetender.redaction import redacted
-from nodetender.text import counted, duration, hours
+from nodetender.text import counted, hours
+from nodetender.views.availability import Availability, availability, quantiles, spread_in_words
 
 RECOVERY_BOUNDS = (5, 10, 30, 60, 120, 300, 600, 1800, 3600)  # seconds
 
-_MOST_REMEMBERED = 10_000
-_COUNTED = ("interrupted", "recovered", "drained", "fallback")
+_COUNTED = ("drained", "fallback")
+_LOSERS: Mapping[str, Callable[[Incident, LostRun], str]] = {
+    "pool": lambda incident, run: incident.pool or "(no pool)",
+    "node": lambda incident, run: incident.node,
+    "user": lambda incident, run: run.user or "(unknown)",
+    "account": lambda incident, run: run.account or "(no account)",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,13 @@ class InterruptionTotals:
     instances: int
     instance_hours: float
     preempted: int
+    jobs_interrupted: int
+    node_hours_lost: float
+
+
+@dataclass(frozen=True, slots=True)
+class LossTotals:
+    name: str
     jobs_interrupted: int
     node_hours_lost: float
 
@@ -76,6 +88,14 @@ class PeriodReport:
     recovery: Recovery | None
     interruptions: tuple[InterruptionTotals, ...]
     drains: Drains
+    jobs_not_run_again: int
+    jobs_waiting: int
+    losses: tuple[LossTotals, ...]
+    availability: Availability
+
+    @property
+    def outages(self) -> tuple[str, ...]:
+        return self.availability.summary(self.since)
 
     @property
     def summary(self) -> tuple[str, ...]:
@@ -84,13 +104,14 @@ class PeriodReport:
             interruptions = counted(self.jobs_interrupted, "job interruption")
             lines = [f"{interruptions} cost {hours(self.node_hours_lost)} node-hours."]
         if recovery := self.recovery:
-            median, p95 = duration(recovery.median_seconds), duration(recovery.p95_seconds)
-            spread = (
-                f"half within {median}, 95% within {p95}, all within {duration(recovery.longest_seconds)}"
+            spread = spread_in_words(
+                recovery.jobs, recovery.median_seconds, recovery.p95_seconds, recovery.longest_seconds
             )
-            lines.append(
-                f"{recovery.jobs:,} started again: {spread if recovery.jobs > 1 else f'in {median}'}."
-            )
+            lines.append(f"{recovery.jobs:,} started again: {'in ' * (recovery.jobs == 1)}{spread}.")
+        if self.jobs_not_run_again:
+            lines.append(f"{self.jobs_not_run_again:,} ended, and did not run again.")
+        if self.jobs_waiting:
+            lines.append(f"{self.jobs_waiting:,} had yet to start again.")
         if self.fallbacks:
             lines.append(f"{counted(self.fallbacks, 'job')} moved to a fall-back partition.")
         if self.orphans:
@@ -102,14 +123,22 @@ class PeriodReport:
         return tuple(lines)
 
 
-def report(ledger: Ledger, since: float, until: float, top: int = 10) -> PeriodReport:
+def report(
+    ledger: Ledger, since: float, until: float, top: int = 10, by: str = "pool", now: float | None = None
+) -> PeriodReport:
+    """A period may end after `now`, as this month does."""
+    past = until if now is None else max(min(until, now), since)
     which = Selection(since, until, actions=_COUNTED, outcomes=(Outcome.NOTED, Outcome.DONE))
     events = defaultdict(list)
     for event in queries.events(ledger, which).values():
         events[event.action].append(event)
-    usage = queries.usage(ledger, since, until)
-    offerings = queries.offerings_behind(ledger, "interrupted", since)
-    rows = _interruptions(usage, events["interrupted"], offerings)
+    usage = queries.usage(ledger, since, past)
+    incidents = {each.id: each for each in incident_queries.incidents(ledger, Selection(since, past))}
+    runs = incident_queries.runs_lost_between(ledger, since, until)
+    # A run can end just outside the time of its incident.
+    causes = incidents | incident_queries.numbered(ledger, {run.incident for run in runs} - incidents.keys())
+    lost = [(causes[run.incident], run) for run in runs if run.incident in causes]
+    rows = _interruptions(usage, lost)
     return PeriodReport(
         since=since,
         until=until,
@@ -118,42 +147,35 @@ def report(ledger: Ledger, since: float, until: float, top: int = 10) -> PeriodR
         fallbacks=len(events["fallback"]),
         orphans=sum(each.orphans for each in usage),
         orphan_hours=sum(each.orphan_seconds for each in usage) / HOUR,
-        recovery=_recovery(sorted(event.facts.get("seconds", 0) for event in events["recovered"])),
+        recovery=_recovery([wait for _, run in lost if (wait := run.recovery_seconds) is not None]),
         interruptions=rows,
         drains=_drains(events["drained"], top),
+        jobs_not_run_again=sum(run.fate == Fate.ENDED for _, run in lost),
+        jobs_waiting=sum(run.fate == Fate.WAITING for _, run in lost),
+        losses=_losses(lost, _LOSERS[by])[:top],
+        availability=availability(ledger, list(incidents.values()), since, past, top),
     )
 
 
-class Losses:
-    """A job that lost three nodes at once has three events, but lost one run."""
-
-    def __init__(self) -> None:
-        self._started: dict[str | None, float] = {}  # of each job's last interrupted run
-
-    def of(self, interruption: Event) -> float | None:
-        """The node-seconds lost, or None if that run has been counted."""
-        seconds = max(interruption.facts.get("lost_seconds", 0), 0)
-        started, earlier = interruption.at - seconds, self._started.pop(interruption.job, None)
-        self._started[interruption.job] = started
-        if len(self._started) > _MOST_REMEMBERED:
-            del self._started[next(iter(self._started))]
-        if earlier is not None and abs(started - earlier) < 1:
-            return None
-        return float(seconds * interruption.facts.get("nodes", 1))
+def _losses(
+    lost: Iterable[tuple[Incident, LostRun]], name_of: Callable[[Incident, LostRun], str]
+) -> tuple[LossTotals, ...]:
+    seconds = defaultdict(list)
+    for incident, run in lost:
+        seconds[name_of(incident, run)].append(run.node_seconds)
+    totals = (LossTotals(name, len(each), sum(each) / HOUR) for name, each in seconds.items())
+    return tuple(sorted(totals, key=lambda each: (-each.node_hours_lost, each.name)))
 
 
 def _interruptions(
-    usage: Sequence[queries.Usage], events: Iterable[Event], offerings: Mapping[str, Offering]
+    usage: Sequence[queries.Usage], runs: Iterable[tuple[Incident, LostRun]]
 ) -> tuple[InterruptionTotals, ...]:
     used: dict[tuple[str, str, str], list[queries.Usage]] = defaultdict(list)
     lost: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for each in usage:
         used[each.pool or "", each.offering.type, each.offering.market].append(each)
-    losses = Losses()
-    for event in events:
-        if (seconds := losses.of(event)) is not None:
-            offering = offerings.get(event.instance or "", Offering())
-            lost[event.pool or "", offering.type, offering.market].append(seconds)
+    for incident, run in runs:
+        lost[incident.pool or "", incident.offering.type, incident.offering.market].append(run.node_seconds)
     return tuple(
         InterruptionTotals(
             pool=key[0] or None,
@@ -173,9 +195,8 @@ def _recovery(seconds: Sequence[float]) -> Recovery | None:
     if not seconds:
         return None
     buckets = Counter(bisect_left(RECOVERY_BOUNDS, each) for each in seconds)
-    median, p95 = (seconds[ceil(share * len(seconds)) - 1] for share in (0.5, 0.95))
     histogram = tuple(buckets[index] for index in range(len(RECOVERY_BOUNDS) + 1))
-    return Recovery(len(seconds), median, p95, seconds[-1], histogram)
+    return Recovery(len(seconds), *quantiles(seconds), histogram)
 
 
 def _drains(events: Sequence[Event], top: int) -> Drains:

@@ -1,9 +1,12 @@
 """Events in plain sentences."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import takewhile
 
+from nodetender.controller.deciding import UNREADABLE
 from nodetender.hostlists import fold
 from nodetender.model.actions import BY_NAME, Actions
 from nodetender.model.decisions import CLUSTER, TargetKind
@@ -11,7 +14,6 @@ from nodetender.model.records import Event, Outcome
 from nodetender.text import first_few
 
 _LONGEST_LIST = 40
-_MOST_APART = 3
 _TOGETHER_SECONDS = 60
 
 _GOOD = ("cured", "recovered", "reopen", "return", "up")
@@ -22,12 +24,15 @@ _BAD = (
     "drained",
     "fence",
     "interrupted",
+    "left-behind",
     "presume-lost",
     "set-aside",
     "victim",
 )
 
 _MOST_NAMED = 4
+_VARIOUS = "of causes that `nodetender events` lists"
+_LOWER_CASE_NAMES = ("slurm", "sge_", "nodetender", "munge", "max_")
 
 
 # What was seen, where the event's own words do not make a sentence about its target.
@@ -43,6 +48,7 @@ SIGHTS = {
     "roll-done": "{} has had its turn in the roll",
     "roll-ended": "The {} has ended",
     "roll-failed": "{} failed in the roll",
+    "left-behind": "{} took its node out of service",
     "roll-skipped": "{} is left out of the roll",
     "interrupted": "{} was interrupted",
     "reappeared": "{} is back",
@@ -67,13 +73,14 @@ class Moment:
     action: str | None = None
     outcome: str | None = None
     about: str | None = None  # a name that `why` takes
+    incident: int | None = None
 
 
 def moment(event: Event) -> Moment:
     name = subject(event.kind, [event.target])
     text = _telling(event, name)
     if event.kind != TargetKind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
-        text = text[0].upper() + text[1:]
+        text = capitalised(text)
     about = (
         event.target
         if event.kind in (TargetKind.NODE, TargetKind.JOB, TargetKind.INSTANCE, TargetKind.POOL)
@@ -93,7 +100,7 @@ def in_turn(events: Iterable[Event]) -> Iterator[Moment]:
         yield moment(event)
 
 
-def gathered(events: Iterable[Event]) -> list[Moment]:
+def gathered(events: Iterable[Event], most_apart: int = 3) -> list[Moment]:
     """The gist: no routine steps, and like events as one moment, so that 500 reclaims are a few lines."""
     groups: list[list[Event]] = []
     latest: dict[tuple[str, str, str], list[Event]] = {}
@@ -107,16 +114,32 @@ def gathered(events: Iterable[Event]) -> list[Moment]:
         latest[key].append(event)
     moments: list[Moment] = []
     for group in groups:
-        moments += [_one_for_all(group)] if len(group) > _MOST_APART else map(moment, group)
+        moments += [_one_for_all(group)] if len(group) > most_apart else map(moment, group)
     return sorted(moments, key=lambda each: each.at)
 
 
 def _one_for_all(events: Sequence[Event]) -> Moment:
-    last = moment(events[-1])
-    text = f"(1 of {len(events):,}) {last.text}"
-    if events[-1].kind == TargetKind.NODE and (others := {e.target for e in events} - {events[-1].target}):
-        text += full_stop(f" Likewise {fold(others, _LONGEST_LIST)}")
-    return replace(last, text=text)
+    """It says only what is true of them all."""
+    last, targets = events[-1], list(dict.fromkeys(event.target for event in events))
+    if len(targets) == 1:
+        return moment(last)
+    named = fold(targets, _LONGEST_LIST) if last.kind == TargetKind.NODE else subject(last.kind, targets)
+    why, detail = in_common([each.why for each in events]), in_common([each.detail for each in events])
+    text = full_stop(
+        capitalised(_telling(replace(last, why=why, detail=detail or _VARIOUS), f"each of {named}"))
+    )
+    return replace(moment(last), text=text, about=None)
+
+
+def in_common(texts: Sequence[str]) -> str:
+    """The clauses with which they all begin."""
+    columns = zip(*(re.split(r"(?=[:.;,] )", text) for text in set(texts)), strict=False)
+    return "".join(clauses[0] for clauses in takewhile(lambda clauses: len(set(clauses)) == 1, columns))
+
+
+def capitalised(text: str) -> str:
+    """But for a daemon's name."""
+    return text if text.startswith(_LOWER_CASE_NAMES) else text[:1].upper() + text[1:]
 
 
 def full_stop(text: str) -> str:
@@ -125,25 +148,33 @@ def full_stop(text: str) -> str:
 
 def _telling(event: Event, name: str) -> str:
     known, why = BY_NAME.get(event.action), event.why  # one of a later release is shown by its own name
-    deed = known.to_do.format(name) if known else f"{event.action} {name}"
+    to_do = known.to_do if known else f"{event.action} {{}}"
+    state = f"{name}{why.removeprefix('it')}" if why.startswith("it ") else f"{name}: {why}"
+    lead, deed = (
+        (f"{full_stop(state)} ", to_do.replace("{}", "it")) if why else ("", to_do.replace("{}", name))
+    )
+    because = f": {why}" if why else ""
     match event.outcome:
         case Outcome.DONE:
-            return f"{known.done.format(name) if known else deed}: {why}"
+            return (known.done if known else to_do).replace("{}", name) + because
         case Outcome.FAILED:
-            return f"Failed to {deed} ({why}): {event.detail}"
+            return f"{lead}nodetender failed to {deed}: {event.detail}"
         case Outcome.UNKNOWN:
-            return f"Tried to {deed} ({why}), with no clear answer: {event.detail}"
+            return f"{lead}nodetender tried to {deed}, and got no clear answer: {event.detail}"
         case Outcome.REFUSED:
-            return f"Did not {deed} ({why}), because {event.detail}"
+            return f"{lead}nodetender did not {deed}, because {event.detail}"
         case Outcome.DRY_RUN:
-            return f"Would {deed}: {why}"
+            return f"Would {to_do.replace('{}', name)}{because}"
+        case Outcome.CLEARED if event.action == UNREADABLE:
+            return f"{'the scheduler' if event.kind == TargetKind.CLUSTER else name} can be read again"
         case Outcome.CLEARED:
-            return f'{name}: "{event.action}" is over'
+            was = why.partition(": ")[2]
+            return f"{name} no longer needs a person" + f" for this: {was}" * bool(was)
     if event.needs_person:
-        return f"{name} needs a person: {why}"
+        return f"{name} needs a person{because}"
     if event.outcome == Outcome.NOTED and event.action in SIGHTS:
-        return f"{SIGHTS[event.action].format(name)}: {why}"
-    return f"{name}{why.removeprefix('it')}" if why.startswith("it ") else f"{name}: {why}"
+        return SIGHTS[event.action].format(name) + because
+    return state if why else f"{name} has news, which `nodetender events` lists"
 
 
 def _tone(event: Event) -> Tone:

@@ -12,6 +12,7 @@ from nodetender.model.state import Topic
 from nodetender.text import counted
 from nodetender.views import conditions
 from nodetender.views.conditions import Condition
+from nodetender.views.describe import window
 from nodetender.views.present import CurrentState, NodeState
 from nodetender.views.sentences import Moment, full_stop, gathered
 
@@ -29,9 +30,25 @@ class NodeGroup:
 @dataclass(frozen=True, slots=True)
 class PoolStatus:
     name: str
-    instances: int
+    instances: int | None  # unknown without the ledger
     max_instances: int
     stopped: bool
+
+    @property
+    def use(self) -> str:
+        cap = counted(self.max_instances, "instance")
+        used = f"an unknown number of {cap}" if self.instances is None else f"{self.instances:,} of {cap}"
+        return f"{used}, stopped" if self.stopped else used
+
+
+@dataclass(frozen=True, slots=True)
+class ComingMaintenance:
+    name: str
+    since: float
+    until: float | None
+    count: int
+    nodes: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +68,7 @@ class Status:
     jobs: Mapping[str, int]  # by phase
     pools: tuple[PoolStatus, ...]
     lately: tuple[Moment, ...]
+    maintenance: tuple[ComingMaintenance, ...] = ()
 
     @property
     def node_count(self) -> int:
@@ -71,7 +89,7 @@ def status(present: CurrentState, ledger: Ledger, *, in_full: bool = False) -> S
     phases = present.job_counts
     standing = present.standing
     stopped = standing.memos_of(Topic.POOL_STOPPED)
-    needs_person = group(conditions.needing_a_person(present))
+    needs_person = conditions.with_steps(group(conditions.needing_a_person(present)))
     return Status(
         at=present.now,
         cluster=present.cluster,
@@ -87,10 +105,23 @@ def status(present: CurrentState, ledger: Ledger, *, in_full: bool = False) -> S
         nodes=tuple(_node_groups(present)),
         jobs={phase: phases[phase] for phase in Phase if present.scheduler and phase is not Phase.ENDED},
         pools=tuple(
-            PoolStatus(name, standing.instances.get(name, 0), pool.cap, name in stopped)
+            PoolStatus(
+                name, None if present.unseen else standing.instances.get(name, 0), pool.cap, name in stopped
+            )
             for name, pool in present.settings.pools.items()
         ),
         lately=tuple(gathered(queries.events(ledger, last=_RECENT_EVENTS).values())[-_RECENT_MOMENTS:]),
+        maintenance=tuple(
+            ComingMaintenance(
+                each.name,
+                each.since,
+                each.until,
+                len(each.nodes),
+                fold(each.nodes),
+                window(each, present.now),
+            )
+            for each in present.maintenance_to_come
+        ),
     )
 
 

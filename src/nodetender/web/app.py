@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 from importlib.resources import files
 from typing import Generic, TypeVar
 
@@ -18,6 +19,7 @@ from starlette.routing import Route
 from nodetender.controller.event_log import log
 from nodetender.redaction import harmless
 from nodetender.web import pages
+from nodetender.web.login import Door
 from nodetender.web.metrics import Metrics
 from nodetender.web.source import ControllerView
 
@@ -41,12 +43,12 @@ _KEEP = 10  # likewise, for how long its result is served again
 _MOST_KEPT = 32
 
 
-def make_app(source: ControllerView) -> Starlette:
+def make_app(source: ControllerView, door: Door) -> Starlette:
     routes = [
         Route("/healthz", _health(source)),
-        Route("/metrics", _metrics(source)),
+        Route("/metrics", _metrics(source, door)),
         *(Route(f"/static/{name}", _file(name, kind)) for name, kind in _STATIC.items()),
-        Route("/{page:path}", _pages(source)),
+        Route("/{page:path}", _pages(source, door)),
     ]
     compression = Middleware(GZipMiddleware, compresslevel=3)
     return Starlette(routes=routes, middleware=[compression], exception_handlers={500: _failure})
@@ -60,10 +62,12 @@ def _health(source: ControllerView) -> Endpoint:
     return endpoint
 
 
-def _metrics(source: ControllerView) -> Endpoint:
+def _metrics(source: ControllerView, door: Door) -> Endpoint:
     metrics, pacer = Metrics(source), Pacer[bytes]()  # its own, so that a scrape never queues behind a page
 
-    async def endpoint(_: Request) -> Response:
+    async def endpoint(request: Request) -> Response:
+        if door.visitor(request.headers, must_be_named=False) is None:
+            return _log_in()
         body = await pacer.get("", partial(generate_latest, metrics))
         return Response(body, 200, _HEADERS, CONTENT_TYPE_LATEST)
 
@@ -79,15 +83,25 @@ def _file(name: str, kind: str) -> Endpoint:
     return endpoint
 
 
-def _pages(source: ControllerView) -> Endpoint:
+def _pages(source: ControllerView, door: Door) -> Endpoint:
     pacer = Pacer[tuple[int, str]]()
 
     async def endpoint(request: Request) -> Response:
         name, query = request.path_params["page"], request.query_params
-        status, body = await pacer.get(f"{name}?{query}", partial(pages.render, source, name, query))
+        if (visitor := door.visitor(request.headers, must_be_named=True)) is None:
+            return _log_in()
+        render = partial(pages.render, source, visitor, name, query)
+        status, body = await pacer.get(repr((visitor, name, str(query))), render)
+        if status == HTTPStatus.SEE_OTHER:
+            return Response("", status, _HEADERS | {"Location": body})
         return Response(body, status, _HEADERS, "text/html")
 
     return endpoint
+
+
+def _log_in() -> Response:
+    text = "This needs a login: the token as the password, with any name; or a proxy that names its user.\n"
+    return Response(text, 401, _HEADERS | {"WWW-Authenticate": 'Basic realm="nodetender"'}, "text/plain")
 
 
 async def _failure(request: Request, error: Exception) -> Response:

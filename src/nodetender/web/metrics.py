@@ -1,7 +1,6 @@
 """/metrics. A label is one of our own words or a name from the settings: never a node, a job or a user."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
@@ -12,6 +11,7 @@ from nodetender.controller.deciding import UNREADABLE
 from nodetender.ledger import queries
 from nodetender.ledger.store import LedgerError
 from nodetender.model.decisions import TargetKind
+from nodetender.model.incidents import IncidentCause
 from nodetender.model.jobs import Phase
 from nodetender.model.records import Outcome
 from nodetender.model.snapshot import Snapshot
@@ -21,22 +21,19 @@ from nodetender.settings.tables import Settings
 from nodetender.views import conditions
 from nodetender.views.bill import Bill, Use, bill
 from nodetender.views.present import CurrentState, NodeState
-from nodetender.views.report import RECOVERY_BOUNDS, Losses
+from nodetender.views.report import RECOVERY_BOUNDS
+from nodetender.web.incident_counts import IncidentCounts
 from nodetender.web.source import ControllerView
 
 
 class Metrics(Collector):
-    """The counters begin at zero with the controller, and follow the event log from there."""
+    """The counters begin at zero with the controller, and follow the ledger from there."""
 
     def __init__(self, source: ControllerView) -> None:
         self._source = source
         self._seen = queries.latest_event(source.ledger)
         self._events: Counter[tuple[str, str]] = Counter()
-        self._losses = Losses()
-        self._interruptions: Counter[str] = Counter()
-        self._lost: dict[str, float] = defaultdict(float)
-        self._recoveries = [0] * (len(RECOVERY_BOUNDS) + 1)
-        self._recovery_seconds = 0.0
+        self._incidents = IncidentCounts(source.ledger)
 
     def collect(self) -> Iterator[Metric]:
         source, status = self._source, self._source.status
@@ -63,18 +60,11 @@ class Metrics(Collector):
             yield from _caps(status.snapshot, present.settings) if status.snapshot else ()
 
     def _catch_up(self) -> None:
+        self._incidents.catch_up(self._source.settings.pools)
         self._seen = min(self._seen, queries.latest_event(self._source.ledger))  # it may have been replaced
         for number, event in queries.all_events(self._source.ledger, after=self._seen):
             self._seen = number
             self._events[event.action, event.outcome] += 1
-            if event.action == "interrupted" and (lost := self._losses.of(event)) is not None:
-                pool = event.pool if event.pool in self._source.settings.pools else None
-                self._interruptions[pool or ""] += 1
-                self._lost[pool or ""] += lost
-            elif event.action == "recovered":
-                seconds = event.facts.get("seconds", 0)
-                self._recoveries[bisect_left(RECOVERY_BOUNDS, seconds)] += 1
-                self._recovery_seconds += seconds
 
     def _counters(self, present: CurrentState) -> Iterator[Metric]:
         events = CounterMetricFamily("nodetender_events", "Events written", labels=("action", "outcome"))
@@ -86,18 +76,31 @@ class Metrics(Collector):
             n for (_, outcome), n in self._events.items() if outcome in (Outcome.FAILED, Outcome.UNKNOWN)
         )
         yield CounterMetricFamily("nodetender_failed_actions", "Actions that failed or got no answer", failed)
-        for name, text, values in (
-            ("job_interruptions", "Runs of jobs cut short", self._interruptions),
-            ("lost_node_seconds", "Node time lost with those runs", self._lost),
+        totals, pools = self._incidents.totals, present.settings.pools
+        for name, text in (
+            ("job_interruptions", "Runs of jobs cut short"),
+            ("lost_node_seconds", "Node time lost with those runs"),
         ):
             family = CounterMetricFamily(f"nodetender_{name}", text, labels=("pool",))
-            for pool in ("", *present.settings.pools):
-                family.add_metric((pool,), values[pool])
+            for pool in ("", *pools):
+                family.add_metric((pool,), totals[name, pool])
             yield family
+        for name, text in (
+            ("incidents", "Incidents that have ended"),
+            ("out_of_service_seconds", "Node time lost in those incidents"),
+        ):
+            family = CounterMetricFamily(f"nodetender_{name}", text, labels=("cause",))
+            for cause in IncidentCause:
+                family.add_metric((cause,), totals[name, cause])
+            yield family
+        still_out = {str(cause): self._incidents.still_out[cause] for cause in IncidentCause}
+        yield _gauges("open_incidents", "Nodes that are out of service", "cause", still_out)
         bounds = (*(f"{bound:.1f}" for bound in RECOVERY_BOUNDS), "+Inf")
-        buckets = list(zip(bounds, accumulate(self._recoveries), strict=True))
-        text = "From a job's interruption to its next start"
-        yield HistogramMetricFamily("nodetender_recovery_seconds", text, buckets, self._recovery_seconds)
+        counts = accumulate(totals["recoveries", str(number)] for number in range(len(bounds)))
+        text, seconds = "From a job's interruption to its next start", totals["recovery_seconds", ""]
+        yield HistogramMetricFamily(
+            "nodetender_recovery_seconds", text, list(zip(bounds, counts, strict=True)), seconds
+        )
 
 
 def _conditions(present: CurrentState) -> Iterator[Metric]:

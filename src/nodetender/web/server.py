@@ -16,6 +16,7 @@ from nodetender.errors import NodetenderError
 from nodetender.ledger.opening import open_for_reading
 from nodetender.settings.tables import Settings, WebSettings
 from nodetender.web.app import make_app
+from nodetender.web.login import Door
 from nodetender.web.source import ControllerView
 
 _MOST_CONNECTIONS = 200
@@ -33,9 +34,10 @@ class _Bounded(H11Protocol):
 
 @contextmanager
 def serve(web: WebSettings, settings: Settings, status: ControllerStatus) -> Iterator[None]:
+    door = Door(web)
     with _listener(web) as listener, open_for_reading(settings) as ledger:
         config = uvicorn.Config(
-            make_app(ControllerView(settings, status, ledger)),
+            make_app(ControllerView(settings, status, ledger), door),
             http=_Bounded,
             loop="asyncio",
             ws="none",

@@ -81,6 +81,7 @@ class _Suspect:
     job: str | None
     proved: bool
     tended: bool  # its job still has a slurmstepd here
+    is_script: bool
 
 
 def check(context: CheckContext) -> Iterator[Finding]:
@@ -90,7 +91,7 @@ def check(context: CheckContext) -> Iterator[Finding]:
     if strays := tuple(each for each in scan.leftovers if not each.is_dirt):
         yield Finding(LEFTOVERS, Severity.INFO, counted(len(strays), "stray"), details=strays)
     if scan.unread:
-        evidence = f"pid {scan.unread[0]}{_and_more(len(scan.unread))} cannot be read"
+        evidence = f"pid {scan.unread[0]} cannot be read{_and_more(len(scan.unread))}"
         yield Finding(LEFTOVERS, Severity.UNKNOWN, evidence, details=tuple(map(UnreadProcess, scan.unread)))
 
 
@@ -109,7 +110,7 @@ def _evidence(dirt: Sequence[Leftover]) -> str:
 
 
 def _and_more(count: int) -> str:
-    return f" (and {count - 1} more)" if count > 1 else ""
+    return f", and {count - 1} more" if count > 1 else ""
 
 
 def find_leftovers(running_jobs: RunningJobs) -> LeftoverScan:
@@ -139,8 +140,17 @@ def find_leftovers(running_jobs: RunningJobs) -> LeftoverScan:
         for suspect, standing in standings.items()
         if suspect.process.identity in remaining
     ]
+    # One that only waits for another says less than the one that it waits for.
+    waiting = {one.process.parent for one in leftovers}
+    waiting |= {suspect.process.pid for suspect in standings if suspect.is_script}
+    ranks = list(LeftoverKind)
     leftovers.sort(
-        key=lambda one: (list(LeftoverKind).index(one.standing), one.process.is_stepd, one.started_at)
+        key=lambda one: (
+            ranks.index(one.standing),
+            one.process.is_stepd,
+            one.process.pid in waiting,
+            one.started_at,
+        )
     )
     return LeftoverScan(tuple(leftovers), tuple(sorted({*unread, *again.unread})))
 
@@ -177,8 +187,11 @@ def _find_suspects(table: ProcessTable) -> tuple[list[_Suspect], set[int]]:
         # Stuck processes of root's that are no job's, such as a `df` on a dead mount, are not our concern.
         if proof or claim or (process.dying and (process.uid != 0 or not said)):
             job = proof if proof and proof.isdigit() else claim or proof
-            command = (said and said.command) or f"[{process.name}]"
-            suspects.append(_Suspect(process, command, job, bool(proof), bool({proof, job} & tended)))
+            is_script = said.is_script if said else process.name == "slurm_script"
+            command = (said and said.command) or ("[job-script]" if is_script else f"[{process.name}]")
+            suspects.append(
+                _Suspect(process, command, job, bool(proof), bool({proof, job} & tended), is_script)
+            )
     # A slurmstepd whose title could not be read may be an ended job's, unless it has simply gone.
     untitled = read_table(stepd.pid for stepd in set(stepds) - describe(stepds).keys())
     return suspects, {*table.unread, *untitled.unread, *untitled.processes}

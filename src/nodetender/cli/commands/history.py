@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nodetender.cli import filters
-from nodetender.cli.output import AsJson, print_json, print_json_line, print_json_list, print_table
+from nodetender.cli.output import (
+    AsJson,
+    one_format,
+    print_json,
+    print_json_line,
+    print_json_list,
+    print_table,
+)
 from nodetender.errors import UsageError
 from nodetender.redaction import harmless
 from nodetender.text import local_time
@@ -33,11 +40,6 @@ class Split(StrEnum):
     NODE = "node"
 
 
-def _one_format(as_csv: bool, as_json: bool) -> None:
-    if as_csv and as_json:
-        raise UsageError("choose --csv or --json, not both")
-
-
 @commands.command()
 def history(
     context: typer.Context,
@@ -57,7 +59,7 @@ def history(
     from nodetender.settings.loading import load_settings
     from nodetender.views.data import instance_data, write_history_csv
 
-    _one_format(as_csv, as_json)
+    one_format(as_csv, as_json)
     jobs = [job] if job else []
     which = queries.Selection(*filters.period(since, until), filters.node_names(nodes), jobs, instance, pool)
     with open_for_reading(load_settings(context.obj)) as ledger:
@@ -180,12 +182,13 @@ def report(
     context: typer.Context,
     since: filters.Since = None,
     until: filters.Until = None,
+    month: Annotated[str | None, typer.Option(metavar="YYYY-MM", help="That calendar month.")] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How long each ranking is.")] = 10,
-    by: Annotated[Split, typer.Option(help="How the spend is split.")] = Split.POOL,
+    by: Annotated[Split, typer.Option(help="How the spend and the lost work are split.")] = Split.POOL,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the spend as CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Sum up the last week's spend, interruptions, recoveries and drains."""
+    """Sum up the last week's availability, spend, interruptions and drains."""
     from nodetender.cli.screens import report_page
     from nodetender.ledger.opening import open_for_reading
     from nodetender.settings.loading import load_settings
@@ -193,12 +196,15 @@ def report(
     from nodetender.views.bill import bill
     from nodetender.views.data import as_data, write_bill_csv
 
-    _one_format(as_csv, as_json)
-    start, end = filters.period(since, until)
-    end = time.time() if end is None else end
+    one_format(as_csv, as_json)
+    if month and (since or until):
+        raise UsageError("choose --month, or --since and --until, not both")
+    now = time.time()
+    start, end = filters.month(month) if month else filters.period(since, until)
+    end = now if end is None else end
     start = end - _WEEK if start is None else start
     with open_for_reading(load_settings(context.obj)) as ledger:
-        found, spend = view.report(ledger, start, end, top), bill(ledger, start, min(end, time.time()), by)
+        found, spend = view.report(ledger, start, end, top, by, now), bill(ledger, start, min(end, now), by)
     if as_json:
         print_json({**as_data(found), "bill": spend})
     elif as_csv:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,7 +39,8 @@ def inspect(
     from nodetender.agent.checks.inspection import Inspection
     from nodetender.agent.monitors import Monitors
     from nodetender.agent.own_node import OwnNode
-    from nodetender.errors import UsageError
+    from nodetender.errors import NodetenderError, UsageError
+    from nodetender.model.ports import SchedulerError
     from nodetender.model.reports import Verdict
     from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
@@ -48,6 +50,9 @@ def inspect(
     if check and not checks.command:
         raise UsageError("--check needs [drains] check in the settings")
     if os.geteuid() != 0:
+        with suppress(SchedulerError):  # with the scheduler away, it shows no more than `ps`
+            if scheduler.hides_jobs():
+                raise NodetenderError("jobs are private on this cluster, so only root may inspect a node")
         typer.echo("nodetender: only root sees every process, so this may miss some", err=True)
     name = node or OwnNode(scheduler).likeliest_name()
     inspection = inspect_node(

@@ -1,12 +1,15 @@
 """`run` and `plan`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nodetender.cli.logs import LogFormat, LogFormatOption, start_logging
 from nodetender.cli.output import AsJson, print_json, print_line, print_table
 from nodetender.errors import NodetenderError
+
+if TYPE_CHECKING:
+    from nodetender.model.decisions import Action
 
 commands = typer.Typer()
 
@@ -34,29 +37,38 @@ def run(
 @commands.command()
 def plan(context: typer.Context, as_json: AsJson = False) -> None:
     """Look once, and print what `run` would do."""
-    from nodetender.controller.deciding import UNREADABLE
+    from nodetender.controller.deciding import UNREADABLE, not_done
     from nodetender.controller.guard import RefusalReason
     from nodetender.controller.loop import look_once
     from nodetender.settings.loading import load_settings
+    from nodetender.views.sequels import sequel
 
-    decided = look_once(load_settings(context.obj))
+    settings = load_settings(context.obj)
+    decided = look_once(settings)
     verdict = decided.verdict
     unreadable = [report.in_words for report in verdict.reports if report.name == UNREADABLE]
     if decided.snapshot.scheduler is None:
         raise NodetenderError(unreadable[0])
-    rows = [(action.name, action.target.name, action.why) for action in verdict.allowed]
-    rows += [("report", report.target.name, report.why) for report in verdict.reports]
+
+    def then(action: "Action") -> list[str]:
+        return list(sequel(action, decided.snapshot, settings))
+
+    rows = [(action.name, action.target.name, action.why, then(action)) for action in verdict.allowed]
+    rows += [("report", report.target.name, report.why, []) for report in verdict.reports]
     rows += [
-        ("report", r.action.target.name, f"{r.action.why}; would {r.action.name}, but {r.in_words}")
+        ("report", r.action.target.name, not_done(r.action.type, r.action.why, r.in_words), then(r.action))
         for r in verdict.refused
         if r.ground
         in (RefusalReason.REPORT_ONLY, RefusalReason.BREAKER, RefusalReason.BUDGET, RefusalReason.UNSAFE)
         or not as_json
     ]
     if as_json:
-        print_json([dict(zip(("action", "target", "why"), row, strict=True)) for row in rows])
+        print_json([dict(zip(("action", "target", "why", "then"), row, strict=True)) for row in rows])
     elif rows:
-        print_table(("ACTION", "TARGET", "WHY"), rows)
+        lines = []
+        for name, target, why, steps in rows:
+            lines += [(name, target, why), *(("  then", target, step) for step in steps)]
+        print_table(("ACTION", "TARGET", "WHY"), lines)
     else:
         print_line("Nothing to do.")
     if unreadable:

@@ -79,7 +79,11 @@ def why(
     context: typer.Context,
     name: Annotated[
         str,
-        typer.Argument(metavar="NAME", help="A node, job, instance or pool.", autocompletion=complete_node),
+        typer.Argument(
+            metavar="NAME",
+            help="A node, instance or pool, or a job: 17, 17_3, 17+1.",
+            autocompletion=complete_node,
+        ),
     ],
     last: Annotated[
         int, typer.Option("--last", "-n", min=1, max=10**9, metavar="N", help="Tell the last N events.")
@@ -88,12 +92,14 @@ def why(
 ) -> None:
     """Tell the story of a node, job or instance."""
     from nodetender.cli.screens import story_page
+    from nodetender.schedulers.choice import make_scheduler
     from nodetender.settings.loading import load_settings
     from nodetender.views.current_state import read_current_state
     from nodetender.views.stories import story
 
-    with read_current_state(load_settings(context.obj)) as (present, ledger):
-        found = story(present, ledger, name, last)
+    settings = load_settings(context.obj)
+    with read_current_state(settings) as (present, ledger):
+        found = story(present, ledger, name, last, make_scheduler(settings).read_accounting)
     if as_json:
         print_json(found)
     else:

@@ -16,6 +16,7 @@ from nodetender.redaction import redacted
 from nodetender.setup.site import DoctorFinding, Site, failed, hosts, warning
 from nodetender.text import counted
 from nodetender.web import missing_libraries
+from nodetender.web.login import read_token
 
 _MOST_LISTED = 10
 
@@ -126,6 +127,14 @@ def notifications(site: Site) -> Iterator[DoctorFinding]:
 def dashboard(site: Site) -> Iterator[DoctorFinding]:
     if site.settings.web and (missing := missing_libraries()):
         yield failed(f"[web] needs {missing}", to_install("web"))
+    if path := site.settings.web and site.settings.web.token_file:
+        try:
+            if path.exists() and path.stat().st_mode & 0o004:
+                yield warning(f"anybody can read {path}, the dashboard's token", f"chmod o= {path}")
+            read_token(path)
+        except (NodetenderError, OSError) as error:
+            if os.geteuid() in (0, site.controller_account.uid):
+                yield failed(str(error), "the controller does not start until this is mended")
 
 
 def cluster(site: Site) -> Iterator[DoctorFinding]:
@@ -138,7 +147,11 @@ def cluster(site: Site) -> Iterator[DoctorFinding]:
         for each in verdict.refused
         if each.ground not in (RefusalReason.SCOPE, RefusalReason.IGNORED)
     ]
-    wrong = [f"{a.target}: {a.why} (would {a.name})" for a in (*verdict.allowed, *held) if a.call]
+    wrong = [
+        f"{a.target}: {a.why}, so a controller would {a.type.to_do.format('it')}"
+        for a in (*verdict.allowed, *held)
+        if a.call
+    ]
     elsewhere = (TargetKind.FILE, TargetKind.PROVIDER)
     wrong += [f"{r.target}: {r.why}" for r in verdict.reports if r.target.kind not in elsewhere]
     if wrong:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from nodetender.ledger.opening import ledger_path
 from nodetender.model.nodes import Power
 from nodetender.setup.accounts import Account
 from nodetender.setup.site import DoctorFinding, Site, failed, hosts, warning
@@ -18,6 +19,35 @@ _SECONDS_TO_ACT = 10  # of a notice: to see it, warn the jobs and requeue them
 _MOST_TROUBLES = 10
 _OLDEST_TRIED = (22, 5)
 _BAD_CONSTRAINTS_FIXED = {(23, 11): 11, (24, 5): 6, (24, 11): 1}  # going by Slurm's source
+
+
+def slurm_controllers(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
+    for role, host in slurm.silent_controllers:
+        harm = (
+            "a backup has taken over, and every Slurm command first waits for the primary"
+            if role == "primary"
+            else "it could not take over"
+        )
+        yield warning(
+            f"the {role} slurmctld on {host} does not answer, so {harm}",
+            f"on {host}: systemctl start slurmctld",
+        )
+
+
+def private_data(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
+    web, ledger = site.settings.web, ledger_path(site.settings)
+    if not slurm.config.private_jobs:
+        return
+    if web and not web.token_file:
+        why = (
+            f"PrivateData hides jobs, but the dashboard at {web.listen} asks for no login. So it shows "
+            "nobody any job or incident, and anybody the nodes and the metrics"
+        )
+        yield warning(why, "set [web] token_file")
+    with suppress(OSError):
+        if not site.settings.database and ledger.stat().st_mode & 0o004:
+            why = f"PrivateData hides jobs, but anybody can read {ledger}, which names them"
+            yield warning(why, f"chmod o= {ledger}*, as a running controller does")
 
 
 def job_requeue(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
@@ -194,6 +224,8 @@ def agents(site: Site, slurm: SlurmFacts) -> Iterator[DoctorFinding]:
 
 
 CHECKS = (
+    slurm_controllers,
+    private_data,
     job_requeue,
     job_output,
     kill_wait,

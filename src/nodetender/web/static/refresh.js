@@ -3,25 +3,51 @@
 
 const PERIOD = 3000;
 const PATIENCE = 20000;
+const LONGEST_HOLD = 30000; // for somebody who is copying text
+
+let heldSince = null;
+
+function swap(shown, part) {
+  const offsets = [...shown.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
+  shown.replaceWith(part);
+  part.querySelectorAll(".scroll").forEach((each, place) => (each.scrollLeft = offsets[place] ?? 0));
+}
+
+// True if a part was left as it is, since text in it is selected.
+function update(fresh) {
+  const selection = getSelection();
+  const mayHold = !selection.isCollapsed && Date.now() - (heldSince ?? Date.now()) < LONGEST_HOLD;
+  let held = false;
+  for (const part of fresh.querySelectorAll("[data-live]")) {
+    const shown = document.getElementById(part.id);
+    if (!shown) {
+      swap(document.querySelector("main"), fresh.querySelector("main"));
+      return false;
+    }
+    // "Nothing needs a person" is never held, since it may have become untrue.
+    if (mayHold && selection.containsNode(shown, true) && !shown.querySelector(".calm")) held = true;
+    else if (!shown.isEqualNode(part)) swap(shown, part);
+  }
+  return held;
+}
 
 async function refresh() {
-  const offline = document.getElementById("offline");
+  let answered = false;
+  let held = false;
   try {
     const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!fresh.getElementById("offline")) throw new Error("this is not the dashboard's answer");
-    offline.hidden = true;
+    answered = true;
     document.title = fresh.title;
-    const selection = getSelection();
-    for (const part of fresh.querySelectorAll("[data-live]")) {
-      const shown = document.getElementById(part.id);
-      if (!shown) return document.querySelector("main").replaceWith(fresh.querySelector("main"));
-      const inUse = !selection.isCollapsed && selection.containsNode(shown, true); // somebody is copying
-      if (!inUse && !shown.isEqualNode(part)) shown.replaceWith(part);
-    }
+    held = update(fresh);
   } catch {
-    offline.hidden = false;
+    // The banner says so.
   }
+  heldSince = held ? (heldSince ?? Date.now()) : null;
+  document.getElementById("held").hidden = !held;
+  document.getElementById("offline").hidden = answered;
+  document.body.classList.toggle("offline", !answered);
 }
 
 async function keepFresh() {
