@@ -35,6 +35,8 @@ os.environ.update(
 # A shell starts background jobs with SIGINT ignored, and programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+pytest.register_assert_rewrite("tests.fault_mix")
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
@@ -56,6 +58,7 @@ _LENGTHY = (
     "cluster/test_failover",
     "cluster/test_health_checks",
     "cluster/test_hung_daemons",
+    "cluster/test_incidents",
     "cluster/test_parallelcluster",
     "cluster/test_real_fence_agents",
     "cluster/test_roll",

@@ -130,6 +130,9 @@ def demo(
             "and configless nodes whose host names are not their Slurm names.",
         ),
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Show every event, as the log has it.")
+    ] = False,
     only_list: Annotated[bool, typer.Option("--list", help="Only name the scenarios.")] = False,
     dashboard: Annotated[
         bool, typer.Option("--dashboard", help="Serve the dashboard on this machine's loopback meanwhile.")
@@ -149,7 +152,7 @@ def demo(
     elif not simulated:
         if real_site:
             scenarios = [_at_a_real_site(scenario) for scenario in scenarios]
-        _play_on_the_lab(scenarios, slurm, port if dashboard else None, Console(highlight=False))
+        _play_on_the_lab(scenarios, slurm, port if dashboard else None, Console(highlight=False), verbose)
     elif dashboard:
         raise UsageError("--dashboard needs the real lab: a simulation is over in a moment")
     elif real_site:
@@ -157,7 +160,7 @@ def demo(
     else:
         from nodetender_lab.simulation.demo import play_all
 
-        play_all(scenarios, Console(highlight=False))
+        play_all(scenarios, Console(highlight=False), verbose=verbose)
 
 
 def _at_a_real_site(scenario: "Scenario") -> "Scenario":
@@ -169,7 +172,7 @@ def _at_a_real_site(scenario: "Scenario") -> "Scenario":
 
 
 def _play_on_the_lab(
-    scenarios: "list[Scenario]", slurm: str | None, port: int | None, console: "Console"
+    scenarios: "list[Scenario]", slurm: str | None, port: int | None, console: "Console", verbose: bool
 ) -> None:
     from nodetender.web import check_extra
     from nodetender_lab.dashboard import Forwarder
@@ -180,7 +183,7 @@ def _play_on_the_lab(
             check_extra("--dashboard")
             forwarder = stack.enter_context(Forwarder(port))
             scenarios = [forwarder.showing(scenario, _linger) for scenario in scenarios]
-        play_all(scenarios, slurm, console)
+        play_all(scenarios, slurm, console, verbose=verbose)
 
 
 def _linger() -> None:

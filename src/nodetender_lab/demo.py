@@ -13,16 +13,18 @@ from nodetender_lab.scenarios import Scenario
 from nodetender_lab.slurm_releases import find_release
 
 
-def play_all(scenarios: Sequence[Scenario], slurm_series: str | None, console: Console) -> None:
+def play_all(
+    scenarios: Sequence[Scenario], slurm_series: str | None, console: Console, *, verbose: bool = False
+) -> None:
     check_machine()
     release = find_release(slurm_series)
     console.print(f"Real Slurm {release.version}, in namespaces on this machine. Only the cloud is fake.")
-    play_each(scenarios, console, lambda scenario: _play(scenario, release.series, console))
+    play_each(scenarios, console, lambda scenario: _play(scenario, release.series, console, verbose))
 
 
-def _play(scenario: Scenario, slurm_series: str, console: Console) -> str:
+def _play(scenario: Scenario, slurm_series: str, console: Console, verbose: bool) -> str:
     began = time.monotonic()
-    narrator = Narrator(console)
+    narrator = Narrator(console, verbose=verbose)
     with Lab(scenario.spec, slurm_series, narrator.say) as lab:
         narrator.follow(lab.events)
         lab.cleanup.callback(narrator.finish)

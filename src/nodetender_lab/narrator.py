@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from rich.console import Console
@@ -20,12 +20,12 @@ from nodetender_lab.errors import LabError
 from nodetender_lab.stage import Record
 
 _PAUSE = 3.0  # seconds between looks at the event log
+_TOGETHER = 2.0  # like events within so many seconds share a line
 # The story leaves out a pool's everyday work, and what the scenario says in its own words.
 _EVERYDAY = (
     *(Actions.LAUNCH, Actions.POWER_UP, Actions.PUBLISH, Actions.RETIRE, Actions.PARK, Actions.CLEAR_REASON),
     *(Actions.PREPARE_REQUEUE, Actions.HOLD),
 )
-_SIGHTS = ("drained", "interrupted")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Narrator:
         self, console: Console, now: Callable[[], float] = time.time, *, verbose: bool = False
     ) -> None:
         self._console, self._now, self._verbose = console, now, verbose
-        self._turns: set[str] = set()  # each kind is told once
+        self._first: dict[str, float] = {}  # when each kind of turn first came; it is told only then
         self._began = now()
         self._said: deque[_Line] = deque()
         self._told: set[tuple[int, str]] = set()
@@ -85,8 +85,11 @@ class Narrator:
         if self._verbose:
             said = [(event.at, sentence(event)) for event in events]
         else:
-            turns = [event for event in events if _is_a_turn(event) and event.action not in self._turns]
-            self._turns.update(event.action for event in turns)
+            turns = [
+                replace(event, why=event.why.removeprefix(f"{event.facts.get('fault')}: "))
+                for event in filter(_is_a_turn, events)
+                if event.at - self._first.setdefault(event.action, event.at) < _TOGETHER
+            ]
             said = [(each.at, harmless(each.text)) for each in gathered(turns, most_apart=1)]
         return [_Line(at, Text.assemble(("nodetender: ", "cyan"), text)) for at, text in said]
 
@@ -98,5 +101,7 @@ def _event(record: Record) -> Event:
 
 def _is_a_turn(event: Event) -> bool:
     if event.outcome != Outcome.DONE:
-        return event.needs_person or event.action in _SIGHTS
+        return event.needs_person
+    if event.action == Actions.RETURN.name:
+        return "fault" in event.facts  # otherwise it only frees a pool's name
     return all(event.action != each.name for each in _EVERYDAY)

@@ -1,6 +1,7 @@
 """A site with a ledger on disk and no scheduler's commands, and the real program to run on it."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,12 +10,14 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+import pytest
+
 from nodetender.ledger import queries
 from nodetender.ledger.opening import open_for_writing
 from nodetender.model.decisions import Target, TargetKind
 from nodetender.model.instances import Offering
 from nodetender.model.records import Alert, Incident, LostRun, Outcome, Run
-from nodetender.model.snapshot import SchedulerView
+from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import load_settings
 from nodetender.views.present import CurrentState
 from tests.rules.builders import POOL, record
@@ -29,6 +32,18 @@ HOSTILE = (
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def program(name):
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def snapshot(nodes, jobs=(), **facts):
+    scheduler = SchedulerView("hpc", {n.name: n for n in nodes}, {j.id: j for j in jobs}, **facts)
+    return Snapshot(time.time(), scheduler=scheduler)
 
 
 class Site:

@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from nodetender.model.instances import Offering
+from nodetender.model.records import FleetSize, Incident, LostRun
 from nodetender.views.report import Rank, report
+from nodetender.web.incident_counts import IncidentCounts
 from tests.rules.builders import NOW, POOL, Table, record
-from tests.views.site import drain, reclaim
-
-HOUR = 3600
-SMALL, LARGE = Offering("small", "a", "spot"), Offering("large", "a", "spot")
+from tests.views.site import drain, incident, reclaim
+from tests.views.week import DAY, HOUR, LARGE, SMALL, week
 
 
 def last_day(*rows):
@@ -75,3 +79,89 @@ def test_drains_rank_nodes_users_and_commands_and_count_each_drain_once():
 
 def test_an_empty_ledger_gives_a_report_of_nothing():
     assert last_day().summary == ("No job was interrupted.",)
+
+
+def test_a_week_with_a_mass_reclaim_gives_the_figures_that_paper_does():
+    start = NOW - 10 * DAY
+    found = report(Table(POOL, *week(start)).ledger, start, start + 7 * DAY, by="user")
+    out = found.availability
+
+    assert [(row.name, row.incidents, row.node_hours, row.gpu_hours) for row in out.causes] == [
+        ("drained by others", 0, 168, 672),
+        ("maintenance", 10, 20, 0),
+        ("power lost", 2, 8, 0),
+        ("failed health check", 2, 5, 40),
+        ("reclaimed", 240, pytest.approx(2.4), 0),
+    ]
+    assert [(row.name, row.node_hours) for row in out.worst_nodes[:4]] == [
+        ("gpu1", 168),
+        ("gpu2", 5),
+        ("n301", 5),
+        ("n300", 3),
+    ]
+    expected = 4960 * 168 + 240 * (18 + 36) / HOUR
+    assert (out.share, out.share_without_planned) == pytest.approx(
+        (1 - 203.4 / expected, 1 - 183.4 / expected), abs=1e-12
+    )
+    assert (out.incidents, out.still_open) == (254, 11)
+    assert (out.time_to_detect.incidents, out.time_to_detect.longest_seconds) == (244, 2)
+    assert (out.time_to_repair.median_seconds, out.time_to_repair.longest_seconds) == (34, 6 * HOUR - 2)
+    assert sum(bar.node_hours for bar in out.chart) == pytest.approx(203.4)
+    assert [
+        (row.pool, row.instance_type, row.jobs_interrupted, row.node_hours_lost)
+        for row in found.interruptions
+    ] == [
+        ("sp", "small", 180, 0.75),
+        ("sp", "large", 60, 0.25),
+        (None, None, 1, 80),
+    ]
+    assert [(row.name, row.node_hours_lost) for row in found.losses] == [("user1", 80.5), ("user2", 0.5)]
+    assert (found.jobs_not_run_again, found.recovery.median_seconds, found.recovery.longest_seconds) == (
+        1,
+        139,
+        259,
+    )
+
+
+@given(st.integers(0, 7 * DAY))
+@settings(max_examples=10)
+def test_the_parts_of_a_period_add_up_wherever_it_is_cut(cut):
+    ledger = Table(POOL, *week(NOW)).ledger
+    parts = [report(ledger, NOW + since, NOW + until) for since, until in ((0, cut), (cut, 7 * DAY))]
+    assert sum(each.availability.node_hours_out for each in parts) == pytest.approx(203.4)
+    assert sum(each.availability.incidents for each in parts) == 254
+    assert sum(each.node_hours_lost for each in parts) == pytest.approx(81)
+
+
+def test_availability_is_given_only_for_the_time_in_which_the_nodes_were_counted():
+    earlier = incident(1, NOW - 20 * HOUR, "n1", out=HOUR)
+    assert last_day(earlier).availability.share is None
+    found = last_day(earlier, FleetSize(NOW - 2 * HOUR, 2), incident(2, NOW - HOUR, "n1", out=None))
+    assert found.outages[0].startswith("Availability was 75% since ")
+    assert found.availability.node_hours_out == 2
+
+
+def test_a_month_that_is_under_way_ends_now():
+    ledger = Table(POOL, FleetSize(NOW - DAY, 1), incident(1, NOW - HOUR, "n1", out=None)).ledger
+    assert report(ledger, NOW - 2 * HOUR, NOW + DAY, now=NOW).availability.share == 0.5
+
+
+def test_the_metrics_come_to_the_same_sums_however_the_rows_arrive():
+    table, rows = Table(POOL), list(week(NOW))
+    counts = IncidentCounts(table.ledger)
+    for row in rows:
+        if isinstance(row, Incident):
+            table.ledger.write(
+                [replace(row, cause="not responding", returned_at=None, ending=None, open=True)]
+            )
+        elif isinstance(row, LostRun):
+            table.ledger.write([replace(row, restarted_at=None, open=True)])
+    counts.catch_up(["sp"])
+    table.ledger.write(rows)
+    for _ in range(2):
+        counts.catch_up(["sp"])
+    totals = counts.totals
+    assert (totals["job_interruptions", "sp"], totals["lost_node_seconds", ""]) == (240, 80 * HOUR)
+    assert (totals["incidents", "reclaimed"], totals["incidents", "not responding"]) == (240, 0)
+    assert totals["out_of_service_seconds", "failed health check"] == 5 * HOUR
+    assert counts.still_out == {"drained by others": 1}

@@ -65,7 +65,7 @@ def test_a_refused_action_is_shown_with_its_ground():
 
     assert found.left_alone[0].why == "it is lost. nodetender would mark it down, but nodetender is paused"
     assert found.paused
-    assert "(upgrade), until `nodetender unpause`" in found.warnings[0]
+    assert "until `nodetender unpause`: upgrade" in found.warnings[0]
 
 
 def test_a_node_under_repair_has_one_line_and_one_whose_repair_is_refused_is_not_under_repair():

@@ -24,7 +24,8 @@ def test_a_job_that_the_scheduler_has_forgotten_still_has_its_story():
     assert told.now == ("The scheduler no longer lists job 7.",)
     assert [moment.text for moment in told.moments] == [
         "Job 7 of user1 was given sp-1 (i-sp-1).",
-        "Job 7 of user1 was interrupted after 7 min: its node sp-1 was reclaimed by the cloud. It was requeued.",
+        "Job 7 of user1 was interrupted after 7 min: its node sp-1 was reclaimed by the cloud. "
+        "It was requeued.",
         "Job 7 started again on sp-40, 6 s after it was interrupted.",
     ]
 

@@ -1,9 +1,7 @@
 """The real server, on loopback, with real Chromium and the real promtool."""
 
 import asyncio
-import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -11,74 +9,28 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from http.client import HTTPConnection
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from nodetender.controller.status import ControllerStatus
 from nodetender.errors import NodetenderError, UsageError
-from nodetender.ledger.opening import open_for_writing
 from nodetender.model.records import Alert, Price
-from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.settings.loading import parse_settings
 from nodetender.web import serving
 from nodetender.web.app import Pacer
 from tests.rules.builders import POOL, job, node, record, theirs
-from tests.views.site import HOSTILE, SECRET, Site, free_port, hostile_rows, reclaim
+from tests.views.site import HOSTILE, SECRET, hostile_rows, program, reclaim, snapshot
 
 ALERTS = Path(__file__).parents[2] / "examples/prometheus-alerts.yml"
 PAGES = ("", "nodes", "jobs", "why?name=sp-1", "why?name=7", "incidents", "incident?id=1", "report")
 
 
-def program(name):
-    path = shutil.which(name)
-    if path is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is not installed")
-    return path
-
-
-def snapshot(nodes, jobs=()):
-    scheduler = SchedulerView("hpc", {n.name: n for n in nodes}, {j.id: j for j in jobs})
-    return Snapshot(time.time(), scheduler=scheduler)
-
-
 @pytest.fixture
-def web(tmp_path):
-    port = free_port()
-    site = Site(tmp_path, f'[web]\nlisten = "127.0.0.1:{port}"')
+def web(serve):
     nodes = [node("sp-1", busy=True), node("sp-2", drain=theirs(HOSTILE))]
-    status = ControllerStatus(time.time(), snapshot=snapshot(nodes, [job("7", "sp-1", user=HOSTILE)]))
-
-    def get(path, method="GET"):
-        connection = HTTPConnection("127.0.0.1", port, timeout=60)
-        connection.request(method, f"/{path}")
-        response = connection.getresponse()
-        response.text = response.read().decode()
-        connection.close()
-        return response
-
-    with open_for_writing(site.settings) as ledger, ExitStack() as server:
-        ledger.write(hostile_rows())
-        server.enter_context(serving(site.settings, status))
-        url = f"http://127.0.0.1:{port}/"
-        yield SimpleNamespace(url=url, port=port, get=get, status=status, ledger=ledger, stop=server.close)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        # Chromium would call home by itself.
-        closed = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=closed)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as page:
-        yield page
+    return serve(snapshot(nodes, [job("7", "sp-1", user=HOSTILE)]), hostile_rows())
 
 
 def test_every_page_shows_hostile_text_as_text_and_loads_nothing_from_outside(web, page):
@@ -140,6 +92,8 @@ def test_metrics_follow_the_events_name_no_node_and_satisfy_promtool(web):
     assert 'nodetender_recovery_seconds_bucket{le="5.0"} 0.0' in metrics
     assert 'nodetender_recovery_seconds_bucket{le="10.0"} 1.0' in metrics
     assert 'nodetender_nodes{pool="sp",state="needs_person"} 1.0' in metrics
+    assert 'nodetender_incidents_total{cause="reclaimed"} 1.0' in metrics
+    assert 'nodetender_open_incidents{cause="stuck processes"} 1.0' in metrics
     assert "sp-1" not in metrics
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
     for name in re.findall(r"nodetender_\w+", ALERTS.read_text()):

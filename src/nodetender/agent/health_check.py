@@ -68,10 +68,11 @@ class HealthCheck:
             result = worst_first([result, rated(result, self._checks.severities)])[0]
             inspection = Inspection((*inspection.findings, result))
         dirt = dirt_in(inspection)
+        commanded = {each.job for each in dirt if not (each.is_script or each.process.is_stepd)}
         culprits = [
             Culprit(each.process.pid, each.owner, each.job, one_line(redacted(each.command), 120))
             for each in dirt
-            if not each.process.is_stepd
+            if not each.process.is_stepd and not (each.is_script and each.job in commanded)
         ]
         return Health(
             verdict=inspection.verdict,

@@ -21,7 +21,7 @@ from nodetender.views.evidence import Evidence
 from nodetender.views.incidents import IncidentReport
 from nodetender.views.present import NodeState
 from nodetender.views.report import PeriodReport
-from nodetender.views.sentences import Moment, Tone
+from nodetender.views.sentences import Moment, Tone, capitalised
 from nodetender.views.status import Status
 from nodetender.views.stories import Story
 
@@ -227,7 +227,7 @@ def story_page(story: Story, now: float) -> Page:
 def incident_page(told: IncidentReport, moments: Sequence[Moment], now: float) -> Page:
     page = Page()
     page.line(f"Incident {told.incident.id}: {told.headline}", "bold")
-    page.line(f"Node: {told.standing(now)}." + f" Jobs: {told.toll}." * bool(told.runs))
+    page.line(capitalised("; ".join(filter(None, (told.standing(now), told.toll)))) + ".")
     for sentence in told.particulars(now):
         page.line(f"{sentence}.")
     page.heading("What happened")

@@ -12,6 +12,7 @@ from nodetender.model.records import InstanceRecord, SeenRun
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import NODE_REPAIR, Topic
 from nodetender.rules.interruptions import was_lost_with
+from nodetender.rules.silence import LOST_POWER
 
 _OF_PURPOSE: Mapping[Purpose | None, Why] = {
     Purpose.LOST: Why.INSTANCE_ENDED,
@@ -111,7 +112,7 @@ def _silence(snapshot: Snapshot, node: Node) -> Absence | None:
     latest = ((drain and drain.since) or now) - 2 * snapshot.scheduler.hearing_time if timed_out else now
     if memo and known and not (contact and contact.answer.heard):
         at = known.heard_at or min(memo.at, latest)
-        off = node.drained_for(Purpose.FENCED) and not known.fencings
+        off = _has_lost_power(snapshot, node, fenced=known.fencings > 0)
         cause, noticed_at = Why.POWER_LOST if off else Why.NOT_RESPONDING, min(memo.at + NOTICE_SECONDS, now)
         return Absence(cause, "", at, noticed_at, at, at, estimated=known.heard_at is None)
     refused = contact is not None and contact.answer is ProbeAnswer.REFUSED and contact.accepted
@@ -123,6 +124,14 @@ def _silence(snapshot: Snapshot, node: Node) -> Absence | None:
         lost_at = None if contact and contact.answer.heard else latest
         return Absence(Why.NOT_RESPONDING, "", latest, now, latest, lost_at, estimated=True)
     return None
+
+
+def _has_lost_power(snapshot: Snapshot, node: Node, *, fenced: bool) -> bool:
+    """Its BMC says that it is off, and we did not switch it off."""
+    if node.drain and node.drained_for(Purpose.FENCED):
+        return node.drain.text == Purpose.FENCED.reason(LOST_POWER)
+    power = snapshot.power.get(node.name)
+    return power is not None and power.value is False and not (fenced or node.down)
 
 
 def _reboot(snapshot: Snapshot, node: Node, latest: float) -> Absence:

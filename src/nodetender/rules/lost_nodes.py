@@ -45,7 +45,8 @@ def take_down_lost_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Dec
         if node.power is not Power.ON and not _waits_in_vain(snapshot, node, record):
             continue
         if not may_have_been_started(snapshot, node, record) and not snapshot.memo(Topic.KEPT, record.id):
-            why = f"its instance {record.id} has ended: {record.end_reason}"
+            ours = record.terminate_at is not None  # and then the termination has said why
+            why = f"its instance {record.id} has ended" + f": {record.end_reason}" * (not ours)
             yield take_down(snapshot, node, Target.of_node(name, record), why)
 
 

@@ -203,7 +203,7 @@ def ask(
 
 def _why_ask(context: NodeContext) -> str:
     health = health_of(context.node)
-    so_far = f". So far: {health.gist}" if health and health.verdict is not Verdict.UNKNOWN else ""
+    so_far = f". So far: {health.gist}" if health and health.verdict in (Verdict.DIRTY, Verdict.UNFIT) else ""
     if context.node.drain is None:
         return f"its agent is asked why{so_far}"
     settle = duration(context.settings.drains.settle)

@@ -41,6 +41,9 @@ def hosts_to_watch(snapshot: Snapshot, settings: Settings) -> Mapping[str, Watch
     return hosts
 
 
+LOST_POWER = "it lost its power"  # as a node's reason says
+
+
 def is_excused(snapshot: Snapshot, node: Node) -> bool:
     """True if the node may be silent on purpose, or is out of service already with no job to save."""
     if node.rebooting or node.in_maintenance or snapshot.memo(Topic.IGNORED, node.name):

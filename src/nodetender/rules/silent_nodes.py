@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from nodetender.model.actions import Actions
 from nodetender.model.calls import MarkDown, PowerUp, SwitchPower, Terminate
 from nodetender.model.decisions import Action, Decision, LookAgain, QueryPower, Report, Target, note
-from nodetender.model.heartbeats import ProbeAnswer, QueryResult
+from nodetender.model.heartbeats import NOTICE_SECONDS, ProbeAnswer, QueryResult
 from nodetender.model.nodes import REBOOTABLE, Cause, DrainedBy, Node, Power, Purpose
 from nodetender.model.records import Forget, InstanceRecord, Memo
 from nodetender.model.snapshot import Snapshot
@@ -23,7 +23,7 @@ from nodetender.rules.interruptions import interrupt_jobs
 from nodetender.rules.isolation import each
 from nodetender.rules.node_faults import SILENT_NODES, count_and_name, repair_budget
 from nodetender.rules.node_remedies import MOST_SWITCHINGS, SWITCH_RETRY_DELAY, fenced_row
-from nodetender.rules.silence import Doubt, Silence, Silences, is_excused
+from nodetender.rules.silence import LOST_POWER, Doubt, Silence, Silences, is_excused
 from nodetender.rules.supply import nodes_of, supply_of
 from nodetender.rules.terminations import terminate
 from nodetender.settings.tables import Settings
@@ -66,6 +66,11 @@ def fence_silent_nodes(snapshot: Snapshot, settings: Settings) -> Iterator[Decis
         if case.doubt is Doubt.NO_WITNESS and not silences.is_switched_off(silence.node):
             struck[Doubt.NO_WITNESS].append(silence)
             decisions = [each for each in decisions if not isinstance(each, Report)]
+        if (contact := silence.contact) and contact.counted < min(contact.lasted, NOTICE_SECONDS):
+            # It has just booted or been resumed, and most likely answers the next probe.
+            decisions = [
+                d for d in decisions if not isinstance(d, Report) or d.needs_person or d.name != "silent"
+            ]
         yield from decisions
 
     yield from each(found, follow, lambda silence: Target.of_node(silence.node.name))
@@ -336,7 +341,7 @@ def _said(power: QueryResult[bool] | None) -> str:
 def _mark_down(case: _SilentNodeCase) -> Action:
     """It is switched on again unless it was drained for something that an inspection would not find."""
     snapshot, node, fenced = case.snapshot, case.node, case.silence.known.fencings > 0
-    why = f"{case.why}, and has been switched off" if fenced else "it lost its power"
+    why = f"{case.why}, and has been switched off" if fenced else LOST_POWER
     jobs = interrupt_jobs(snapshot, node.name, None)
     if node.drain and not _is_ours_to_mend(snapshot, node):
         call, rows = MarkDown(node, node.drain.text, drain=True), jobs

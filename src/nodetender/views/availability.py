@@ -48,6 +48,7 @@ class Spread:
 class Bar:
     since: float
     until: float
+    label: str
     incidents: int
     unplanned_node_hours: float
     planned_node_hours: float
@@ -55,10 +56,6 @@ class Bar:
     @property
     def node_hours(self) -> float:
         return self.unplanned_node_hours + self.planned_node_hours
-
-    @property
-    def label(self) -> str:
-        return local_time(self.since)[5 : 16 if self.until - self.since < DAY - 2 * HOUR else 10]
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +205,14 @@ def _chart(incidents: Iterable[Incident], since: float, until: float) -> tuple[B
         for bar in range(bisect_right(edges, start) - 1, min(bisect_right(edges, end), len(edges) - 1)):
             out[each.cause in PLANNED][bar] += (min(end, edges[bar + 1]) - max(start, edges[bar])) / HOUR
     return tuple(
-        Bar(start, end, counts[bar], out[False][bar], out[True][bar])
+        Bar(
+            start,
+            end,
+            local_time(start)[5 : 10 if until - since > 2 * DAY else 16],
+            counts[bar],
+            out[False][bar],
+            out[True][bar],
+        )
         for bar, (start, end) in enumerate(pairwise(edges))
     )
 

@@ -132,8 +132,8 @@ def job_portrait(present: CurrentState, quoted: QuotedJob) -> Iterator[str]:
             yield f"Job {waiting.id} {_wait(waiting)}"
         return
     where = f"on {fold(job.nodes)}" if job.nodes else f"in partition {', '.join(job.partitions)}"
-    code = "" if job.exit_code is None else f", with exit code {job.exit_code}"
-    yield f"Job {job.id} of {job.user} is {job.state} {where}{code}"
+    verb = "ended as" if job.phase is Phase.ENDED else "is"
+    yield f"Job {job.id} of {job.user} {verb} {job.state} {where}{exit_in_words(job.state, job.exit_code)}"
     if name != job.id and not job.tasks:
         yield f"Its own number is {job.raw_id}" if job.array else f"It is component {name}"
     yield from _circumstances(present, job)
@@ -156,8 +156,13 @@ def _circumstances(present: CurrentState, job: Job) -> Iterator[str]:
         yield "It is sitting out the scheduler's requeue delay"
     if job.restarts:
         yield f"It has been requeued {'once' if job.restarts == 1 else f'{job.restarts} times'}"
-    if job.interruptions.count:
-        yield f"The latest interruption that is noted on it: {job.interruptions.cause}"
+    if job.interruptions.count and present.unseen:
+        yield f'nodetender has noted on it why it was last interrupted: "{job.interruptions.cause}"'
+
+
+def exit_in_words(state: str, code: int | None) -> str:
+    """The scheduler gives 0 for a job that never got to exit."""
+    return f", with exit code {code}" if code or (code == 0 and state == "COMPLETED") else ""
 
 
 def _wait(job: Job) -> str:
@@ -181,7 +186,7 @@ def _forgotten_job(present: CurrentState, quoted: QuotedJob) -> Iterator[str]:
             f" on {run.nodes}" * bool(run.nodes),
             f" at {local_time(run.ended_at)}" if run.ended_at else "",
         )
-        code = "" if run.exit_code is None else f", with exit code {run.exit_code}"
+        code = exit_in_words(run.state, run.exit_code)
         yield f"Job {run.job} of {run.user} ended as {run.state}{where}{when}{code}"
     if latest:
         yield "The scheduler no longer lists it, so that is from its accounting"

@@ -1,7 +1,7 @@
 """Incidents as they are told: what happened to the node and to each job, and what was done in between."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodetender.errors import NodetenderError
 from nodetender.ledger import incident_queries, queries
@@ -15,9 +15,12 @@ from nodetender.views.sentences import Moment, Tone, full_stop, in_turn
 
 _MOST_STEPS = 500
 _AT_ONCE = 2  # seconds
-# The rows say these with their true times; and a note on a job, or a line in its output, repeats them.
-_TOLD_BY_ROWS = ("interrupted", "recovered")
-_ASIDES = (Actions.NOTE_INTERRUPTED.name, Actions.TELL.name, Actions.PROMPT.name)
+_TOLD_BY_ROWS = ("interrupted", "recovered")  # and with their true times
+# Done, these add nothing to the steps around them.
+_ASIDES = tuple(
+    each.name
+    for each in (Actions.NOTE_INTERRUPTED, Actions.TELL, Actions.PROMPT, Actions.ASK, Actions.WITHDRAW)
+)
 
 
 class NoIncident(NodetenderError):
@@ -163,11 +166,19 @@ def woven(of_rows: Sequence[Moment], events: Iterable[Event]) -> list[Moment]:
     """In the order of time, with nothing said twice."""
     began = [each.at for each in of_rows if each.action == "incident"]
     earliest = min(began, default=float("inf"))
-    steps = (
-        event
-        for event in events
-        if event.action not in _TOLD_BY_ROWS
-        and not (event.action in _ASIDES and event.outcome == Outcome.DONE)
-        and not (event.action.startswith("others-drain") and event.at >= earliest)
-    )
+    steps: list[Event] = []
+    for event in events:
+        in_incident = event.at >= earliest
+        aside = event.action in _ASIDES and event.outcome == Outcome.DONE
+        if (
+            aside
+            or event.action in _TOLD_BY_ROWS
+            or (in_incident and event.action.startswith("others-drain"))
+        ):
+            continue
+        if in_incident and (fault := event.facts.get("fault")):
+            event = replace(event, why=event.why.removeprefix(f"{fault}: "))
+        if steps and event.needs_person and replace(steps[-1], at=event.at, needs_person=True) == event:
+            steps.pop()  # the same words, before they called for a person
+        steps.append(event)
     return sorted([*of_rows, *in_turn(steps)], key=lambda each: (each.at, each.outcome == Outcome.CLEARED))

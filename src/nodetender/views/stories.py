@@ -216,7 +216,7 @@ def _accounted_runs(job: QuotedJob, recorded: _Recorded) -> Iterator[Moment]:
 
 
 def _end(at: float, job: str, nodes: str, state: str, exit_code: int | None) -> Moment:
-    code = "" if exit_code is None else f", with exit code {exit_code}"
+    code = describe.exit_in_words(state, exit_code)
     tone = Tone.GOOD if exit_code == 0 and state == "COMPLETED" else Tone.PLAIN
     return Moment(at, f"Job {job} left {nodes} as {state}{code}.", tone, about=job)
 

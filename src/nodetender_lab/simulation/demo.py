@@ -17,18 +17,18 @@ _LABEL = (
 )
 
 
-def play_all(scenarios: Sequence[Scenario], console: Console) -> None:
+def play_all(scenarios: Sequence[Scenario], console: Console, *, verbose: bool = False) -> None:
     for scenario in scenarios:
         if scenario.spec.scheduler != "slurm":
             raise UsageError(f"{scenario.name} needs the real lab: only Slurm is simulated")
     console.print(_LABEL)
-    play_each(scenarios, console, lambda scenario: _play(scenario, console))
+    play_each(scenarios, console, lambda scenario: _play(scenario, console, verbose))
 
 
-def _play(scenario: Scenario, console: Console) -> str:
+def _play(scenario: Scenario, console: Console, verbose: bool) -> str:
     with silenced():
         cluster = SimulatedCluster(scenario.spec)
-        began, narrator = cluster.now(), Narrator(console, cluster.now)
+        began, narrator = cluster.now(), Narrator(console, cluster.now, verbose=verbose)
         cluster.say = narrator.say
         try:
             scenario.play(cluster)

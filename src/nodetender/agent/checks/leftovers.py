@@ -57,6 +57,7 @@ class Leftover:
     waits_on: str
     started_at: float
     killable: bool  # whether `kill_leftovers` would send it SIGKILL
+    is_script: bool = False  # the shell of its job's script
 
     @property
     def is_dirt(self) -> bool:
@@ -136,13 +137,15 @@ def find_leftovers(running_jobs: RunningJobs) -> LeftoverScan:
             waits_on=waits_on(suspect.process),
             started_at=suspect.process.started_at(booted_at),
             killable=_may_kill(suspect, standing),
+            is_script=suspect.is_script,
         )
         for suspect, standing in standings.items()
         if suspect.process.identity in remaining
     ]
     # One that only waits for another says less than the one that it waits for.
-    waiting = {one.process.parent for one in leftovers}
-    waiting |= {suspect.process.pid for suspect in standings if suspect.is_script}
+    waiting = {one.process.parent for one in leftovers} | {
+        one.process.pid for one in leftovers if one.is_script
+    }
     ranks = list(LeftoverKind)
     leftovers.sort(
         key=lambda one: (

@@ -83,6 +83,7 @@ def _node(node: Node) -> str:
         f"   State={'+'.join(node.flags)}\n"
         f"   Partitions={node.partition}\n"
         f"   BootTime={_time(node.booted_at)}\n"
+        f"   LastBusyTime={_time(node.last_busy or None)}\n"
     ) + "".join(f"   {key}={text}\n" for key, text in texts.items() if text)
 
 
