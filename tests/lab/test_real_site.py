@@ -102,6 +102,8 @@ def test_the_backup_takes_over_with_the_jobs_and_gives_way_again(start_lab):
     assert (lab.job(job).state, lab.job(job).restarts) == ("RUNNING", 0)
     assert squeue(lab, job, "%N") == "n1"  # from the first head
     assert output_of(lab, NAMES) == "n2 n2"
+    doctor = " ".join(lab.run("nodetender", "doctor", check=False).stdout.split())
+    assert "the primary slurmctld on head does not answer" in doctor
 
     lab.slurmctld.start()
     lab.wait_until("the primary leads", lambda: lab.slurmctld.log().count("as primary controller") == 2)

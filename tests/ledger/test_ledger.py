@@ -11,18 +11,23 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from nodetender.ledger import migrations, queries, tables
+from nodetender.ledger import incident_queries, migrations, queries, tables
 from nodetender.ledger.lease import Lease, NotLeading, leader
 from nodetender.ledger.opening import ledger_path, open_for_reading, open_for_writing, scratch_copy
 from nodetender.ledger.queries import prune
 from nodetender.ledger.store import LedgerError
-from nodetender.model.records import Forget, Price
+from nodetender.model.decisions import Target, TargetKind
+from nodetender.model.records import Alert, FleetSize, Forget, Outcome, Price
 from nodetender.settings.tables import Settings
 from nodetender.views.bill import bill
-from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, T
+from nodetender.views.incidents import accounts
+from nodetender.views.report import report
+from tests.ledger.samples import ALL, ENDED, EVENT, FAILED, LAUNCH, LIVE, OPEN, RUNNING, SPOT, T
+from tests.views.site import incident, lost_run
 
 pytestmark = pytest.mark.xdist_group("ledger")
 
+ADDED_IN_THE_THIRD_FORMAT = ("incidents", "seen_runs", "lost_runs", "fleet_sizes")
 ADDED_SINCE_THE_FIRST_FORMAT = [
     ("launches", "job"),
     ("instances", "prices"),
@@ -73,6 +78,8 @@ def test_a_ledger_written_by_a_release_opens_whole(in_sqlite, dump, opening):
         connection.executescript(dump.read_text())
     with opening(in_sqlite) as ledger:
         assert_whole(ledger)
+        [told] = accounts(ledger)
+        assert (told.incident.node, [run.job for run in told.runs]) == ("sp-1", ["7_1"])
 
 
 @pytest.mark.parametrize("emptied", [False, True])
@@ -80,7 +87,7 @@ def test_the_first_format_migrates_with_its_prices_unknown_and_then_takes_new_on
     with open_for_writing(settings) as ledger:
         ledger.write(ALL)
         with ledger.transaction(writing=True) as connection:
-            for table in ("incidents", "seen_runs", "lost_runs", "fleet_sizes"):
+            for table in ADDED_IN_THE_THIRD_FORMAT:
                 connection.execute(sa.text(f"DROP TABLE {table}"))
             for table, column in ADDED_SINCE_THE_FIRST_FORMAT:
                 connection.execute(sa.text(f"ALTER TABLE {table} DROP COLUMN {column}"))
@@ -101,6 +108,46 @@ def test_the_first_format_migrates_with_its_prices_unknown_and_then_takes_new_on
         ]
         ledger.write(rows)
         assert ledger.open_records()[:3] == rows
+
+
+def test_the_events_of_an_earlier_format_become_incidents_with_the_figures_that_they_had(in_sqlite):
+    node, job = Target.of_node("sp-1", ENDED), Target(TargetKind.JOB, "6", "sp-1", "i-1", "sp")
+    past = [
+        Target.of_instance(ENDED).event(T, "ended", "preempted"),
+        job.event(T + 1, "interrupted", "it was on sp-1", facts={"lost_seconds": 600, "nodes": 2}),
+        node.event(T + 1, "down", "its instance has ended", Outcome.DONE),
+        node.event(T + 3, "return", "its pool can launch", Outcome.DONE),
+        job.event(T + 9, "recovered", "it started again", facts={"seconds": 8}),
+        Target.of_node("n1").event(T + 20, "drained", "Kill task failed", facts={"cause": "kill failed"}),
+    ]
+    with open_for_writing(in_sqlite) as ledger:
+        ledger.write([ENDED, FAILED, *past, Alert("dirty", "node", "n1", "pid 9 is stuck", T + 20, True)])
+        with ledger.transaction(writing=True) as connection:
+            for table in ADDED_IN_THE_THIRD_FORMAT:
+                connection.execute(sa.text(f"DROP TABLE {table}"))
+            connection.execute(sa.text("UPDATE alembic_version SET version_num = '0002'"))
+    with open_for_writing(in_sqlite) as ledger:
+        stuck, reclaimed = accounts(ledger)
+        found = report(ledger, T, T + 60)
+    assert (stuck.incident.id, stuck.incident.cause, stuck.standing(T + 60)) == (
+        6,
+        "stuck processes",
+        "open for about 40 s",
+    )
+    assert (reclaimed.incident.id, reclaimed.incident.offering, reclaimed.runs[0].user) == (1, SPOT, "user1")
+    assert (reclaimed.standing(T + 60), reclaimed.toll) == ("back after about 3 s", "1 job back in 8 s")
+    assert (found.node_hours_lost, found.availability.time_to_detect) == (1 / 3, None)
+
+
+def test_old_incidents_are_dropped_with_their_runs_but_no_open_one_and_no_id_is_freed(ledger):
+    old = [incident(number, T - 900, out=None if number == 2 else 60) for number in (1, 2, 3)]
+    sizes = [FleetSize(T - 900, 1, open=False), FleetSize(T - 800, 2, open=False), FleetSize(T + 50, 3)]
+    ledger.write([*old, *map(lost_run, old), *sizes])
+    while queries.prune(ledger, T):
+        pass
+    assert [(each.incident.id, len(each.runs)) for each in accounts(ledger)] == [(2, 1), (3, 1)]
+    assert not incident_queries.runs_of(ledger, [1])
+    assert incident_queries.fleet_sizes(ledger) == sizes[1:]
 
 
 def test_the_migrations_arrive_at_todays_tables(ledger):

@@ -92,7 +92,8 @@ def test_a_thousand_troubles_reach_mail_and_webhook_as_one_message_each(site, ma
     assert recipients == ["admin@example.org"]
     assert letter["Subject"] == "nodetender on hpc: a person is needed for n[1-1000] (1,000 nodes)"
     for body in (letter.get_content(), *hook.bodies):
-        assert "set-aside n[1-1000] (1,000 nodes): it keeps failing" in body
+        assert " n[1-1000] (1,000 nodes): it keeps failing" in body
+        assert "run `nodetender return 'n[1-1000]'`" in body
         assert "quiet1" not in body
 
 
@@ -207,6 +208,29 @@ def test_each_owner_hears_once_of_their_own_command_alone(site, mail):
     letter = mail.received[0][1].get_content()
     assert "job 12 on n1, pid 7: ./simulate --big" in letter
     assert "train" not in letter
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_an_owner_hears_of_a_lost_node_only_where_the_site_has_asked_for_that(site, mail, wanted):
+    def lost(job, user, fate):
+        facts = {"user": user, "fate": fate, "ended_at": time.time() - 60}
+        return Target.of_job(job, "n1").event(
+            time.time(), "interrupted", "its node n1 lost its power", facts=facts
+        )
+
+    with site.notifying(owner_url=mail.url("{user}@example.org"), tell_interrupted=wanted):
+        site.write(lost("7", "ann", "waiting"), lost("8", "ann", "ended"), lost("9", "bob", "waiting"))
+        site.write(drained("n1", ("cy", "./last")))
+        until(lambda: len(mail.received) == 1 + 2 * wanted)
+    letters = {to: letter.get_content() for (to,), letter in mail.received}
+    assert ("ann@example.org" in letters) is wanted
+    if wanted:
+        first, second, *_ = letters["ann@example.org"].splitlines()
+        assert first.endswith(
+            "its node n1 lost its power. It was requeued, and starts again from the top of its script."
+        )
+        assert second.endswith("It was not requeued, so it must be submitted again.")
+        assert "Job 9" not in letters["ann@example.org"]
 
 
 def test_hostile_text_stays_text(site, mail, hook):

@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
 
 import pytest
 
@@ -18,7 +19,8 @@ from nodetender.ledger.running import controller_is_running
 from nodetender.model.decisions import Target
 from nodetender.model.records import Outcome, Run
 from tests.rules.builders import record
-from tests.views.site import PROGRAM, SECRET, Site, hostile_rows, reclaim
+from tests.views.site import PROGRAM, SECRET, Site, hostile_rows, incident, lost_run, reclaim
+from tests.views.week import week
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def on_a_terminal(site, *words, interrupt_at=None, **env):
     return shown.decode()
 
 
-@pytest.mark.parametrize("command", ["status", "why sp-1", "events", "history", "report"])
+@pytest.mark.parametrize("command", ["status", "why sp-1", "events", "history", "report", "incidents 1"])
 def test_hostile_text_stays_text_on_a_terminal_and_no_secret_shows(hostile, command):
     shown = on_a_terminal(hostile, *command.split(), COLUMNS="300")
 
@@ -65,7 +67,7 @@ def test_hostile_text_stays_text_on_a_terminal_and_no_secret_shows(hostile, comm
     assert not any(mark in shown for mark in ("\x1b[2J", "\u202e", "\nforged", SECRET))
 
 
-@pytest.mark.parametrize("command", ["status", "why sp-1", "events", "history", "report"])
+@pytest.mark.parametrize("command", ["status", "why sp-1", "events", "history", "report", "incidents 1"])
 def test_json_holds_no_secret_and_reading_changes_nothing(hostile, command):
     def files():
         return {path: path.read_bytes() for path in hostile.folder.rglob("*") if path.is_file()}
@@ -142,6 +144,62 @@ def test_a_damaged_ledger_is_named(site):
     site.settings.state_dir.mkdir()
     (site.settings.state_dir / "ledger.sqlite").write_text("not a database" * 100)
     assert "Cannot read the ledger" in site.run("status").stdout
+    assert "an unknown number of 40 instances" in site.run("status").stdout
+    assert f"mv {site.settings.state_dir}/ledger.sqlite* " in site.run("doctor").stdout
+
+
+@pytest.mark.parametrize("words", ["history --csv", "history --json", "incidents --csv", "report --csv"])
+def test_a_reader_that_has_gone_is_no_error(hostile, words):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with started(hostile, *words.split(), stdout=writing) as process:
+        os.close(writing)
+        assert process.stderr.read() == ""
+
+
+def test_incidents_and_a_month_come_from_the_same_rows(site):
+    site.write(*week(datetime(2026, 3, 28, tzinfo=UTC).timestamp()))
+    march, april = (
+        json.loads(site.run("report", "--month", m, "--json", TZ="UTC").stdout)
+        for m in ("2026-03", "2026-04")
+    )
+    assert (march["availability"]["incidents"], april["availability"]["incidents"]) == (243, 12)
+    assert (march["since"], len(march["availability"]["chart"])) == ("2026-03-01T00:00:00.000Z", 31)
+    rows = list(
+        csv.DictReader(site.run("incidents", "--csv", "--until", "2026-04-01", TZ="UTC").stdout.splitlines())
+    )
+    assert (len(rows), sum(float(row["node_seconds_lost"]) for row in rows)) == (
+        243,
+        march["node_hours_lost"] * 3600,
+    )
+    assert site.run("incidents", "--open").stdout.splitlines()[1].split()[:2] == ["1", "gpu1"]
+    assert "04-01     28.0  ####" in site.run("report", "--month", "2026-04", TZ="UTC").stdout
+    for wrong in ("report --month March", "report --month 2026-03 --since 1d", "incidents --cause gremlins"):
+        assert site.run(*wrong.split()).returncode == 2
+
+
+def test_the_evidence_for_a_vendor_has_the_findings_and_nothing_of_any_user(site):
+    now, target = time.time(), Target.of_node("gpu2")
+    finding = {"name": "xid-79", "severity": "fatal", "subject": "gpus", "evidence": "GPU 3 fell off the bus"}
+    stuck = incident(2, now - 500, "gpu2", "stuck processes", detail="pid 9 of user1 outlived job 770077")
+    site.write(
+        incident(1, now - 900, "gpu2", "failed health check", detail="GPU 3 fell off the bus"),
+        target.event(now - 900, "finding", "GPU 3 fell off the bus", facts=finding),
+        *(stuck, lost_run(stuck, "770077")),
+        target.event(now - 490, "reboot", "pid 9 (user1, job 770077: solver) is stuck", Outcome.DONE),
+    )
+    for more in ((), ("--json",)):
+        shown = site.run("evidence", "gpu2", *more).stdout
+        assert all(
+            words in shown for words in ("xid-79", "GPU 3 fell off the bus", "Asked for a reboot of gpu2.")
+        )
+        assert not any(words in shown for words in ("user1", "770077", "solver"))
+
+
+def test_where_there_is_no_ledger_nothing_claims_that_nothing_happened(site):
+    for words in ("why sp-1", "incidents", "evidence sp-1"):
+        done = site.run(*words.split())
+        assert "this machine has no ledger" in done.stdout + done.stderr
 
 
 def test_events_and_history_can_be_narrowed(site):

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 from nodetender.controller.deciding import not_done
 from nodetender.model.actions import Actions
 from nodetender.model.decisions import Target
-from nodetender.model.nodes import Cause
+from nodetender.model.jobs import AccountedRun, Phase
+from nodetender.model.nodes import Cause, MaintenanceWindow
 from nodetender.model.records import Alert, Memo, Outcome, Run
 from nodetender.model.state import Topic
 from nodetender.views.stories import NoStory, story
@@ -106,3 +109,67 @@ def test_a_long_story_keeps_its_end_and_says_that_it_is_cut():
 def test_an_unknown_name_is_refused_with_the_nearest():
     with pytest.raises(NoStory, match="did you mean 'gpu-1'"):
         tell(Table(), "gpu1", [node("gpu-1")])
+
+
+@pytest.mark.parametrize("quoted", ["17", "17_3", "17_[1-9]", "17_3.batch", "21"])
+def test_a_forgotten_task_is_found_by_any_of_its_ids(quoted):
+    told = tell(Table(POOL, *reclaim(NOW, job="17_3", raw_id="21"), *reclaim(NOW, "sp-2", "170_3")), quoted)
+    assert {moment.about for moment in told.moments} == {"17_3"}
+
+
+def test_a_component_is_found_by_its_place():
+    parts = [job(id, f"sp-{id}", leader="9") for id in ("10", "9")]
+    assert tell(Table(), "9+1", [], parts).now == (
+        "Job 10 of user1 is RUNNING on sp-10.",
+        "It is component 9+1.",
+    )
+    assert tell(Table(POOL, *reclaim(NOW, job="10")), "9+1").moments[0].about == "10"
+
+
+@pytest.mark.parametrize(
+    ("rows", "jobs"),
+    [
+        (reclaim(NOW - 100, "sp-2"), []),
+        (reclaim(NOW - 100, "sp-2", user="user2", run=3), []),
+        ([], [job("7", "sp-2", submitted_at=NOW - 200)]),
+    ],
+    ids=["its runs count from nought again", "another owner", "submitted since"],
+)
+def test_of_two_jobs_with_one_id_the_newest_is_told(rows, jobs):
+    told = tell(Table(POOL, *reclaim(NOW - 90 * 86400), *rows), "7", [], jobs)
+    assert not any("sp-1" in moment.text for moment in told.moments)
+    assert told.now[-1].startswith("An earlier job had this id too")
+
+
+def test_a_job_that_was_interrupted_twice_days_apart_is_one_job():
+    told = tell(Table(POOL, *reclaim(NOW - 5 * 86400), *reclaim(NOW, "sp-2", run=1)), "7")
+    assert len(told.incidents) == 2
+
+
+def test_the_accounting_tells_of_the_newest_job_and_its_requeues():
+    runs = [
+        AccountedRun("7", "7", "user2", "COMPLETED", "n9", NOW - 10**7, NOW - 10**7, NOW - 10**7 + 5, 0),
+        AccountedRun("7", "7", "user1", "NODE_FAIL", "n1", NOW - 900, NOW - 800, NOW - 500, 0),
+        AccountedRun("7", "7", "user1", "FAILED", "n2", NOW - 500, NOW - 300, NOW - 200, 3),
+    ]
+    table = Table()
+    told = story(present(table), table.ledger, "7", 30, lambda _: runs)
+    assert told.now[0].startswith("Job 7 of user1 ended as FAILED on n2 at ")
+    assert [moment.text for moment in told.moments] == [
+        "Job 7 started on n1.",
+        "Job 7 left n1 as NODE_FAIL.",
+        "Job 7 started on n2.",
+        "Job 7 left n2 as FAILED, with exit code 3.",
+    ]
+
+
+def test_a_job_that_waits_for_reserved_nodes_is_told_when_the_maintenance_is():
+    table, waiting = (
+        Table(),
+        job("7", phase=Phase.PENDING, reason="ReqNodeNotAvail, Reserved for maintenance"),
+    )
+    now = present(table, [], [waiting])
+    coming = [MaintenanceWindow("firmware", NOW + 7200, None, frozenset({"sp-1"}))]
+    told = story(replace(now, scheduler=replace(now.scheduler, maintenance=coming)), table.ledger, "7", 30)
+    assert told.now[1].startswith("It waits because a node that it needs is out of service or reserved;")
+    assert told.now[2].startswith("Maintenance reservation firmware on sp-1 begins in 2 h")

@@ -317,7 +317,7 @@ def _outages(page: Page, found: Availability) -> None:
     ):
         if rows:
             page.heading(title)
-            page.table((name, "INCIDENTS", "NODE-HOURS", "GPU-HOURS"), (row.cells for row in rows))
+            page.table((name, "NEW INCIDENTS", "NODE-HOURS", "GPU-HOURS"), (row.cells for row in rows))
     if tallest := max((bar.node_hours for bar in found.chart), default=0):
         page.heading("Node-hours out of service: # unplanned, + planned")
         for bar in found.chart:

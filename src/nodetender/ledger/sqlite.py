@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,14 +22,29 @@ def for_writing(path: Path) -> sa.Engine:
 def connect_to_write(path: Path, *, verify: bool = False) -> sqlite3.Connection:
     connection = _connect(path, "mode=rw")
     try:
-        if verify and connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-            raise sqlite3.DatabaseError("database disk image is malformed")
+        if verify:
+            _verify(connection)
         connection.execute("PRAGMA journal_mode=WAL")  # so that no reader can hold up the controller
         connection.execute("PRAGMA synchronous=FULL")  # a launch's row must outlive a power cut
     except sqlite3.Error:
         connection.close()
         raise
     return connection
+
+
+def damage_in(path: Path) -> str | None:
+    """None also for a file that is missing, or that this user cannot open."""
+    try:
+        with closing(_connect_to_read(path)) as connection:
+            _verify(connection)
+    except sqlite3.Error as error:
+        return str(error) if type(error) is sqlite3.DatabaseError else None
+    return None
+
+
+def _verify(connection: sqlite3.Connection) -> None:
+    if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+        raise sqlite3.DatabaseError("database disk image is malformed")
 
 
 def for_reading(path: Path) -> sa.Engine | None:

@@ -1,6 +1,5 @@
 """Reading the ledger's open rows, and writing to it."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,10 +32,6 @@ Changes = Mapping[type[Any], Mapping[Key, Record | None]]  # None deletes
 
 class LedgerError(NodetenderError):
     pass
-
-
-class LedgerDamaged(LedgerError):
-    """The file is no SQLite database, or a corrupt one."""
 
 
 class LedgerReplaced(Exception):
@@ -119,8 +114,7 @@ class Ledger:
             raise self.lost(str(error)) from None
         except sa.exc.DBAPIError as error:
             verb, cause = "write" if writing else "read", str(error.orig).partition("\n")[0]
-            kind = LedgerDamaged if type(error.orig) is sqlite3.DatabaseError else LedgerError
-            raise kind(f"cannot {verb} the ledger {self.name}: {cause}") from None
+            raise LedgerError(f"cannot {verb} the ledger {self.name}: {cause}") from None
 
     def view(self, listed: Collection[tuple[str, str]] = ()) -> LedgerView:
         """`listed` are the instances that providers show as existing, by provider and id."""

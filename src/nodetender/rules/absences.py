@@ -75,10 +75,10 @@ def loss_of(snapshot: Snapshot, node: Node) -> Absence | None:
             at = min(record.ended_at or failed.at, failed.at)
             return Absence(Why.FAILED_BOOT, record.end_reason or "", at, failed.at, at)
         return None
-    if record and record.terminate_at is not None and not snapshot.memo(Topic.FENCED, record.id):
+    if record and _is_ended_by_us(record) and not snapshot.memo(Topic.FENCED, record.id):
         return None
     silence = _silence(snapshot, node)
-    if record and not record.alive and (node.power is Power.ON or node.drain or node.erased_drain):
+    if record and not record.alive and _was_in_use(snapshot, node, record):
         return _end_of(snapshot, record, silence)
     if node.drained_because(Cause.REBOOTED):
         return _reboot(snapshot, node, now)
@@ -86,8 +86,20 @@ def loss_of(snapshot: Snapshot, node: Node) -> Absence | None:
     return silence if fenced or node.drain or node.leaving or not node.reachable else None
 
 
+def _is_ended_by_us(record: InstanceRecord) -> bool:
+    return record.terminate_at is not None and record.end_reason != PREEMPTED
+
+
+def _was_in_use(snapshot: Snapshot, node: Node, record: InstanceRecord) -> bool:
+    """False for an instance that ended after its node's power-down. Another tool may have hurried that."""
+    if node.power is Power.ON or node.drain or node.erased_drain or record.end_reason == PREEMPTED:
+        return True
+    ends = (run.ended_at or snapshot.now for run in snapshot.ledger.runs.get(record.key, ()))
+    return any(end >= (record.ended_at or snapshot.now) - 1 for end in ends)
+
+
 def _end_of(snapshot: Snapshot, record: InstanceRecord, silence: Absence | None) -> Absence:
-    if silence and record.terminate_at is not None:
+    if silence and _is_ended_by_us(record):
         return silence
     at, contact = min(record.ended_at or snapshot.now, snapshot.now), _contact(snapshot, record.node or "")
     # Where the provider gives no time, the row has that of the pass, which is later than its listing.
@@ -104,12 +116,10 @@ def _end_of(snapshot: Snapshot, record: InstanceRecord, silence: Absence | None)
 
 def _silence(snapshot: Snapshot, node: Node) -> Absence | None:
     """What probes show of it, or else the scheduler's time-out."""
-    assert snapshot.scheduler
     memo, contact, now = snapshot.memo(Topic.SILENT, node.name), _contact(snapshot, node.name), snapshot.now
     known, drain = Topic.SILENT.read_if_whole(memo), node.drain or node.erased_drain
     timed_out = drain is not None and (node.timed_out or drain.cause is Cause.UNRESPONSIVE)
-    # At the latest: the scheduler looks only now and then for whose time is up.
-    latest = ((drain and drain.since) or now) - 2 * snapshot.scheduler.hearing_time if timed_out else now
+    latest = _last_heard_by_scheduler(snapshot, node, (drain and drain.since) or now) if timed_out else now
     if memo and known and not (contact and contact.answer.heard):
         at = known.heard_at or min(memo.at, latest)
         off = _has_lost_power(snapshot, node, fenced=known.fencings > 0)
@@ -121,9 +131,20 @@ def _silence(snapshot: Snapshot, node: Node) -> Absence | None:
         detail = "its host answered, but the scheduler's daemon did not"
         return None if node.reachable else Absence(Why.NOT_RESPONDING, detail, at, noticed_at, at)
     if timed_out and node.down:
-        lost_at = None if contact and contact.answer.heard else latest
-        return Absence(Why.NOT_RESPONDING, "", latest, now, latest, lost_at, estimated=True)
+        if contact and contact.answer.heard:  # so its jobs were at work until they were taken off it
+            return Absence(
+                Why.NOT_RESPONDING, "", latest, now, (drain and drain.since) or now, estimated=True
+            )
+        return Absence(Why.NOT_RESPONDING, "", latest, now, latest, latest, estimated=True)
     return None
+
+
+def _last_heard_by_scheduler(snapshot: Snapshot, node: Node, given_up_at: float) -> float:
+    """At the latest. A tool may write the scheduler's words for a time-out without having waited for one."""
+    assert snapshot.scheduler
+    waited = 2 * snapshot.scheduler.hearing_time if node.power is Power.ON and not node.reachable else 0
+    record = snapshot.ledger.backing.get(node.name)
+    return min(max(given_up_at - waited, node.booted_at or 0, (record and record.up_at) or 0), given_up_at)
 
 
 def _has_lost_power(snapshot: Snapshot, node: Node, *, fenced: bool) -> bool:

@@ -174,20 +174,24 @@ class _Tracker:
         """One that the incident's cause does not account for."""
         if incident.lost_at is not None or incident.cause in (*_LOSSES, *ANNOUNCED, Why.FAILED_BOOT):
             return None
-        if loss and not self._is_meant_to_be_silent(node, loss):
+        if loss and not self._is_meant_to_be_silent(node, incident, loss):
             return loss
         drain = drain_of(self._snapshot, node) if incident.cause in PLANNED else None
         # The reason of somebody's reboot stands for a moment after the reboot's own flags have gone.
         same = drain and drain.cause is Why.OTHERS and incident.cause == Why.REQUESTED_REBOOT
         return drain if drain and drain.cause not in PLANNED and (not same or node.reboot_timed_out) else None
 
-    def _is_meant_to_be_silent(self, node: Node, loss: Absence) -> bool:
+    def _is_meant_to_be_silent(self, node: Node, incident: Incident, loss: Absence) -> bool:
         """True while it is rebooted, or is idle in the hands of a person, who may well switch it off."""
         row = self._snapshot.ledger.repairs_of(NODE_REPAIR).get(node.name)
         if loss.cause is Why.RECLAIMED or node.drained_for(Purpose.FENCED):
             return False
         if node.rebooting or node.reboot_timed_out or (row and row.step != NodeRepairStep.WATCH):
             return True
+        repair = NODE_REPAIR.read_if_whole(row)
+        rebooted = incident.cause in (Why.ROLL, Why.REQUESTED_REBOOT) or (repair and repair.booted_at)
+        if rebooted and node.reachable and (node.booted_at or 0) > loss.failed_at:
+            return True  # it is back from that reboot, and has yet to be probed
         theirs = node.drain is None or node.drain.by is DrainedBy.OTHER
         in_hand = theirs or node.drained_for(Purpose.BY_HAND, Purpose.SET_ASIDE)
         return in_hand and not any(node.name in run.nodes for run in self._snapshot.ledger.seen_runs.values())

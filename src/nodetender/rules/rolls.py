@@ -195,7 +195,9 @@ class _Turns:
             if not turn.drained:
                 yield note(self._turn(node.name, replace(turn, drained=True)))
             jobs = counted(len(self._snapshot.scheduler.jobs_on(node.name)), "job")
-            yield Report("roll", Target.of_node(node.name), f"it is its turn in the roll, after its {jobs}")
+            yield Report(
+                "roll", Target.of_node(node.name), f"its turn in the roll has come, and waits for its {jobs}"
+            )
         elif turn.instance:
             call = Retire(node, Purpose.RETIRING.reason(self._why))
             after = (self._turn(node.name, replace(turn, step=RollStep.REPLACING)),)

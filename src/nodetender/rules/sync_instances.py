@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import inf
 
 from nodetender.model.decisions import Note, Target, note
-from nodetender.model.instances import SLOWEST_LISTING, Instance, InstanceState
+from nodetender.model.instances import PREEMPTED, SLOWEST_LISTING, Instance, InstanceState
 from nodetender.model.nodes import Node, Power
 from nodetender.model.records import Forget, InstanceRecord, Launch, Memo, Price
 from nodetender.model.snapshot import CLOCK_SLACK, ProviderView, SchedulerView, Snapshot
@@ -214,6 +214,8 @@ def _as_seen(record: InstanceRecord, instance: Instance, now: float) -> Instance
     if instance.state.ended:
         plausible = instance.ended_at and record.launched_at - DAY <= instance.ended_at <= now + DAY
         ended_at = ended_at or (instance.ended_at if plausible else now)
+        if instance.reason == PREEMPTED and "preempt" not in (reason or ""):
+            reason = PREEMPTED  # the cloud was first, though we had asked for its end before we knew
         stopped = instance.state is InstanceState.STOPPED
         reason = reason or instance.reason or ("stopped" if stopped else "terminated by somebody else")
     elif instance.state is not InstanceState.UNKNOWN and record.terminate_at is None:

@@ -9,9 +9,10 @@ from pathlib import Path
 from nodetender.agent.own_node import OwnNode, find_slurmd
 from nodetender.controller.loop import look_once
 from nodetender.errors import NodetenderError
+from nodetender.ledger import sqlite
 from nodetender.ledger.opening import ledger_path
 from nodetender.ledger.running import controller_is_running
-from nodetender.ledger.store import LedgerDamaged, LedgerError
+from nodetender.ledger.store import LedgerError
 from nodetender.schedulers.choice import make_scheduler
 from nodetender.settings.loading import find_settings, load_settings
 from nodetender.settings.tables import Settings
@@ -47,7 +48,9 @@ def _results(path: Path | None) -> Iterator[Result]:
     wrapper = wrapper if wrapper and os.access(wrapper, os.F_OK) else None
     site = Site(settings, path, {}, controller_is_running(settings), prolog_wrapper=wrapper)
     site = yield from _scheduler(site)
-    if site.sees_scheduler:
+    if damage := _damage(settings):
+        yield "ledger", damage
+    elif site.sees_scheduler:
         site = yield from _look(site)
     for check in (*head_node.CHECKS, *fencing.CHECKS, *(providers.CHECKS if settings.pools else ())):
         found = list(check(site))
@@ -84,20 +87,23 @@ def _this_node(settings: Settings) -> Iterator[DoctorFinding]:
         yield failed(f"an agent here cannot tell which node it is: {error}", mend)
 
 
+def _damage(settings: Settings) -> DoctorFinding | None:
+    path = ledger_path(settings)
+    if settings.database or not (found := sqlite.damage_in(path)):
+        return None
+    aside = path.with_name("damaged")
+    mend = (
+        f"stop the controller, and run: mkdir {aside} && mv {path}* {aside}. Then copy a backup to {path}, "
+        "or start without: the controller adopts what it finds running, and the history, a pause and the "
+        "list of ignored nodes are lost"
+    )
+    return failed(f"the ledger {path} is damaged: {found}", mend)
+
+
 def _look(site: Site) -> Generator[Result, None, Site]:
     """Gives the site with what a controller would decide, if one could start."""
     try:
         decided = look_once(site.settings)
-    except LedgerDamaged as error:
-        path = ledger_path(site.settings)
-        aside = path.with_name("damaged")
-        mend = (
-            f"stop the controller, and run: mkdir {aside} && mv {path}* {aside}. Then copy a backup to "
-            f"{path}, or start without: the controller adopts what it finds running, and the history, a "
-            "pause and the list of ignored nodes are lost"
-        )
-        yield "ledger", failed(str(error), mend)
-        return site
     except LedgerError as error:
         yield "ledger", failed(str(error), "run this as the controller's user; check state_dir and database")
         return site

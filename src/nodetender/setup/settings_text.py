@@ -81,6 +81,7 @@ _OPTIONAL = """\
 # The dashboard, /metrics and /healthz:
 #[web]
 #listen = "127.0.0.1:9723"
+#token_file = "/etc/nodetender/web.token"
 """
 
 _POOLS = """\

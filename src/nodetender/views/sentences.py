@@ -169,7 +169,9 @@ def _telling(event: Event, name: str) -> str:
             return f"{'the scheduler' if event.kind == TargetKind.CLUSTER else name} can be read again"
         case Outcome.CLEARED:
             was = why.partition(": ")[2]
-            return f"{name} no longer needs a person" + f" for this: {was}" * bool(was)
+            many = event.kind in (TargetKind.CLUSTER, TargetKind.FILE)  # whose names may be plurals
+            over = "a person is no longer needed" if many else f"{name} no longer needs a person"
+            return over + (f" for this: {was}" if was else f" for {name}" * many)
     if event.needs_person:
         return f"{name} needs a person{because}"
     if event.outcome == Outcome.NOTED and event.action in SIGHTS:

@@ -78,6 +78,12 @@ def _ledger(cluster: SimulatedCluster) -> Unrest:
         yield "open row", f"the ledger has open rows for {sorted(rows)}"
     for token in books.launches:
         yield "open launch", f"{token} is unresolved"
+    out = {each.node for each in books.incidents.values() if each.ending is None}
+    for name, node in cluster.slurmctld.nodes.items():
+        if name in out and node.takes_jobs:
+            yield "open incident", f"{name} takes jobs, and its incident is still open"
+        elif name not in out and node.closed and not node.reason.startswith(OUR_PREFIX):
+            yield "no incident", f"{name} is out of service ({node.reason}), and has no open incident"
     waiting = {job.id for job in cluster.slurmctld.queue.jobs.values() if job.state == "PENDING"}
     for kind, rows_of_kind in books.repairs.items():
         for subject in rows_of_kind.keys() - waiting:
