@@ -84,6 +84,9 @@ class Watched(OneNode):
         )
         self._now = 0
 
+    def hides_jobs(self):
+        return False
+
     def after(self, seconds):
         self.calls = []
         for _ in range(seconds):

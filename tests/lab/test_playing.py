@@ -65,7 +65,9 @@ def test_the_demo_tells_what_was_done_goes_on_after_a_failure_and_then_fails():
     hopeless = Scenario("hopeless", "Stays broken", spec, lambda _: expect(False, "it is still broken"))
     screen = io.StringIO()
     with pytest.raises(NotRepaired, match=r"not repaired: hopeless$"):
-        play_all([hopeless, Scenario("easy", "Works", spec, run_a_job)], None, Console(file=screen))
+        play_all(
+            [hopeless, Scenario("easy", "Works", spec, run_a_job)], None, Console(file=screen), verbose=True
+        )
     story = screen.getvalue()
     parts = ["Not repaired: it is still broken", "A job [bold]arrives.", "nodetender: launch sp1", "Repaired"]
     assert sorted(parts, key=story.index) == parts

@@ -34,7 +34,7 @@ def test_the_failures_are_repaired_with_no_programs_and_nothing_that_needs_linux
     assert done.stdout.startswith("This is a simulation.")
     assert all(f"\n{name}  " in done.stdout for name in FAILURES)
     assert done.stdout.count("\nRepaired, in ") == done.stdout.count("simulated time") == len(FAILURES)
-    assert "nodetender: terminate" in done.stdout
+    assert "nodetender: Terminated" in done.stdout
 
 
 @pytest.mark.parametrize("argument", ["--dashboard", "stale-exports-gridengine"])

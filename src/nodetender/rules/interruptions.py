@@ -127,7 +127,7 @@ def _lost_node(snapshot: Snapshot, job: Job, run: PastRun) -> Node | None:
 
 
 def interrupt_jobs(
-    snapshot: Snapshot, node: str, record: InstanceRecord | None, only: str | None = None
+    snapshot: Snapshot, node: str, record: InstanceRecord | None, *, only: str | None = None
 ) -> tuple[Write, ...]:
     """Begin the restart of a node's jobs, and of those that the scheduler has only just requeued from it.
 

@@ -48,7 +48,7 @@ def terminate_powered_down(snapshot: Snapshot, settings: Settings) -> Iterator[D
             continue
         # A node that never booted has had its job requeued by the scheduler, with the usual delay.
         first = record.up_at is None and record.terminate_at is None and node.drain is not None
-        jobs = interrupt_jobs(snapshot, name, record, why) if first else ()
+        jobs = interrupt_jobs(snapshot, name, record) if first else ()
         for decision in terminate(snapshot, record, why):
             if isinstance(decision, Action):
                 decision = replace(decision, before=(*decision.before, *jobs), asked_for=not node.powered)
