@@ -127,9 +127,7 @@ class Removal:
         actions = []
         for call in calls:
             node, record = call.node.name, self._instances[call.node.name]
-            jobs = (
-                interrupt_jobs(self._snapshot, node, record, self._why) if isinstance(call, MarkDown) else ()
-            )
+            jobs = interrupt_jobs(self._snapshot, node, record) if isinstance(call, MarkDown) else ()
             actions.append(self._action(what, node, *jobs, call=call))
         if actions:
             carry_out(actions, self._snapshot, self._settings)

@@ -179,7 +179,7 @@ def _requeue_stragglers(
                 snapshot.ledger.backing.get(node.name),
                 job.id in snapshot.ledger.repairs_of(RESTART),
             )
-            writes = () if recorded else interrupt_jobs(snapshot, node.name, record, job.id)
+            writes = () if recorded else interrupt_jobs(snapshot, node.name, record, only=job.id)
             yield Action(Actions.REQUEUE, target, _WHY, Requeue(job), writes)
 
 

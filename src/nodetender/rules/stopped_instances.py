@@ -111,7 +111,7 @@ def _keep_drained(snapshot: Snapshot, node: Node, record: InstanceRecord, reason
         yield take_down(snapshot, node, target, why, reason=reason)
     elif node.power is Power.ON and not node.down:
         if (node.busy or not drained) and not may_have_been_started(snapshot, node, record):
-            jobs = interrupt_jobs(snapshot, node.name, record, why)
+            jobs = interrupt_jobs(snapshot, node.name, record)
             yield Action(Actions.DOWN, target, why, MarkDown(node, reason), jobs)
     elif not drained:
         yield Action(Actions.DRAIN_STOPPED, target, why, Drain(node, reason))

@@ -27,7 +27,6 @@ def play(stage: Stage) -> None:
         began = stage.now()
         jobs.append(stage.submit(Work(600).script, user=USERS[len(jobs) % 2]))
         stage.sleep(max(began + 1 - stage.now(), 0))
-    stage.say(f"n3 is drained: {stage.node('n3').reason}")
 
     def victims() -> set[str]:
         return {each["target"] for each in stage.events() if each["action"] == "victim"}
