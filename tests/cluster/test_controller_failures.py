@@ -95,7 +95,7 @@ def test_plan_and_a_dry_run_show_a_launch_and_make_none(lab):
     enough = listings(lab) + 2
     lab.wait_until("it has looked again", lambda: listings(lab) >= enough)
     assert rehearsal.stop() == 0
-    assert rehearsal.log().count("launch sp-2: the scheduler wants it [dry run]") == 1
+    assert rehearsal.log().count("launch sp-2: the scheduler wants it -- dry run") == 1
     assert (len(lab.cloud.alive()), lab.events()) == (1, events)
     lab.controller.start()
     lab.wait_until("the job is done", lambda: lab.job(job).state == "COMPLETED")

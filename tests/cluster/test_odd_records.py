@@ -100,5 +100,5 @@ def test_a_cancelled_job_that_never_gave_an_exit_code_is_understood(lab):
     job = lab.read("id").strip()
     lab.wait_until("it has ended", lambda: shown(lab, job, "State") == "CANCELLED")
     told = lab.run("nodetender", "why", job).stdout
-    assert "is CANCELLED" in told
+    assert "ended as CANCELLED" in told
     assert "could not be understood" not in told

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -103,7 +103,7 @@ class Job:
     not_before: float | None = None  # while it is pending, and that time is still to come
     in_requeue_delay: bool = False  # waits only because it was requeued, not because somebody deferred it
     waits_for_nodes: bool = False  # could start now if a node were free
-    reason: str = ""  # why it is pending, in the scheduler's word; for people only
+    reason: str = field(default="", compare=False)  # why it is pending, in the scheduler's word; for people
     submitted_at: float | None = None  # or last requeued
     started_at: float | None = None
     time_limit_at: float | None = None  # while it runs: when its time limit ends

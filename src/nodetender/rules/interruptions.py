@@ -14,6 +14,7 @@ from nodetender.model.reports import Verdict
 from nodetender.model.snapshot import Snapshot
 from nodetender.model.state import RESTART, Restart, Topic
 from nodetender.rules.isolation import each
+from nodetender.rules.lost_runs import unseen_run
 from nodetender.settings.tables import Settings
 
 _REQUEUE_SLACK = 3  # between the scheduler's giving up on a node and its requeueing the jobs
@@ -148,7 +149,7 @@ def interrupt_jobs(
             continue
         if _loses_work(snapshot, job, node, record):
             cause = f"node lost: {record.end_reason}" if record and record.end_reason else "node lost"
-            writes += count_interruption(snapshot, job, cause)
+            writes += (*count_interruption(snapshot, job, cause), *unseen_run(snapshot, job))
             if job.requeueable:
                 writes.append(restart_row(snapshot, job, node, _failed_at(snapshot, node, record)))
         elif job.requeueable:

@@ -23,6 +23,7 @@ REQUEUED = "REQUEUED"
 FORGOTTEN = "UNKNOWN"  # the scheduler dropped the job before we saw how it ended
 
 _NODE_FAIL = "NODE_FAIL"
+_FATES = {REQUEUED: Fate.WAITING, FORGOTTEN: Fate.UNKNOWN}
 _LINGER_SECONDS = 300
 _SLACK = 2  # the scheduler rounds its times down, and has a clock of its own
 _RETURN_SLACK = 10  # a node that has rebooted loses its jobs as it returns
@@ -50,6 +51,16 @@ def follow_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     yield note(*writes, *_never_seen_running(snapshot, scheduler))
 
 
+def unseen_run(snapshot: Snapshot, job: Job) -> Iterator[SeenRun]:
+    """The row of a run that a command is about to end, and that no controller has read yet."""
+    if (
+        job.phase is Phase.RUNNING
+        and job.started_at
+        and (job.id, job.restarts, job.started_at) not in snapshot.ledger.seen_runs
+    ):
+        yield _seen(job, job.restarts, job.started_at, job.nodes)
+
+
 def _seen(job: Job, run: int, started_at: float, nodes: tuple[str, ...]) -> SeenRun:
     return SeenRun(job.id, run, started_at, job.raw_id, job.user, job.account, nodes)
 
@@ -57,7 +68,8 @@ def _seen(job: Job, run: int, started_at: float, nodes: tuple[str, ...]) -> Seen
 def _end_of(snapshot: Snapshot, run: SeenRun, job: Job | None) -> Iterator[Write]:
     now = snapshot.now
     if job is None or (job.phase is not Phase.UNKNOWN and (job.user != run.user or job.restarts < run.run)):
-        yield replace(run, ended_at=snapshot.read_before_at or now, noticed_at=now, state=FORGOTTEN)
+        ended_at = max(snapshot.read_before_at or now, run.started_at)
+        yield replace(run, ended_at=ended_at, noticed_at=now, state=FORGOTTEN)
     elif job.phase is Phase.RUNNING and (job.restarts, job.nodes) == (run.run, run.nodes):
         yield Forget(run)  # only its start has been corrected
     elif _has_moved_on(job, run.run, run.started_at):
@@ -65,7 +77,11 @@ def _end_of(snapshot: Snapshot, run: SeenRun, job: Job | None) -> Iterator[Write
     elif job.phase is Phase.ENDED and _has_succeeded(job):
         yield Forget(run)
     elif job.phase is Phase.ENDED:
-        yield replace(run, ended_at=min(job.ended_at or now, now), noticed_at=now, state=job.state)
+        # Grid Engine shows a job that ended with our mark-down of its node as one that failed by itself.
+        counted = Topic.INTERRUPTIONS.read_if_whole(snapshot.memo(Topic.INTERRUPTIONS, run.job))
+        ours = job.state == "FAILED" and counted is not None and counted.last_run == run.run
+        state = _NODE_FAIL if ours else job.state
+        yield replace(run, ended_at=min(job.ended_at or now, now), noticed_at=now, state=state)
 
 
 def _has_moved_on(job: Job, run: int, started_at: float) -> bool:
@@ -217,7 +233,7 @@ def _lost_run(
         started_at=run.started_at,
         ended_at=max(ended_at, run.started_at),
         counted=first and not doubtful,
-        fate={REQUEUED: Fate.WAITING, FORGOTTEN: Fate.UNKNOWN}.get(run.state, Fate.ENDED),
+        fate=_FATES.get(run.state, Fate.ENDED),
         state="" if run.state in (REQUEUED, FORGOTTEN) else run.state,
     )
 
