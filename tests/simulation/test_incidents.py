@@ -91,3 +91,12 @@ def test_what_people_read_has_no_brackets_within_brackets(seed):
     events = queries.events(trial.cluster.books).values()
     for text in (*map(sentence, events), *(each.text for each in (*map(moment, events), *gathered(events)))):
         assert not re.search(r'\([^)]*\(|and so on|" is over', text), text
+
+
+def test_a_job_that_failed_by_itself_a_moment_before_its_node_did_was_not_hit():
+    cluster = SimulatedCluster(Spec((Pool("sp", "sp-1"),)))
+    job = cluster.submit(Work(30, exit_code=3).script)
+    cluster.wait_until("it fails", lambda: cluster.job(job).finished)
+    cluster.inject("power-cut", "sp-1")
+    cluster.sleep(60)
+    assert [(each["cause"], each["jobs"]) for each in recorded(cluster)] == [("reclaimed", [])]

@@ -24,6 +24,7 @@ FORGOTTEN = "UNKNOWN"  # the scheduler dropped the job before we saw how it ende
 
 _NODE_FAIL = "NODE_FAIL"
 _FATES = {REQUEUED: Fate.WAITING, FORGOTTEN: Fate.UNKNOWN}
+_KILLED = 128  # exit codes from here on stand for signals
 _LINGER_SECONDS = 300
 _SLACK = 2  # the scheduler rounds its times down, and has a clock of its own
 _RETURN_SLACK = 10  # a node that has rebooted loses its jobs as it returns
@@ -195,7 +196,7 @@ def _has_hit(snapshot: Snapshot, incident: Incident, run: SeenRun) -> bool:
     if (eviction and eviction.node == incident.node) or run.state == _NODE_FAIL:
         return True
     if incident.lost_at is not None and run.ended_at >= incident.lost_at - _SLACK:
-        return run.state != "COMPLETED"
+        return not _ended_by_itself(snapshot.scheduler.jobs.get(run.job), run, incident.lost_at)
     if run.state != REQUEUED:
         return False
     # Nodes are read before jobs, so a node may show as down one reading after its job's requeue.
@@ -204,6 +205,14 @@ def _has_hit(snapshot: Snapshot, incident: Incident, run: SeenRun) -> bool:
         incident.cause == IncidentCause.BY_HAND and not snapshot.scheduler.keeps_evictions
     )
     return evacuated or (just_now and node is not None and node.down)
+
+
+def _ended_by_itself(job: Job | None, run: SeenRun, lost_at: float) -> bool:
+    """An exit code of its own shows that its one node was still there to report it."""
+    if run.state in (REQUEUED, FORGOTTEN):
+        return False
+    exited = job is not None and len(run.nodes) == 1 and 0 < (job.exit_code or 0) < _KILLED
+    return run.state == "COMPLETED" or exited or (run.ended_at or 0) < int(lost_at)
 
 
 def _is_victim(snapshot: Snapshot, node: str, job: str, run: int) -> bool:
