@@ -11,6 +11,7 @@ from nodetender.hostlists import fold
 from nodetender.model.actions import BY_NAME, Actions
 from nodetender.model.decisions import CLUSTER, TargetKind
 from nodetender.model.records import Event, Outcome
+from nodetender.rules.node_faults import FENCED, UNDER_REPAIR
 from nodetender.text import first_few
 
 _LONGEST_LIST = 40
@@ -32,6 +33,7 @@ _BAD = (
 
 _MOST_NAMED = 4
 _VARIOUS = "of causes that `nodetender events` lists"
+_STAGES = (FENCED, UNDER_REPAIR)  # where a repair gives these as its fault, they tell a reader nothing
 _LOWER_CASE_NAMES = ("slurm", "sge_", "nodetender", "munge", "max_")
 
 
@@ -78,6 +80,8 @@ class Moment:
 
 def moment(event: Event) -> Moment:
     name = subject(event.kind, [event.target])
+    if (fault := event.facts.get("fault")) in _STAGES:
+        event = replace(event, why=event.why.removeprefix(f"{fault}: "))
     text = _telling(event, name)
     if event.kind != TargetKind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
         text = capitalised(text)

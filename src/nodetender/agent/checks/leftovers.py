@@ -111,7 +111,7 @@ def _evidence(dirt: Sequence[Leftover]) -> str:
 
 
 def _and_more(count: int) -> str:
-    return f", and {count - 1} more" if count > 1 else ""
+    return f", one of {count} processes" if count > 1 else ""
 
 
 def find_leftovers(running_jobs: RunningJobs) -> LeftoverScan:
