@@ -21,7 +21,7 @@ SPEC = Spec(
         "interval": f"{INTERVAL}s",
         "repairs": {"silent_nodes": "act"},
         "silent": {"after": "10s"},
-        "drains": {"settle": "1s"},
+        "drains": {"settle": "1s", "completing_timeout": "35s"},
     },
 )
 
@@ -69,11 +69,14 @@ class Mix:
     def restarted(self, job):
         self.stage.wait_until(f"job {job} runs again", lambda: len(self.starts(job)) > 1, 180)
 
+    def is_out(self, node):
+        return self.stage.node(node).flags & {"DOWN", "DRAIN"}
+
     def returned(self, truth):
         """The first moment at which it is seen to take jobs."""
         node = truth.node
-        self.stage.wait_until(f"{node} is out", lambda: self.stage.node(node).reason, 120)
-        self.stage.wait_until(f"{node} is back", lambda: not self.stage.node(node).reason, 180)
+        self.stage.wait_until(f"{node} is out", lambda: self.is_out(node), 120)
+        self.stage.wait_until(f"{node} is back", lambda: not self.is_out(node), 180)
         truth.returned_at = self.stage.now()
 
     def play(self):
@@ -104,15 +107,18 @@ class Mix:
         # A node that is out for a stuck process then loses its power.
         self.start("--partition=static", "--nodelist=n5")
         stage.inject("unkillable", "n5")
-        stage.wait_until("n5 is drained", lambda: stage.node("n5").reason, 120)
+        stage.wait_until("n5 is drained", lambda: self.is_out("n5"), 120)
         stuck = self.expect("n5", "stuck processes", stage.now())
         stage.sleep(12)
-        cut = self.inject("power-cut", "n5", "not responding", slack=IDLE_SLACK)
+        # Only the BMC of a node that still has a job is asked, and 26.05 leaves this one completing.
+        cause = "power lost" if "COMPLETING" in stage.node("n5").flags else "not responding"
+        cut = self.inject("power-cut", "n5", cause, slack=IDLE_SLACK)
         stuck.returned_at, stuck.slack = cut.failed_at, IDLE_SLACK
         stage.sleep(20)
         stage.inject("power-on", "n5")
-        stage.wait_until("it has booted", lambda: "DOWN" in stage.node("n5").flags)
-        cut.returned_at = self.by_hand("n5", "state=resume")
+        # 22.05 marks it down for having rebooted, which takes a person. Later releases let it be returned.
+        stage.wait_until("it has booted", lambda: self.is_out("n5") != {"DRAIN"}, 120)
+        cut.returned_at = self.by_hand("n5", "state=resume") if self.is_out("n5") else stage.now()
 
         # Nobody watches while an instance is reclaimed and a node is drained.
         unwatched = self.start("--partition=sp")

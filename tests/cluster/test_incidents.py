@@ -51,7 +51,8 @@ def test_why_answers_for_any_id_that_a_user_quotes(start_lab):
     node = lab.job(f"{array}_1").nodes[0]
     assert "RUNNING on n4" in why(f"{het}+1")
     assert "4 parts" in why(array)
-    assert re.search('waits because .* gives the reason "(Resources|Priority)"', why(f"{array}_3"))
+    reason = 'waits because .* gives the reason "(Resources|Priority)"'
+    lab.wait_until("the scheduler has said why it waits", lambda: re.search(reason, why(f"{array}_3")), 90)
     assert f"Job {array}_1 of user1 is RUNNING" in why(own_number)
 
     lab.sleep(5)

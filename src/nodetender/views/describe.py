@@ -140,7 +140,9 @@ def job_portrait(present: CurrentState, quoted: QuotedJob) -> Iterator[str]:
 
 
 def _circumstances(present: CurrentState, job: Job) -> Iterator[str]:
-    if job.phase is Phase.PENDING and job.reason:
+    if job.phase is Phase.PENDING and not job.reason:
+        yield "The scheduler has not yet given a reason for its wait"
+    elif job.phase is Phase.PENDING:
         yield f"It {_wait(job)}"
         if job.reason.startswith(("ReqNodeNotAvail", "Nodes", "Reserv")):
             yield from (window(each, present.now) for each in present.maintenance_to_come)
