@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from nodetender.errors import NodetenderError
-from nodetender.hostlists import expand, fold
+from nodetender.hostlists import expand
 from nodetender.ledger import incident_queries, queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger, LedgerError
@@ -64,7 +64,7 @@ _TEMPLATES.filters |= {
     "figure": "{:,}".format,
     "hours": hours,
     "local_time": local_time,
-    "fold": fold,
+    "harmless": harmless,
 }
 _TEMPLATES.globals |= {"address": _address, "State": NodeState, "RECOVERY_BOUNDS": report.RECOVERY_BOUNDS}
 

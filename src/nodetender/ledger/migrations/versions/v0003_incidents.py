@@ -110,7 +110,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "fleet_sizes",
-        sa.Column("since", sa.Double, primary_key=True),
+        sa.Column("since", sa.Double, primary_key=True, autoincrement=False),
         sa.Column("nodes", sa.Integer, nullable=False),
         sa.Column("open", sa.Boolean, nullable=False, index=True),
     )
