@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import datetime
 
 from rich.console import Console
@@ -15,7 +15,7 @@ from nodetender.controller.event_log import sentence
 from nodetender.model.actions import Actions
 from nodetender.model.records import Event, Outcome
 from nodetender.redaction import harmless
-from nodetender.views.sentences import gathered
+from nodetender.views.sentences import gathered, without_fault
 from nodetender_lab.errors import LabError
 from nodetender_lab.stage import Record
 
@@ -86,7 +86,7 @@ class Narrator:
             said = [(event.at, sentence(event)) for event in events]
         else:
             turns = [
-                replace(event, why=event.why.removeprefix(f"{event.facts.get('fault')}: "))
+                without_fault(event)
                 for event in filter(_is_a_turn, events)
                 if event.at - self._first.setdefault(event.action, event.at) < _TOGETHER
             ]

@@ -34,18 +34,9 @@ class Digest(Outbox):
         noise = event.outcome == Outcome.NOTED and event.action not in _NOTEWORTHY
         if noise or event.needs_person or event.outcome == Outcome.CLEARED:
             return
-        plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
-        known = BY_NAME.get(event.action)
-        what = (
-            known.to_do.replace("{}", "them")
-            if known
-            else event.action
-            if event.action in _NOTEWORTHY
-            else "reported"
-        )
-        what = what if plain else f"{what} ({event.outcome})"
+
         tally = self.tallies.setdefault(
-            f"{event.action} {event.outcome} {event.kind}", Tally(what=what, kind=event.kind)
+            f"{event.action} {event.outcome} {event.kind}", Tally(what=_label(event), kind=event.kind)
         )
         why = f"{event.why}: {event.detail}" if event.detail else event.why
         tally.latest = in_common([tally.latest, why]) if tally.count else why
@@ -70,3 +61,11 @@ class Digest(Outbox):
 
     def sent(self, message: Message, now: float, settings: NotifySettings) -> None:
         self.since, self.tallies = None, {}
+
+
+def _label(event: Event) -> str:
+    what = event.action if event.action in _NOTEWORTHY else "reported"
+    if known := BY_NAME.get(event.action):
+        what = known.to_do.format("them")
+    plain = event.outcome in (Outcome.DONE, Outcome.NOTED, Outcome.REPORTED)
+    return what if plain else f"{what} ({event.outcome})"

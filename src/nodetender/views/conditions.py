@@ -12,9 +12,9 @@ from nodetender.model.nodes import Node
 from nodetender.model.records import Alert, Memo, Repair
 from nodetender.model.state import REPAIR_KINDS, Topic
 from nodetender.text import local_time
-from nodetender.views.next_steps import as_argument, next_step
+from nodetender.views.next_steps import as_argument, next_step, with_step
 from nodetender.views.present import CurrentState, NodeState
-from nodetender.views.sentences import capitalised, full_stop, in_common, subject
+from nodetender.views.sentences import capitalised, in_common, subject
 
 _MOST_WORDINGS = 4  # of one condition, before they share a line
 _STANDSTILLS = ("left-out", "no-evidence")
@@ -32,7 +32,7 @@ class Condition:
 
     @property
     def in_full(self) -> str:
-        return f"{full_stop(self.why)} {self.next_step}." if self.next_step else self.why
+        return with_step(self.why, self.next_step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,16 +133,19 @@ def grouped(findings: Iterable[TargetCondition]) -> tuple[Condition, ...]:
         )
         conditions += [_condition(group, group[0].why) for group in groups[:own]]
         if rest := [finding for group in groups[own:] for finding in group]:
-            shared = in_common([finding.why for finding in rest])
-            differ = "details differ; `nodetender status --all` has each"
-            why = (
-                shared if len(groups) - own == 1 else f"{shared}. The {differ}" if shared else f"the {differ}"
-            )
-            conditions.append(_condition(rest, why))
+            conditions.append(_condition(rest, _shared_wording([finding.why for finding in rest])))
     # What concerns the whole cluster or a pool comes before single nodes and jobs.
     return tuple(
         sorted(conditions, key=lambda c: c.kind in (TargetKind.NODE, TargetKind.JOB, TargetKind.INSTANCE))
     )
+
+
+def _shared_wording(whys: Sequence[str]) -> str:
+    shared = in_common(whys)
+    if len(set(whys)) == 1:
+        return shared
+    differ = "details differ; `nodetender status --all` has each"
+    return f"{shared}. The {differ}" if shared else f"the {differ}"
 
 
 def apart(findings: Iterable[TargetCondition]) -> tuple[Condition, ...]:

@@ -1,6 +1,6 @@
 """Incidents as they are told: what happened to the node and to each job, and what was done in between."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nodetender.errors import NodetenderError
@@ -9,9 +9,10 @@ from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.actions import Actions
 from nodetender.model.incidents import PLANNED, Ending, Fate, what_happened
+from nodetender.model.instances import PREEMPTED
 from nodetender.model.records import Event, Incident, LostRun, Outcome
 from nodetender.text import counted, duration, local_time
-from nodetender.views.sentences import Moment, Tone, full_stop, in_turn
+from nodetender.views.sentences import Moment, Tone, full_stop, in_turn, without_fault
 
 _MOST_STEPS = 500
 _AT_ONCE = 2  # seconds
@@ -42,7 +43,7 @@ class IncidentReport:
     def headline(self) -> str:
         incident = self.incident
         said = what_happened(incident.node, incident.cause)
-        adds = incident.detail and incident.detail not in ("preempted", incident.cause)
+        adds = incident.detail and incident.detail not in (PREEMPTED, incident.cause)
         return full_stop(f"{said}: {incident.detail}" if adds else said)
 
     @property
@@ -137,11 +138,16 @@ class IncidentReport:
 
 
 def accounts(
-    ledger: Ledger, which: Selection = queries.EVERYTHING, *, most: int | None = None, skip: int = 0
+    ledger: Ledger,
+    which: Selection = queries.EVERYTHING,
+    *,
+    most: int | None = None,
+    skip: int = 0,
+    jobs: Collection[str] = (),
 ) -> list[IncidentReport]:
-    """Those that are open first, and then the latest."""
+    """Those that are open first, and then the latest. If `jobs` are given, each has only their runs."""
     found = incident_queries.incidents(ledger, which, most=most, skip=skip)
-    runs = incident_queries.runs_of(ledger, [each.id for each in found])
+    runs = incident_queries.runs_of(ledger, [each.id for each in found], jobs)
     return [IncidentReport(each, tuple(runs.get(each.id, ()))) for each in found]
 
 
@@ -176,8 +182,8 @@ def woven(of_rows: Sequence[Moment], events: Iterable[Event]) -> list[Moment]:
             or (in_incident and event.action.startswith("others-drain"))
         ):
             continue
-        if in_incident and (fault := event.facts.get("fault")):
-            event = replace(event, why=event.why.removeprefix(f"{fault}: "))
+        if in_incident:
+            event = without_fault(event)
         if steps and event.needs_person and replace(steps[-1], at=event.at, needs_person=True) == event:
             steps.pop()  # the same words, before they called for a person
         steps.append(event)

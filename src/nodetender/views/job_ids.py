@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from nodetender.ledger import incident_queries, queries
+from nodetender.ledger import queries
 from nodetender.ledger.queries import Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.jobs import AccountedRun, Job
 from nodetender.model.ports import SchedulerError
+from nodetender.views.incidents import accounts
 from nodetender.views.present import CurrentState
 
 Accounting = Callable[[str], Sequence[AccountedRun] | None]
@@ -95,8 +96,7 @@ class _Sighting:
 def _last_reuse(ledger: Ledger, ids: set[str], listed: Sequence[Job]) -> float | None:
     """By the ledger's runs: an id has passed on where the owner changes, or the count of runs starts anew."""
     which, seen = Selection(jobs=ids), defaultdict(list)
-    hit = [each.id for each in incident_queries.incidents(ledger, which)]
-    for lost in (run for runs in incident_queries.runs_of(ledger, hit, ids).values() for run in runs):
+    for lost in (run for told in accounts(ledger, which, jobs=ids) for run in told.runs):
         seen[lost.job].append(
             _Sighting(lost.started_at, lost.restarted_at or lost.ended_at, lost.run, lost.user)
         )

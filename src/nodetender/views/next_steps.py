@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from nodetender.hostlists import fold
 from nodetender.model.decisions import TargetKind
 from nodetender.rules.isolation import RULE_FAILED
+from nodetender.views.sentences import full_stop
 
 _INSPECT = "Run `nodetender inspect` on the node to see what it finds"
 _RETURN = "Once it is mended, run `nodetender return {}`"
@@ -46,6 +47,5 @@ def next_step(condition: str, kind: str, why: str, subject: str) -> str:
     return step.replace("{}", f"'{subject}'" if "[" in subject else subject)
 
 
-def with_next_step(condition: str, kind: str, why: str, subject: str) -> str:
-    step = next_step(condition, kind, why, subject)
-    return f"{why.removesuffix('.')}{'' if why.endswith('?') else '.'} {step}" if step else why
+def with_step(why: str, step: str) -> str:
+    return f"{full_stop(why)} {step}." if step else why

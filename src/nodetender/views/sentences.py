@@ -80,8 +80,8 @@ class Moment:
 
 def moment(event: Event) -> Moment:
     name = subject(event.kind, [event.target])
-    if (fault := event.facts.get("fault")) in _STAGES:
-        event = replace(event, why=event.why.removeprefix(f"{fault}: "))
+    if event.facts.get("fault") in _STAGES:
+        event = without_fault(event)
     text = _telling(event, name)
     if event.kind != TargetKind.NODE or not text.startswith(name):  # a node's name must stay as it is typed
         text = capitalised(text)
@@ -93,13 +93,19 @@ def moment(event: Event) -> Moment:
     return Moment(event.at, full_stop(text), _tone(event), event.action, event.outcome, about)
 
 
+def without_fault(event: Event) -> Event:
+    """For a reader who already knows the fault with which each step of a node's repair begins."""
+    fault = event.facts.get("fault")
+    return replace(event, why=event.why.removeprefix(f"{fault}: ")) if fault else event
+
+
 def in_turn(events: Iterable[Event]) -> Iterator[Moment]:
     """Each step of a node's repair begins by naming its fault. Read in order, once is enough."""
     faults: dict[str, str | None] = {}
     for event in events:
         fault = event.facts.get("fault")
         if fault and faults.get(event.target) == fault:
-            event = replace(event, why=event.why.removeprefix(f"{fault}: "))
+            event = without_fault(event)
         faults[event.target] = None if event.action == Actions.RETURN.name else fault
         yield moment(event)
 

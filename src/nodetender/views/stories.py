@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from nodetender.errors import NodetenderError
-from nodetender.ledger import incident_queries, queries
+from nodetender.ledger import queries
 from nodetender.ledger.queries import InstanceHistory, Selection
 from nodetender.ledger.store import Ledger
 from nodetender.model.decisions import TargetKind
 from nodetender.model.records import Event
 from nodetender.settings.mistakes import suggestion
 from nodetender.views import conditions, describe
-from nodetender.views.incidents import IncidentReport, woven
+from nodetender.views.incidents import IncidentReport, accounts, woven
 from nodetender.views.job_ids import Accounting, QuotedJob, quoted_job
-from nodetender.views.next_steps import with_next_step
+from nodetender.views.next_steps import next_step, with_step
 from nodetender.views.present import CurrentState
 from nodetender.views.sentences import Moment, Tone, capitalised, full_stop
 
@@ -52,10 +52,8 @@ class _Recorded:
     def of(cls, ledger: Ledger, which: Selection, last: int) -> "_Recorded":
         most = _SPARE_EVENTS * last + 1
         events = list(queries.events(ledger, which, last=most).values())
-        incidents = incident_queries.incidents(ledger, which, most=last + 1)
-        runs = incident_queries.runs_of(ledger, [each.id for each in incidents], which.jobs)
-        accounts = [IncidentReport(each, tuple(runs.get(each.id, ()))) for each in incidents]
-        return cls(events, queries.history(ledger, which, last=_MOST_INSTANCES), accounts, len(events) < most)
+        told = accounts(ledger, which, most=last + 1, jobs=which.jobs)
+        return cls(events, queries.history(ledger, which, last=_MOST_INSTANCES), told, len(events) < most)
 
     def __bool__(self) -> bool:
         return bool(self.events or self.instances or self.accounts)
@@ -145,7 +143,9 @@ def _told(
     def about_it(findings: Iterable[conditions.TargetCondition], *, urgent: bool = False) -> Iterator[str]:
         for each in findings:
             if (each.kind, each.target) in own:
-                why = with_next_step(each.name, each.kind, each.why, each.target) if urgent else each.why
+                why = with_step(
+                    each.why, next_step(each.name, each.kind, each.why, each.target) if urgent else ""
+                )
                 itself = each.target == name or each.kind == TargetKind.CLUSTER
                 yield why if itself else f"{each.kind} {each.target}: {why}"
 
