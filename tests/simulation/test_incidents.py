@@ -100,3 +100,26 @@ def test_a_job_that_failed_by_itself_a_moment_before_its_node_did_was_not_hit():
     cluster.inject("power-cut", "sp-1")
     cluster.sleep(60)
     assert [(each["cause"], each["jobs"]) for each in recorded(cluster)] == [("reclaimed", [])]
+
+
+@pytest.mark.parametrize(
+    ("settings", "drained", "lines"),
+    [
+        ({}, False, 1),
+        ({}, True, 0),
+        ({"jobs": {"tell_in_output": False}}, False, 0),
+        ({"repairs": {"restarts": "report"}}, False, 0),
+    ],
+    ids=["once", "its new node is drained", "switched off", "restarts only report"],
+)
+def test_a_restarted_job_gets_its_line_only_where_that_is_wanted_and_safe(settings, drained, lines):
+    cluster, job, node = busy(Spec((Pool("sp", "sp-[1-2]"),), settings=settings))
+    cluster.inject("power-cut", node)
+    cluster.wait_until("it runs again", lambda: len(cluster.slurmctld.queue.runs) > 1, 400)
+    if drained:
+        cluster.run(
+            "scontrol", "update", f"nodename={cluster.job(job).nodes[0]}", "state=drain", "reason=mine"
+        )
+    cluster.sleep(400)
+    assert [event["action"] for event in cluster.events()].count("tell") == lines
+    assert (cluster.job(job).state, cluster.job(job).restarts) == ("RUNNING", 1)
