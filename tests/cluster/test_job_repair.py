@@ -88,6 +88,11 @@ def test_a_wedged_array_task_keeps_its_id_and_every_kind_of_dependent(lab):
     lab.sleep(2)  # the controller has to see it run
     lab.inject("botched-reclaim", node)
 
+    steps = {"interrupted", "cancel-and-requeue"} if lab.release.series == "22.05" else {"interrupted"}
+    lab.wait_until("only the delay is left", lambda: steps <= set(done_to(lab, task)))
+    lab.sleep(5)
+    assert (lab.job(task).state, lab.job(task).reason) == ("PENDING", "BeginTime")  # the node may be at work
+    set_state(lab, node, "down", "off")
     lab.wait_until("it runs again", lambda: len(marks(lab.read("wedged"), "started")) == 2, 30)
     lab.wait_until("its dependents have run", lambda: all(lab.job(job).state == "COMPLETED" for job in after))
     [finished] = marks(lab.read("wedged"), "finished")

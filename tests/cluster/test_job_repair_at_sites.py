@@ -84,6 +84,7 @@ def test_accounting_keeps_the_first_run_of_a_job_that_was_cured(start_lab):
     [(_, start, node, *_)] = rows_once_it_runs(1)
     lab.sleep(2)
     lab.inject("botched-reclaim", node)
+    lab.run("scontrol", "update", f"nodename={node}", "state=down", "reason=off")  # or the delay would stand
     first, second = rows_once_it_runs(2)
     assert first[:5] == ["REQUEUED", start, node, "2", "research"]
     assert int(first[5]) >= 2

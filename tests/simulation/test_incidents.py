@@ -62,6 +62,17 @@ def test_a_reclaim_that_another_tool_has_tidied_away_is_recorded_all_the_same():
     ]
 
 
+def test_a_wedged_job_that_started_as_it_was_submitted_has_lost_its_whole_run():
+    cluster, job, node = busy(Spec(static_nodes="n[1-2]"), "--exclusive")
+    record = cluster.slurmctld.queue.jobs[job]
+    record.submitted_at = record.started_at
+    cluster.inject("botched-reclaim", node)
+    cluster.sleep(60)
+    [incident] = recorded(cluster)
+    assert [each["id"] for each in incident["jobs"]] == [job]
+    assert incident["node_seconds_lost"] == pytest.approx(60, abs=SLACK)
+
+
 def test_a_reboot_of_ours_is_part_of_the_incident_that_called_for_it():
     conf, drains = ("KillWait=1", "UnkillableStepTimeout=20"), {"reboot_nodes": "n1"}
     spec = Spec(

@@ -38,6 +38,10 @@ class Story:
             self.cluster.inject(fault, node)
         self.cluster.sleep(then)
 
+    def restart_controller(self):
+        self.cluster.controller.stop()
+        self.cluster.controller.start()
+
     def restarted_after(self, timeout=900):
         runs = self.cluster.slurmctld.queue.runs
         self.cluster.wait_until("it runs again", lambda: len(runs) > 1, timeout)
@@ -239,11 +243,34 @@ def test_a_job_restarts_at_once_when_a_person_has_done_as_told():
     assert story.restarted_after() <= 215
 
 
-def test_a_job_on_two_silent_servers_does_not_start_early_while_one_is_unfenced():
+@pytest.mark.parametrize("controller_restarts", [False, True])
+def test_a_job_on_two_silent_servers_does_not_start_early_while_one_is_unfenced(controller_restarts):
     story = Story(SERVERS, "--nodes=2", power={"lab": {"nodes": "n2"}})
     story.inject("unplug", "n1", "n2")
+    if controller_restarts:
+        story.cluster.wait_until("it is requeued", lambda: story.cluster.job(story.job).restarts, 200)
+        story.restart_controller()
     assert story.restarted_after() >= 300 + REQUEUE_DELAY
     assert story.switched[0] == ("off", "n2")
+
+
+@pytest.mark.parametrize("controller_restarts", [False, True])
+@pytest.mark.parametrize("switched_off", [False, True])
+def test_a_cured_job_sits_out_the_delay_until_its_silent_node_is_off(switched_off, controller_restarts):
+    story = Story(replace(SERVERS, bmcs=False), "--exclusive")
+    cluster = story.cluster
+    story.inject("unplug")
+    cluster.run("scontrol", "requeue", story.job)
+    if controller_restarts:
+        cluster.sleep(200)
+        story.restart_controller()
+    cluster.wait_until("it is cured", lambda: "cancel-and-requeue" in story.done, 600)
+    cured_after = cluster.now() - story.began_at
+    cluster.sleep(20)
+    if switched_off:
+        cluster.run("scontrol", "update", "nodename=n1", "state=down", "reason=off")
+    waited = story.restarted_after() - cured_after
+    assert 20 <= waited < 40 if switched_off else waited >= REQUEUE_DELAY - 5
 
 
 def drain(story):

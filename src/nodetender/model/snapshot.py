@@ -198,6 +198,12 @@ class LedgerView:
         return dict(index)
 
     @cached_property
+    def last_ended_runs(self) -> Mapping[str, SeenRun]:
+        """By job."""
+        ended = sorted(key for key, run in self.seen_runs.items() if run.ended_at is not None)
+        return {key[0]: self.seen_runs[key] for key in ended}
+
+    @cached_property
     def backing(self) -> Mapping[str, InstanceRecord]:
         """For each node, the instance behind it, until that has been terminated and cleared away."""
         return {r.node: r for r in self.instances.values() if r.backs_node and r.node}

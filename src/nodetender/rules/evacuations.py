@@ -52,7 +52,7 @@ def restart_evicted(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
         if job.restarts > eviction.run:
             memo, ended = (
                 Memo(Topic.EVICTION_RECORDED, run, snapshot.now, until),
-                requeued_at(job, eviction.since, snapshot.now),
+                requeued_at(job, eviction.started_at, snapshot.now),
             )
             rows = [restart_row(snapshot, job, eviction.node, ended, eviction)] * (
                 job.restarts == eviction.run + 1

@@ -235,11 +235,17 @@ def _next_restart_step(snapshot: Snapshot, job: Job, parts: Sequence[Job], row: 
         why = "one of its components was requeued, and the others must start afresh with it"
         yield Action(Actions.REQUEUE_REST, target, why, RequeueRest(job), continues=True)
     elif phases == {Phase.PENDING}:
-        names = {restart.node, *(name for part in parts if part.past_run for name in part.past_run.nodes)}
+        names = {restart.node, *(name for part in parts for name in _last_nodes(snapshot, part))}
         if not any(_may_run_on(snapshot, node, row) for node in map(snapshot.node, names) if node):
             yield from _start(now, parts, target, restart)
     elif Phase.COMPLETING in phases or now - row.stepped_at < _KEEN_SECONDS:
         yield LookAgain(0.5 if now - row.stepped_at < _KEEN_SECONDS else 2)
+
+
+def _last_nodes(snapshot: Snapshot, job: Job) -> tuple[str, ...]:
+    """Where a pending job last ran. Only the ledger knows that after a second requeue, or our own restart."""
+    run = job.past_run or snapshot.ledger.last_ended_runs.get(job.id)
+    return run.nodes if run else ()
 
 
 def _may_run_on(snapshot: Snapshot, node: Node, row: Repair) -> bool:

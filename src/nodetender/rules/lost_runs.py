@@ -1,7 +1,8 @@
 """Which runs each incident cut short, when their work really stopped, and what became of their jobs.
 
 The scheduler forgets a run at its requeue, so every run under way has a row. A run that ends badly keeps it
-for a few minutes, since its node's failure may come to light only later.
+for a few minutes, since its node's failure may come to light only later. One that was requeued keeps it until
+its job runs again, since it may still be at work on a node that was cut off.
 """
 
 from collections.abc import Iterator, Mapping
@@ -46,10 +47,17 @@ def follow_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     ]
     for key, run in seen.items():
         if run.noticed_at is not None:
-            writes += [Forget(run)] if abs(snapshot.now - run.noticed_at) > _LINGER_SECONDS else ()
+            stale = abs(snapshot.now - run.noticed_at) > _LINGER_SECONDS
+            writes += [Forget(run)] if stale and not _awaits_rerun(run, scheduler.jobs.get(run.job)) else ()
         elif key not in under_way:
             writes += _end_of(snapshot, run, scheduler.jobs.get(run.job))
     yield note(*writes, *_never_seen_running(snapshot, scheduler))
+
+
+def _awaits_rerun(run: SeenRun, job: Job | None) -> bool:
+    if job is None or run.state != REQUEUED:
+        return False
+    return job.phase not in (Phase.RUNNING, Phase.ENDED) or job.cancelled_by_us
 
 
 def unseen_run(snapshot: Snapshot, job: Job) -> Iterator[SeenRun]:
@@ -96,8 +104,8 @@ def _has_succeeded(job: Job) -> bool:
 
 
 def requeued_at(job: Job, started_at: float, now: float) -> float:
-    """A requeue resets the time of submission, once the old run is over."""
-    known = job.phase is not Phase.COMPLETING and job.submitted_at and job.submitted_at >= started_at
+    """A requeue resets the time of submission once the old run is over, unless it wedges the job."""
+    known = job.phase is not Phase.COMPLETING and job.submitted_at and job.submitted_at > started_at
     return min(job.submitted_at or now, now) if known else now
 
 
@@ -116,8 +124,9 @@ def _never_seen_running(snapshot: Snapshot, scheduler: SchedulerView) -> Iterato
             mark = scheduler.evictions[job.id]
             if mark.since >= since and (job.restarts > mark.run or job.phase is Phase.ENDED):
                 run = _seen(job, mark.run, mark.started_at, (name,))
-                ended_at = job.ended_at if job.restarts == mark.run else requeued_at(job, mark.since, now)
-                state = job.state if job.restarts == mark.run else REQUEUED
+                requeued = job.restarts > mark.run
+                ended_at = requeued_at(job, mark.started_at, now) if requeued else job.ended_at
+                state = REQUEUED if requeued else job.state
                 found[job.id, run.run] = replace(run, ended_at=ended_at, state=state)
     if found:
         known = {key[:2] for key in ledger.seen_runs} | {key[1:] for key in ledger.lost_runs}

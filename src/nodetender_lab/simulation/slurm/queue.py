@@ -79,7 +79,6 @@ class Queue:
         job.wedged &= not job.ended
         job.state, job.restarts, job.exit_code = "PENDING", job.restarts + 1, 0
         job.ended_at = job.forgotten_at = None
-        job.submitted_at = self._timeline.head_clock()
         if not job.completing:
             self._queue_again(job)
 
@@ -150,7 +149,10 @@ class Queue:
                 self._queue_again(job)
 
     def _queue_again(self, job: Job) -> None:
-        job.nodes, job.submitted_at = (), self._timeline.head_clock()
+        job.nodes = ()
+        if job.wedged:
+            return  # its requeue is never finished, so it keeps the times of its first submission
+        job.submitted_at = self._timeline.head_clock()
         job.eligible_at = job.submitted_at + REQUEUE_DELAY
         job.reason = job.reason if job.held else "BeginTime"
 
