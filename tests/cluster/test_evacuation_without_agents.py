@@ -26,7 +26,9 @@ def cluster(start_module_lab):
         controller=False,
         multifactor=True,
         job_submit=REFUSING_LUA,
-        slurm_conf=("MinJobAge=25",),
+        # Slurm looks for old jobs once a minute, or every MinJobAge if that is less. With less, the look that
+        # first judges a job's dependents can also forget the job.
+        slurm_conf=("MinJobAge=70",),
     )
     return start_module_lab(spec)
 
@@ -35,6 +37,7 @@ def cluster(start_module_lab):
 def lab(cluster):
     yield cluster
     clear_queue(cluster)
+    cluster.run("rm", "-f", "/home/shared/early")
     cluster.run("scontrol", "update", "nodename=n1", "state=resume", check=False)
     cluster.wait_until("n1 answers", lambda: cluster.node("n1").idle)
 
