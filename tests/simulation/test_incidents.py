@@ -73,6 +73,17 @@ def test_a_wedged_job_that_started_as_it_was_submitted_has_lost_its_whole_run():
     assert incident["node_seconds_lost"] == pytest.approx(60, abs=SLACK)
 
 
+def test_a_server_that_a_person_empties_and_switches_off_has_not_failed_while_its_job_waits():
+    cluster, job, node = busy(Spec(static_nodes="n[1-3]"), "--nodelist=n1")
+    cluster.run("scontrol", "update", f"nodename={node}", "state=drain", "reason=bad DIMM")
+    cluster.run("scontrol", "requeue", job)
+    cluster.sleep(3600)
+    cluster.inject("power-cut", node)
+    cluster.sleep(900)
+    assert cluster.job(job).state == "PENDING"
+    assert [(each["cause"], each["jobs"]) for each in recorded(cluster)] == [("drained by others", [])]
+
+
 def test_a_reboot_of_ours_is_part_of_the_incident_that_called_for_it():
     conf, drains = ("KillWait=1", "UnkillableStepTimeout=20"), {"reboot_nodes": "n1"}
     spec = Spec(

@@ -273,6 +273,22 @@ def test_a_cured_job_sits_out_the_delay_until_its_silent_node_is_off(switched_of
     assert 20 <= waited < 40 if switched_off else waited >= REQUEUE_DELAY - 5
 
 
+@pytest.mark.parametrize(
+    ("spec", "options"), [(replace(SERVERS, bmcs=False), ["--nodes=2"]), (replace(POOL, settings={}), [])]
+)
+def test_a_cured_job_sits_out_the_delay_if_a_node_timed_out_while_no_controller_ran(spec, options):
+    story = Story(spec, "--exclusive", *options)
+    cluster = story.cluster
+    cluster.controller.stop()
+    story.inject("unplug", cluster.job(story.job).nodes[-1])
+    cluster.run("scontrol", "requeue", story.job)
+    cluster.wait_until("it is wedged", lambda: cluster.job(story.job).reason == "BadConstraints", 600)
+    cluster.controller.start()
+    cluster.wait_until("it is cured", lambda: "cancel-and-requeue" in story.done, 60)
+    cured_after = cluster.now() - story.began_at
+    assert story.restarted_after() - cured_after >= REQUEUE_DELAY - 5
+
+
 def drain(story):
     story.cluster.run("scontrol", "update", "nodename=n1", "state=drain", "reason=bad DIMM")
 

@@ -130,7 +130,7 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class SeenRun:
-    """A run that is under way, or has just ended badly. The scheduler forgets it at a requeue."""
+    """A run that is under way, has just ended badly, or whose job was requeued and has yet to run again."""
 
     job: str
     run: int  # the job's `restarts`

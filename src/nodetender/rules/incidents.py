@@ -25,7 +25,7 @@ from nodetender.rules.absences import (
     loss_of,
 )
 from nodetender.rules.isolation import each
-from nodetender.rules.lost_runs import was_taken_off
+from nodetender.rules.lost_runs import had_work_lately, was_taken_off
 from nodetender.settings.tables import Settings
 
 # The least telling first. One that tells more takes the place of another, within one incident.
@@ -194,7 +194,7 @@ class _Tracker:
             return True  # it is back from that reboot, and has yet to be probed
         theirs = node.drain is None or node.drain.by is DrainedBy.OTHER
         in_hand = theirs or node.drained_for(Purpose.BY_HAND, Purpose.SET_ASIDE)
-        return in_hand and not any(node.name in run.nodes for run in self._snapshot.ledger.seen_runs.values())
+        return in_hand and not had_work_lately(self._snapshot, node.name)
 
 
 def _learnt(incident: Incident, loss: Absence) -> Incident:

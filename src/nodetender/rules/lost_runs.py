@@ -46,15 +46,23 @@ def follow_runs(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
         _seen(job, key[1], key[2], job.nodes) for key, job in under_way.items() if key not in seen
     ]
     for key, run in seen.items():
-        if run.noticed_at is not None:
-            stale = abs(snapshot.now - run.noticed_at) > _LINGER_SECONDS
-            writes += [Forget(run)] if stale and not _awaits_rerun(run, scheduler.jobs.get(run.job)) else ()
-        elif key not in under_way:
+        if run.noticed_at is None and key not in under_way:
             writes += _end_of(snapshot, run, scheduler.jobs.get(run.job))
+        elif _is_long_over(run, snapshot.now) and not _is_still_queued(run, scheduler.jobs.get(run.job)):
+            writes.append(Forget(run))
     yield note(*writes, *_never_seen_running(snapshot, scheduler))
 
 
-def _awaits_rerun(run: SeenRun, job: Job | None) -> bool:
+def had_work_lately(snapshot: Snapshot, node: str) -> bool:
+    runs = snapshot.ledger.seen_runs.values()
+    return any(node in run.nodes and not _is_long_over(run, snapshot.now) for run in runs)
+
+
+def _is_long_over(run: SeenRun, now: float) -> bool:
+    return run.noticed_at is not None and abs(now - run.noticed_at) > _LINGER_SECONDS
+
+
+def _is_still_queued(run: SeenRun, job: Job | None) -> bool:
     if job is None or run.state != REQUEUED:
         return False
     return job.phase not in (Phase.RUNNING, Phase.ENDED) or job.cancelled_by_us
