@@ -198,6 +198,11 @@ class LedgerView:
         return dict(index)
 
     @cached_property
+    def incidents_under_way(self) -> Mapping[str, Incident]:
+        """By node."""
+        return {name: rows[-1] for name, rows in self.incidents_on.items() if rows[-1].ending is None}
+
+    @cached_property
     def last_ended_runs(self) -> Mapping[str, SeenRun]:
         """By job."""
         ended = sorted(key for key, run in self.seen_runs.items() if run.ended_at is not None)

@@ -22,7 +22,7 @@ from nodetender.model.decisions import Action, Decision, LookAgain, Note, Probe,
 from nodetender.model.evacuations import Occasion, Progress
 from nodetender.model.jobs import Job, Phase
 from nodetender.model.nodes import Node, Power, Purpose
-from nodetender.model.records import Forget, Memo
+from nodetender.model.records import Forget, Memo, Write
 from nodetender.model.snapshot import SchedulerView, Snapshot
 from nodetender.model.state import RESTART, OutlivedWarning, Topic
 from nodetender.rules.interruptions import interrupt_jobs, restart_row
@@ -50,14 +50,11 @@ def restart_evicted(snapshot: Snapshot, settings: Settings) -> Iterator[Decision
         if snapshot.now >= until or snapshot.memo(Topic.EVICTION_RECORDED, run):
             continue
         if job.restarts > eviction.run:
-            memo, ended = (
-                Memo(Topic.EVICTION_RECORDED, run, snapshot.now, until),
-                requeued_at(job, eviction.started_at, snapshot.now),
-            )
-            rows = [restart_row(snapshot, job, eviction.node, ended, eviction)] * (
-                job.restarts == eviction.run + 1
-            )
-            yield note(memo, *rows)
+            writes: list[Write] = [Memo(Topic.EVICTION_RECORDED, run, snapshot.now, until)]
+            if job.restarts == eviction.run + 1:
+                ended = requeued_at(job, eviction.started_at, snapshot.now)
+                writes.append(restart_row(snapshot, job, eviction.node, ended, eviction))
+            yield note(*writes)
             yield LookAgain(0)
         elif job.requeueable and job.holds_nodes and snapshot.now < eviction.deadline:
             yield LookAgain(_WATCH_SECONDS)

@@ -37,7 +37,7 @@ def track_incidents(snapshot: Snapshot, settings: Settings) -> Iterator[Note | R
     scheduler, ledger = snapshot.scheduler, snapshot.ledger
     if scheduler is None:
         return
-    under_way = {name: rows[-1] for name, rows in ledger.incidents_on.items() if rows[-1].ending is None}
+    under_way = ledger.incidents_under_way
     unexplained = _unexplained_ends(snapshot)
     names = {name for name, node in scheduler.nodes.items() if _may_be_out(node)}
     names |= {name for name, record in ledger.backing.items() if not record.alive or record.terminate_at}
@@ -214,7 +214,7 @@ def count_fleet(snapshot: Snapshot, settings: Settings) -> Iterator[Note]:
     """Availability needs to know how many nodes there were. A pool's own time is that of its instances."""
     if snapshot.scheduler is None:
         return
-    out = {name for name, rows in snapshot.ledger.incidents_on.items() if rows[-1].ending is None}
+    out = snapshot.ledger.incidents_under_way
     size = sum(
         name not in settings.pool_of and (not node.elastic or node.powered or name in out)
         for name, node in snapshot.scheduler.nodes.items()
